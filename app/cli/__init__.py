@@ -1,0 +1,52 @@
+"""The `hornwork` command. Keras is imported only once the backend is known."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from hornwork import __version__
+from hornwork.cli import actions, usage
+from hornwork.console import say
+from hornwork.errors import UserError
+from hornwork.flags.fields import FlagError
+from hornwork.flags.parsing import suggestion
+
+_COMMANDS = {
+    "train": actions.train,
+    "evaluate": actions.evaluate,
+    "predict": actions.predict,
+    "export": actions.export,
+    "tasks": usage.list_tasks,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if command in ("help", *usage.HELP_FLAGS):
+            print(usage.OVERVIEW)
+        elif command == "--version":
+            print(f"hornwork {__version__}")
+        elif command in _COMMANDS:
+            _COMMANDS[command](rest)
+        else:
+            hint = suggestion(command, _COMMANDS) or f" The commands are {', '.join(_COMMANDS)}."
+            raise UserError(f"Unknown command {command!r}.{hint}")
+        sys.stdout.flush()
+    except (UserError, FlagError) as error:
+        say(f"hornwork: {error}")
+        return 2
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        say(
+            f"hornwork: {error.strerror}: {error.filename}"
+            if error.filename
+            else f"hornwork: {error}"
+        )
+        return 1
+    except KeyboardInterrupt:
+        say("hornwork: Interrupted.")
+        return 130
+    return 0

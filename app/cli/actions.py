@@ -1,0 +1,153 @@
+"""Each command's arguments, turned into a call of the function that notebooks use too."""
+
+import contextlib
+import itertools
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hornwork
+from hornwork import atomic, console, frameworks, tasks
+from hornwork.cli import usage
+from hornwork.errors import UserError
+from hornwork.flags import files, parsing
+from hornwork.flags.fields import Flags, fields_of, flag, pick
+from hornwork.runs import Run
+from hornwork.tasks.base import Task
+from hornwork.training.runtime import Runtime
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Train(Flags):
+    task: str = flag("", "What to learn; `hornwork tasks` lists the choices.")
+    preset: str = flag("", "A named set of flags, which those you give override.")
+    run_dir: str = flag("", "Where to write the run. By default, a new folder under runs/.")
+    overwrite: bool = flag(False, "Replace the run that is in --run_dir.")
+    json: bool = flag(False, "Print the metrics as one JSON object.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OnRun(Flags):
+    run_dir: str = flag("", "The run, as `hornwork train` wrote it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Evaluate(_OnRun):
+    data: str = flag("", "What to score. By default, the run's own validation examples.")
+    json: bool = flag(False, "Print the metrics as one JSON object.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Predict(_OnRun):
+    output: str = flag("", "A file for the JSON lines, instead of standard output.")
+    overwrite: bool = flag(False, "Replace --output if it exists.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Export(_OnRun):
+    format: str = flag("saved_model", "What to write.", choices=("saved_model",))
+
+
+def train(arguments: Sequence[str]) -> None:
+    arguments = _with_preset(files.expand(arguments))
+    early, _ = parsing.parse(arguments, fields_of(_Train, Runtime), known_only=True)
+    options, runtime = _Train(**pick(_Train, early)), Runtime(**pick(Runtime, early))
+    if not options.task:
+        if usage.wants_help(arguments):
+            fields = fields_of(_Train, Runtime, Task)
+            return usage.show_flags("train", fields, "Add --task=TASK to see its own flags.")
+        parsing.parse(arguments, fields_of(_Train, Runtime, Task))
+        raise UserError("Give --task or --preset. `hornwork tasks` lists them.")
+
+    tasks.check_name(options.task)
+    frameworks.start(runtime.backend)
+    task_class = tasks.find(options.task)
+    fields = fields_of(_Train, Runtime, task_class)
+    if usage.wants_help(arguments):
+        return usage.show_flags("train", fields)
+    values, words = parsing.parse(arguments, fields)
+    parsing.refuse_words(words)
+    task = task_class(**pick(task_class, values))
+    run_dir = options.run_dir or _new_run_dir(options.preset or options.task)
+    with contextlib.redirect_stdout(sys.stderr):  # Keras draws its progress bar on stdout.
+        scores = hornwork.train(task, run_dir, overwrite=options.overwrite, **pick(Runtime, values))
+    return _print_scores(scores, options.json)
+
+
+def evaluate(arguments: Sequence[str]) -> None:
+    if parsed := _parse_for_run("evaluate", _Evaluate, arguments):
+        options, flags, _ = parsed
+        _print_scores(hornwork.evaluate(options.run_dir, options.data, **flags), options.json)
+
+
+def predict(arguments: Sequence[str]) -> None:
+    if not (parsed := _parse_for_run("predict", _Predict, arguments)):
+        return
+    from hornwork.commands import stream_predictions
+
+    options, flags, inputs = parsed
+    if not inputs:
+        raise UserError("Give at least one input after the flags.")
+    records = stream_predictions(options.run_dir, inputs, **flags)
+    lines = (json.dumps(record) + "\n" for record in records)
+    if not options.output:
+        sys.stdout.writelines(lines)
+        return
+    output = Path(options.output).expanduser()
+    if output.is_dir() or (output.exists() and not options.overwrite):
+        raise UserError(f"{output} exists. Name a new file, or pass --overwrite to replace a file.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with atomic.replacing(output) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(lines)
+
+
+def export(arguments: Sequence[str]) -> None:
+    if parsed := _parse_for_run("export", _Export, arguments):
+        print(hornwork.export(parsed[0].run_dir, parsed[0].format))
+
+
+def _with_preset(arguments: list[str]) -> list[str]:
+    name = parsing.parse(arguments, fields_of(_Train), known_only=True)[0].get("preset")
+    if not name:
+        return arguments
+    if name not in files.PRESETS:
+        raise UserError(f"Unknown preset {name!r}. The presets are {', '.join(files.PRESETS)}.")
+    return [*files.read(files.PRESETS[name]), *arguments]
+
+
+def _parse_for_run(
+    command: str, cls: type[_OnRun], arguments: Sequence[str]
+) -> tuple[Any, dict[str, Any], list[str]] | None:
+    """Return the command's options, the flags that it changes and its inputs; or show its help."""
+    arguments = files.expand(arguments)
+    fields = fields_of(cls) + fields_of(Runtime, command=command)
+    early, _ = parsing.parse(arguments, fields, known_only=True)
+    if "run_dir" not in early:
+        if usage.wants_help(arguments):
+            usage.show_flags(command, fields, "Add --run_dir=RUN to see its task's flags.")
+            return None
+        raise UserError("--run_dir is required.")
+
+    record = Run(early["run_dir"]).read_record()
+    frameworks.start(Runtime(**pick(Runtime, early)).backend)
+    fields += fields_of(tasks.find(record.get("task", "")), command=command)
+    if usage.wants_help(arguments):
+        usage.show_flags(command, fields)
+        return None
+    values, words = parsing.parse(arguments, fields)
+    if command != "predict":
+        parsing.refuse_words(words)
+    own = pick(cls, values)
+    return cls(**own), {name: x for name, x in values.items() if name not in own}, words
+
+
+def _new_run_dir(name: str) -> str:
+    paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    return str(next(path for path in paths if not path.exists()))
+
+
+def _print_scores(scores: dict[str, float], as_json: bool) -> None:
+    print(json.dumps(scores) if as_json else console.table(scores))

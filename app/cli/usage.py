@@ -1,0 +1,43 @@
+"""Help texts."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import Field
+
+from hornwork import tasks
+from hornwork.flags import files, parsing
+
+HELP_FLAGS = ("--help", "-h", "-help", "--helpfull")
+
+OVERVIEW = """\
+Hornwork trains, evaluates and exports Keras models on your own files.
+
+  hornwork train    --preset=digits                      built-in data, no download
+  hornwork train    --task=TASK --data=DIR [--run_dir=RUN] [--preset=NAME] [--flagfile=FILE] ...
+  hornwork evaluate --run_dir=RUN [--data=PATH] [--json]
+  hornwork predict  --run_dir=RUN [--output=FILE] INPUT...
+  hornwork export   --run_dir=RUN [--format=saved_model]
+  hornwork tasks                                         tasks, their presets and their data
+
+`hornwork COMMAND --help` lists a command's flags. Add --task or --run_dir to see a task's too."""
+
+
+def wants_help(arguments: Sequence[str]) -> bool:
+    return any(argument in HELP_FLAGS for argument in arguments)
+
+
+def show_flags(command: str, fields: Sequence[Field], footer: str = "") -> None:
+    print(f"Flags of `hornwork {command}`, with their defaults:\n\n{parsing.describe(fields)}")
+    if footer:
+        print(f"\n{footer}")
+
+
+def list_tasks(arguments: Sequence[str]) -> None:
+    parsing.refuse_words([x for x in arguments if x not in HELP_FLAGS])
+    for name in tasks.TASKS:
+        print(f"{name}\n{textwrap.indent(tasks.summary(name), '    ')}")
+        for preset, path in files.PRESETS.items():
+            if f"--task={name}" in files.read(path):
+                title = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+                print(f"    --preset={preset}: {title}")
+        print()

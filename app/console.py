@@ -1,0 +1,18 @@
+"""Text for people. It goes to standard error, since standard output is for results."""
+
+import sys
+from collections.abc import Mapping
+
+
+def printable(text: str) -> str:
+    """Escape what would break the line or drive the terminal; a file's name may hold either."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def table(scores: Mapping[str, float]) -> str:
+    width = max(map(len, scores))
+    return "\n".join(f"{name:<{width}}  {value:.4f}" for name, value in scores.items())

@@ -1,0 +1,159 @@
+"""Which images a folder holds, and in which classes."""
+
+import functools
+import os
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hornwork.console import say
+from hornwork.data import images
+from hornwork.errors import UserError
+from hornwork.tasks.base import BUILT_IN, absolute
+
+_TRAIN = ("train", "training")
+_VALIDATION = ("val", "valid", "validation")
+_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
+
+
+class Entry(NamedTuple):
+    name: str  # For people: the file's path.
+    key: str  # The same wherever the folder is moved to.
+    class_name: str
+    decode: Callable[[], np.ndarray]
+
+
+def list_splits(data: str) -> tuple[list[Entry] | None, list[Entry] | None]:
+    """The training and the validation images. A folder of classes is all training images."""
+    if data.startswith(BUILT_IN):
+        return _built_in(data), None
+    training, validation = _split_folders(data)
+    return (
+        None if training is None else _classes(training),
+        None if validation is None else _classes(validation),
+    )
+
+
+def list_validation(data: str, held_out: Collection[str] | None) -> list[Entry]:
+    """The images whose keys are `held_out`; without those, a val folder's or else all."""
+    if held_out is not None:
+        found = {entry.key: entry for entry in list_splits(data)[0] or ()}
+        for key in held_out:
+            if key not in found:
+                raise UserError(f"The run's validation image {key} is gone from {data}.")
+        return [found[key] for key in held_out]
+    if data.startswith(BUILT_IN):
+        return _built_in(data)
+    validation = _split_folders(data)[1]
+    if validation is None and _named(Path(data), _TRAIN):
+        raise UserError(f"{data} has no val folder. Give --data a folder of classes.")
+    return _classes(validation or Path(data))
+
+
+def list_gallery(data: str) -> list[Entry]:
+    """All labelled images, of both splits if there are two."""
+    return [entry for split in list_splits(absolute(data)) for entry in split or ()]
+
+
+def list_inputs(inputs: Sequence[str]) -> list[Entry]:
+    """The files named, and the images in the folders named."""
+    paths = []
+    for path in (Path(given).expanduser() for given in inputs):
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        found = _images_among(_files_under(path)) if path.is_dir() else [path]
+        if not found:
+            raise UserError(f"{path} holds no images.")
+        paths += found
+    return [_entry(path, path.parent, "") for path in paths]
+
+
+def _split_folders(data: str) -> tuple[Path | None, Path | None]:
+    root = Path(data)
+    if not root.is_dir():
+        raise UserError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}.")
+    training, validation = _named(root, _TRAIN), _named(root, _VALIDATION)
+    # A class may be called "train" too, but then it holds images rather than classes.
+    if training and not validation and not any(x.is_dir() for x in _children(training)):
+        training = None
+    if not training and not validation:
+        return root, None
+    for other in _children(root):
+        if other.is_dir() and other not in (training, validation):
+            say(f"Not using {other}: it is neither the training nor the validation folder.")
+    return training, validation
+
+
+def _named(root: Path, names: Collection[str]) -> Path | None:
+    found = [x for x in _children(root) if x.is_dir() and x.name.lower() in names]
+    if len(found) > 1:
+        raise UserError(f"{root} has both {found[0].name} and {found[1].name}. Keep one.")
+    return found[0] if found else None
+
+
+def _children(folder: Path) -> list[Path]:
+    visible = (x for x in folder.iterdir() if not x.name.startswith("."))
+    return sorted(x for x in visible if x.name.lower() not in _CLUTTER)
+
+
+def _files_under(folder: Path, parents: tuple[str, ...] = ()) -> list[Path]:
+    here = os.path.realpath(folder)
+    if here in parents:
+        raise UserError(f"{folder} links back to a folder that holds it.")
+    return [
+        file
+        for child in _children(folder)
+        for file in (_files_under(child, (*parents, here)) if child.is_dir() else [child])
+    ]
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in images.EXTENSIONS
+
+
+def _images_among(files: Iterable[Path]) -> list[Path]:
+    files = list(files)
+    if others := [x for x in files if not _is_image(x)]:
+        say(f"Not using {len(others):,} file(s) without an image extension, such as {others[0]}.")
+    return [x for x in files if _is_image(x)]
+
+
+def _classes(root: Path) -> list[Entry]:
+    children = _children(root)
+    folders = [x for x in children if x.is_dir()]
+    if not folders:
+        raise UserError(f"{root} has no class folders. Put each class's images in its own.")
+    if loose := [x for x in children if x.is_file() and _is_image(x)]:
+        say(f"Not using {len(loose):,} image(s) outside the class folders, such as {loose[0]}.")
+    class_of = {}
+    for folder in folders:
+        files = _files_under(folder)
+        if not any(map(_is_image, files)):
+            kinds = ", ".join(sorted(images.EXTENSIONS))
+            raise UserError(f"The class folder {folder} holds no images ({kinds}).")
+        class_of.update(dict.fromkeys(files, folder.name))
+    return [_entry(path, root, class_of[path]) for path in _images_among(class_of)]
+
+
+def _entry(path: Path, root: Path, class_name: str) -> Entry:
+    # macOS stores an accent apart from its letter, and other systems do not.
+    key, class_name = (
+        unicodedata.normalize("NFC", x) for x in (path.relative_to(root).as_posix(), class_name)
+    )
+    return Entry(str(path), key, class_name, functools.partial(images.decode, path))
+
+
+def _built_in(data: str) -> list[Entry]:
+    if data != f"{BUILT_IN}digits":
+        raise UserError(f"Unknown data {data!r}. The only built-in data is {BUILT_IN}digits.")
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = np.round(digits.images * (255 / 16)).astype(np.uint8)[..., None].repeat(3, axis=-1)
+    return [
+        Entry(f"digit {row}", f"{label}/{row}", str(label), pixels[row].copy)
+        for row, label in enumerate(digits.target)
+    ]

@@ -1,0 +1,68 @@
+"""An image file as the upright RGB pixels that a viewer shows."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+from hornwork.errors import UserError
+
+EXTENSIONS = frozenset(
+    [
+        ".avif",
+        ".bmp",
+        ".gif",
+        ".jfif",
+        ".jpeg",
+        ".jpg",
+        ".pbm",
+        ".pgm",
+        ".png",
+        ".pnm",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
+)
+MAX_PIXELS = 80_000_000
+
+# MAX_PIXELS is below the size that Pillow warns of, and its error says more.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class BadImage(UserError):
+    """A file that cannot be used as an image."""
+
+
+def decode(path: Path) -> np.ndarray:
+    """Return uint8 (height, width, 3), with transparent parts on white."""
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"{image.width}×{image.height} is over {MAX_PIXELS:,} pixels")
+            return np.asarray(_to_rgb(ImageOps.exif_transpose(image)))
+    except Image.UnidentifiedImageError:
+        raise BadImage(f"Cannot read the image {path}: it is empty or not an image.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        raise BadImage(f"Cannot read the image {path}: {str(error).rstrip('.')}.") from None
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them.
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+            raise ValueError("32-bit pixels have no fixed range; save it with 8 or 16 bits")
+        image = Image.fromarray(np.round(values / 257).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def resize(pixels: Any, size: int) -> Any:
+    """Stretch uint8 images to a square. Training and the SavedModel share this, bit for bit."""
+    resized = tf.image.resize(pixels, (size, size), antialias=True)
+    return tf.saturate_cast(tf.round(resized), tf.uint8)

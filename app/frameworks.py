@@ -1,0 +1,46 @@
+"""The command's first import of Keras: on the chosen backend, and without start-up noise."""
+
+import contextlib
+import importlib
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+from hornwork.errors import UserError
+
+
+def start(backend: str) -> None:
+    """Import the frameworks. An empty `backend` leaves the choice to Keras' own settings."""
+    if backend:
+        os.environ["KERAS_BACKEND"] = backend
+    chosen = os.environ.get("KERAS_BACKEND")
+    if chosen in ("jax", "torch") and importlib.util.find_spec(chosen) is None:
+        raise UserError(
+            f"The {chosen} backend is not installed. Install Hornwork with its extra: "
+            f"pip install '.[{chosen}]'"
+        )
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with _native_logs_dropped():
+        keras = importlib.import_module("keras")
+        tf = importlib.import_module("tensorflow")
+        if keras.backend.backend() != "tensorflow":
+            tf.config.set_visible_devices([], "GPU")  # It only reads data: leave it no GPU memory.
+        tf.config.list_physical_devices()
+    for name in ("absl", "tensorflow"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _native_logs_dropped() -> Iterator[None]:
+    """TensorFlow's C++ writes to the descriptor before it reads its own log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

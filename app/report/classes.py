@@ -1,0 +1,51 @@
+"""Pictures of a classifier's mistakes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hornwork.data.image_set import ImageSet
+from hornwork.report.sections import Section, card, cards, table, text
+
+_LARGEST_MATRIX = 30
+_SHOWN = 24
+
+
+def confusion(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Section:
+    counts = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
+    if len(names) > _LARGEST_MATRIX:
+        rows = [(names[a], names[b], n) for (a, b), n in counts.most_common() if a != b]
+        listing = table(["label", "predicted", "images"], rows[:_SHOWN])
+        return Section("Confusion", "The pairs of classes that are confused most.", listing)
+
+    def row(label: int) -> str:
+        total = max(int((labels == label).sum()), 1)
+        cells = ""
+        for other in range(len(names)):
+            count, color = counts[label, other], "27 138 90" if other == label else "209 64 47"
+            shade = 0.7 * (count / total) ** 0.5
+            cells += f'<td style="background: rgb({color} / {shade:.2f})">{count or ""}</td>'
+        return f"<tr><th>{text(names[label])}</th>{cells}</tr>"
+
+    header = "".join(f"<th>{text(name)}</th>" for name in ["", *names])
+    body = "".join(map(row, range(len(names))))
+    matrix = f'<table class="matrix"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>'
+    return Section("Confusion", "Labels by row, predictions by column.", matrix)
+
+
+def worst_mistakes(
+    examples: ImageSet, labels: np.ndarray, probabilities: np.ndarray, names: Sequence[str]
+) -> Section:
+    predicted = probabilities.argmax(axis=1)
+    order = np.argsort(probabilities[np.arange(len(labels)), labels])
+    wrong = order[(predicted != labels)[order]]
+
+    def mistake(row: int) -> str:
+        name, guess = examples.entries[row].name, predicted[row]
+        verdict = f"taken for {names[guess]} ({probabilities[row, guess]:.0%})"
+        return card(examples.pixels([row])[0], name, [names[labels[row]], verdict, Path(name).name])
+
+    note = f"{len(wrong):,} of {len(labels):,} are wrong. The least likely labels come first."
+    return Section("Worst mistakes", note, cards(map(mistake, wrong[:_SHOWN])))

@@ -1,0 +1,74 @@
+"""The page around a task's pictures: scores, curves and flags."""
+
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from hornwork import atomic
+from hornwork.report.sections import Section, plot, table, text
+from hornwork.runs import Run
+
+_COLUMNS = 4
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: white;
+       max-width: 1100px; margin: 2em auto; padding: 0 1em }
+h2 { margin: 1.6em 0 0.2em } p { margin: 0 0 0.8em; color: #566070 }
+section { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: 0.2em 0.8em; text-align: left; border-bottom: 1px solid #dde2ea }
+.matrix th, .matrix td { padding: 0.15em 0.4em; text-align: right; font-size: 13px }
+.matrix td { min-width: 1.3em; text-align: center }
+.matrix thead th { writing-mode: vertical-rl; rotate: 180deg; text-align: left; border: 0 }
+.plot { max-width: 100% }
+.cards { display: flex; flex-wrap: wrap; gap: 10px; margin-bottom: 10px }
+figure { margin: 0; width: 120px; font-size: 12px; overflow-wrap: anywhere }
+.thumbnail { width: 80px; height: 80px; image-rendering: pixelated; border: 3px solid #dde2ea }
+.right .thumbnail { border-color: #1b8a5a } .wrong .thumbnail { border-color: #d1402f }
+pre { columns: 3 18em; font-size: 13px; white-space: pre-wrap; overflow-wrap: anywhere }
+"""
+
+
+def write_report(
+    run: Run,
+    scores: Mapping[str, float],
+    history: Sequence[Mapping[str, float]],
+    pictures: Sequence[Section],
+) -> None:
+    flags = "\n".join(map(text, run.flags.read_text(encoding="utf-8").splitlines()))
+    values = [f"{value:.4f}" for value in scores.values()]
+    sections = [
+        Section("Scores", "Of the stored model, on validation.", table(list(scores), [values])),
+        Section("Curves", "By epoch. Training values are on augmented examples.", _curves(history)),
+        *pictures,
+        Section("Flags", "As in run.flags.", f"<pre>{flags}</pre>"),
+    ]
+    title = text(f"Hornwork run: {run.path.resolve().name}")
+    body = "\n".join(
+        f"<section><h2>{text(x.title)}</h2><p>{text(x.note)}</p>{x.html}</section>"
+        for x in sections
+    )
+    atomic.write_text(
+        run.report,
+        f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>{title}</title>'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<style>{_STYLE}</style></head>\n<body><h1>{title}</h1>\n{body}\n</body></html>\n",
+    )
+
+
+def _curves(history: Sequence[Mapping[str, float]]) -> str:
+    names = list(dict.fromkeys(x.removeprefix("val_") for x in history[0] if x != "epoch"))
+    rows = -(-len(names) // _COLUMNS)
+    figure = Figure(figsize=(2.6 * _COLUMNS, 2.2 * rows), layout="constrained")
+    epochs = [row["epoch"] for row in history]
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, _COLUMNS, place)
+        for key, label, color in [(name, "training", "C0"), (f"val_{name}", "validation", "C1")]:
+            if key in history[0]:
+                axes.plot(epochs, [row[key] for row in history], ".-", ms=3, c=color, label=label)
+        axes.set_title(name, fontsize=10)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.tick_params(labelsize=8)
+        axes.legend(fontsize=7, frameon=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    return plot(figure, "Metrics by epoch")

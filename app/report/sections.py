@@ -1,0 +1,58 @@
+"""Pieces of the report. Users' text enters the page only through `text`."""
+
+import base64
+import html
+import io
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from hornwork.console import printable
+
+_LARGEST_THUMBNAIL = 96
+
+
+class Section(NamedTuple):
+    title: str
+    note: str
+    html: str
+
+
+def text(value: object) -> str:
+    return html.escape(printable(str(value)))
+
+
+def _image(png: io.BytesIO, description: str, style: str) -> str:
+    source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    description = text(description)
+    return f'<img class="{style}" src="{source}" alt="{description}" title="{description}">'
+
+
+def plot(figure: Figure, description: str) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=110)
+    return _image(png, description, "plot")
+
+
+def card(pixels: np.ndarray, name: str, lines: Iterable[str], style: str = "") -> str:
+    """A thumbnail that shows `name` under the pointer, over some lines of text."""
+    image, png = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_LARGEST_THUMBNAIL, _LARGEST_THUMBNAIL))
+    image.save(png, "png")
+    caption = "<br>".join(map(text, lines))
+    picture = _image(png, name, "thumbnail")
+    return f'<figure class="{style}">{picture}<figcaption>{caption}</figcaption></figure>'
+
+
+def cards(items: Iterable[str]) -> str:
+    return f'<div class="cards">{"".join(items)}</div>'
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(cells: Sequence[object], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{text(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    return f"<table>{line(header, 'th')}{''.join(line(row, 'td') for row in rows)}</table>"

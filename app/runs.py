@@ -1,0 +1,91 @@
+"""The run directory. docs/command-line.md describes its format."""
+
+import importlib.metadata
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from hornwork import __version__, atomic, tasks
+from hornwork.errors import UserError
+from hornwork.flags import files, parsing
+from hornwork.flags.fields import fields_of, pick, values_of
+from hornwork.tasks.base import Facts, Task
+from hornwork.training.runtime import Runtime
+
+FORMAT_VERSION = 1
+
+
+class Run:
+    """The paths in a run directory, and the reading and writing of its description."""
+
+    def __init__(self, path: str | Path) -> None:
+        if not str(path):
+            raise UserError("--run_dir is required.")
+        self.path = Path(path).expanduser()
+        self.flags = self.path / "run.flags"
+        self.record = self.path / "run.json"
+        self.metrics = self.path / "metrics.json"
+        self.history = self.path / "history.csv"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoints = self.path / "checkpoints"
+        self.model = self.path / "model.keras"
+        self.report = self.path / "report.html"
+        self.saved_model = self.path / "saved_model"
+
+    def check_free(self, overwrite: bool) -> None:
+        """Refuse a directory whose contents a new run would mix with or destroy."""
+        if self.record.exists():
+            if not overwrite:
+                raise UserError(
+                    f"{self.path} already holds a run. Choose another --run_dir, or pass "
+                    "--overwrite to replace it."
+                )
+        elif self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
+            raise UserError(f"{self.path} exists and is not a run. Choose a new --run_dir.")
+
+    def start(self, task: Task, runtime: Runtime, facts: Facts) -> None:
+        """Describe a new run, in place of any earlier one. Other files in the directory stay."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        for folder in (self.tensorboard, self.checkpoints, self.saved_model):
+            shutil.rmtree(folder, ignore_errors=True)
+        for file in (self.flags, self.metrics, self.history, self.model, self.report):
+            file.unlink(missing_ok=True)
+        name = tasks.name_of(task)
+        packages = {x: importlib.metadata.version(x) for x in ("keras", "numpy", runtime.backend)}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "task": name,
+            "packages": {"hornwork": __version__, **packages},
+            **facts,
+        }
+        write_json(self.record, record)
+        values = {"task": name, **values_of(task), **values_of(runtime)}
+        atomic.write_text(self.flags, files.render(values))
+
+    def read_record(self) -> dict[str, Any]:
+        if not self.record.is_file():
+            raise UserError(f"{self.path} is not a run directory: it has no run.json.")
+        try:
+            record = json.loads(self.record.read_text(encoding="utf-8-sig"))
+            is_newer = record["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{self.record} is damaged: {error!r}") from None
+        if is_newer:
+            raise UserError(
+                f"{self.path} has format version {record['format_version']}, and this Hornwork "
+                f"reads up to {FORMAT_VERSION}. Upgrade Hornwork."
+            )
+        return record
+
+    def read(self) -> tuple[Task, Runtime, Facts]:
+        """The task and the runtime as they were trained, and the facts about the data."""
+        record = self.read_record()
+        task_class = tasks.find(record.get("task", ""))
+        arguments = [x for x in files.read(self.flags) if not x.startswith("--task=")]
+        values, _ = parsing.parse(arguments, fields_of(task_class, Runtime))
+        return task_class(**pick(task_class, values)), Runtime(**pick(Runtime, values)), record
+
+
+def write_json(path: Path, value: Any) -> None:
+    atomic.write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")

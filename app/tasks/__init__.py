@@ -1,0 +1,51 @@
+"""The tasks, by name. A task's module imports Keras, so it is imported only when it is used."""
+
+import ast
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hornwork.errors import UserError
+from hornwork.tasks.base import Task
+
+if TYPE_CHECKING:
+    from hornwork.tasks.classify import Classify
+    from hornwork.tasks.identify import Identify
+
+# Each name is also the module that holds the class.
+TASKS = {
+    "identify": "Identify",
+    "classify": "Classify",
+}
+
+__all__ = ["Classify", "Identify"]
+
+
+def check_name(name: str) -> None:
+    if name not in TASKS:
+        raise UserError(f"Unknown task {name!r}. The tasks are {', '.join(TASKS)}.")
+
+
+def find(name: str) -> type[Task]:
+    check_name(name)
+    return getattr(importlib.import_module(f"{__name__}.{name}"), TASKS[name])
+
+
+def name_of(task: Task) -> str:
+    for name, class_name in TASKS.items():
+        if type(task).__name__ == class_name and type(task) is find(name):
+            return name
+    raise UserError(f"{type(task).__name__} is not a task. The tasks are {', '.join(__all__)}.")
+
+
+def summary(name: str) -> str:
+    """The docstring of a task's module, read without importing it."""
+    source = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
+    return ast.get_docstring(ast.parse(source)) or ""
+
+
+def __getattr__(class_name: str) -> Any:
+    for name, known in TASKS.items():
+        if known == class_name:
+            return find(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {class_name!r}")

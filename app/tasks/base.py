@@ -1,0 +1,89 @@
+"""What the runner asks of a task."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+from hornwork.errors import UserError
+from hornwork.flags.fields import flag
+from hornwork.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    import keras
+    import numpy as np
+
+    from hornwork.report.sections import Section
+
+BUILT_IN = "builtin:"
+
+# What a task learns from its data and needs again later, such as class names. It is in run.json.
+Facts: TypeAlias = dict[str, Any]
+
+
+class Serving(NamedTuple):
+    """The SavedModel's `serve` is `finish(model(prepare(request)))`, in TensorFlow operations."""
+
+    request: Any  # A tf.TensorSpec.
+    prepare: Callable[[Any], Any]
+    finish: Callable[[Any], Any]
+    probes: Sequence[Any]  # Requests of different sizes, to check the export with.
+    constants: Mapping[str, Any]  # Each becomes an endpoint that takes no input.
+
+
+def absolute(data: str) -> str:
+    return data if data.startswith(BUILT_IN) else str(Path(data).expanduser().resolve())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task(Recipe, abc.ABC):
+    """Flags, and what follows from them. It holds no state; its examples may be of any type."""
+
+    data: str = flag("", "The training data; `hornwork tasks` gives each task's layout.")
+
+    def resolved(self) -> Self:
+        """The same task, so described that it means the same in any working directory."""
+        if not self.data:
+            raise UserError("--data is required. `hornwork tasks` says what each task reads.")
+        return dataclasses.replace(self, data=absolute(self.data))
+
+    @abc.abstractmethod
+    def read_training(self, seed: int) -> tuple[Sized, Sized, Facts]:
+        """Read and check the training and the validation examples."""
+
+    @abc.abstractmethod
+    def read_validation(self, data: str, facts: Facts) -> Sized:
+        """Read the examples in `data`, or if that is empty the run's own validation examples."""
+
+    @abc.abstractmethod
+    def build_model(self, facts: Facts) -> "keras.Model":
+        """A new model, with its weights made."""
+
+    def objective(self) -> dict[str, Any]:
+        """The arguments of `compile` other than the optimizer."""
+        return {}
+
+    @abc.abstractmethod
+    def training_batch(
+        self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator"
+    ) -> tuple:
+        """Arrays (x, y) for these examples. Anything random must come from `rng`."""
+
+    @abc.abstractmethod
+    def score(self, model: "keras.Model", examples: Any, facts: Facts) -> dict[str, float]:
+        """Validation metrics, as fractions."""
+
+    @abc.abstractmethod
+    def illustrate(self, model: "keras.Model", examples: Any, facts: Facts) -> list["Section"]:
+        """The report's pictures."""
+
+    @abc.abstractmethod
+    def predict(
+        self, model: "keras.Model", inputs: Sequence[str], facts: Facts
+    ) -> Iterator[dict[str, Any]]:
+        """One JSON-ready record for each input."""
+
+    @abc.abstractmethod
+    def serving(self, facts: Facts) -> Serving:
+        """What the SavedModel takes and gives."""

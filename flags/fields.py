@@ -1,0 +1,94 @@
+"""Dataclass fields that carry their help text and limits."""
+
+import dataclasses
+import math
+import numbers
+import operator
+import os
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+_BOUNDS = {
+    "at_least": operator.ge,
+    "above": operator.gt,
+    "at_most": operator.le,
+    "below": operator.lt,
+}
+_KINDS: dict[type, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a finite number"),
+    str: (str | os.PathLike, "one line of text"),
+}
+
+
+class FlagError(ValueError):
+    """A flag that is unknown or has a bad value."""
+
+
+def flag(
+    default: Any,
+    help: str,
+    *,
+    choices: Sequence[str] = (),
+    also_for: Sequence[str] = (),
+    **bounds: float,
+) -> Any:
+    """A field that is also a flag. `also_for` names commands after `train` that may change it."""
+    metadata = {"help": help, "choices": choices, "also_for": also_for, "bounds": bounds}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def item_type(field: dataclasses.Field) -> type | None:
+    """T for a field of type tuple[T, ...], otherwise None."""
+    return typing.get_args(field.type)[0] if typing.get_origin(field.type) is tuple else None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Flags:
+    """A dataclass of `flag` fields, checked alike on the command line and in Python."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, item = getattr(self, field.name), item_type(field)
+            if item is None:
+                value = _checked(field, typing.cast(type, field.type), value)
+            elif isinstance(value, tuple | list):
+                value = tuple(_checked(field, item, x) for x in value)
+            else:
+                raise FlagError(f"--{field.name} must be a list, not {value!r}.")
+            object.__setattr__(self, field.name, value)
+
+
+def _checked(field: dataclasses.Field, kind: type, value: Any) -> Any:
+    accepted, expected = _KINDS[kind]
+    choices, bounds = field.metadata["choices"], field.metadata["bounds"]
+    valid = (
+        isinstance(value, accepted)
+        and (kind is bool or not isinstance(value, bool))
+        and (len(str(value).splitlines()) <= 1 if kind is str else math.isfinite(value))
+        and (not choices or value in choices)
+        and all(_BOUNDS[name](value, bound) for name, bound in bounds.items())
+    )
+    if valid:
+        return kind(value)
+    if choices:
+        expected = "one of " + ", ".join(filter(None, choices))
+    limits = " and ".join(f"{name.replace('_', ' ')} {bound:g}" for name, bound in bounds.items())
+    raise FlagError(f"--{field.name} must be {expected}{limits and ', '}{limits}, not {value!r}.")
+
+
+def values_of(flags: Flags) -> dict[str, Any]:
+    return dataclasses.asdict(flags)
+
+
+def fields_of(*classes: type[Flags], command: str | None = None) -> list[dataclasses.Field]:
+    """The classes' fields, or with `command` those that it may change."""
+    fields = [field for cls in classes for field in dataclasses.fields(cls)]
+    return [field for field in fields if command in (None, *field.metadata["also_for"])]
+
+
+def pick(cls: type[Flags], values: dict[str, Any]) -> dict[str, Any]:
+    """Those of `values` that are fields of `cls`."""
+    return {field.name: values[field.name] for field in fields_of(cls) if field.name in values}

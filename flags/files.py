@@ -1,0 +1,68 @@
+"""Flagfiles and presets: one `--name=value` on a line, and comment lines that start with #.
+
+absl's own reader passes over a line without dashes, and looks for nested files in the working
+directory.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hornwork.flags.fields import FlagError
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.flags"))}
+
+_LINE = re.compile(r"--?(?P<name>[\w-]+)(?:(?:\s*=\s*|\s+)(?P<value>.*))?")
+_QUOTED = re.compile(r"""(["'])(.*)\1""")
+
+
+def read(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
+    """A file's flags as arguments, with those of the files that it names in their place."""
+    if path.resolve() in parents:
+        raise FlagError(f"The flagfile {path} includes itself.")
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise FlagError(f"The flagfile {path} is not UTF-8 text. Save it as UTF-8.") from None
+    arguments = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if not line or line.startswith("#"):
+            continue
+        match = _LINE.fullmatch(line)
+        if match is None:
+            raise FlagError(f"{path}, line {number}: expected --name=value, not {line!r}.")
+        name, value = match["name"], match["value"]
+        if value and (quoted := _QUOTED.fullmatch(value)):
+            value = quoted[2]
+        if name == "flagfile":
+            arguments += read(path.parent / (value or ""), (*parents, path.resolve()))
+        else:
+            arguments.append(f"--{name}" if value is None else f"--{name}={value}")
+    return arguments
+
+
+def expand(arguments: Sequence[str]) -> list[str]:
+    """Replace each `--flagfile` by its flags."""
+    expanded, remaining = [], iter(arguments)
+    for argument in remaining:
+        name, _, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            expanded.append(argument)
+        elif path := value or next(remaining, ""):
+            expanded += read(Path(path).expanduser())
+        else:
+            raise FlagError("--flagfile needs a file.")
+    return expanded
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return f'"{text}"' if text != text.strip() or _QUOTED.fullmatch(text) else text
+
+
+def render(values: Mapping[str, Any]) -> str:
+    """The flagfile that gives these values."""
+    return "".join(f"--{name}={as_text(value)}\n" for name, value in values.items())

@@ -1,0 +1,72 @@
+"""Arguments to values, on a private `FlagValues`."""
+
+import difflib
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import Field
+from typing import Any
+
+from absl import flags
+
+from hornwork.flags.fields import FlagError, item_type
+from hornwork.flags.files import as_text
+
+_DEFINERS = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {prefix}{close[0]}?" if close else ""
+
+
+def parse(
+    arguments: Sequence[str], fields: Sequence[Field], *, known_only: bool = False
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the values of the flags that are given, the last one winning, and the other words."""
+    values = flags.FlagValues()
+    for field in fields:
+        define = flags.DEFINE_list if item_type(field) else _DEFINERS[field.type]  # type: ignore[index]
+        define(field.name, None, field.metadata["help"], flag_values=values)
+    try:
+        words = values(["hornwork", *arguments], known_only=known_only)[1:]
+    except flags.UnrecognizedFlagError as error:
+        hint = suggestion(error.flagname, (field.name for field in fields), "--")
+        raise FlagError(f"Unknown flag --{error.flagname}.{hint}") from None
+    except flags.Error as error:
+        raise FlagError(f"Bad {error}" if str(error).startswith("flag") else str(error)) from None
+    given = [field for field in fields if values[field.name].present]
+    return {field.name: _converted(field, values[field.name].value) for field in given}, words
+
+
+def _converted(field: Field, value: Any) -> Any:
+    item = item_type(field)
+    try:
+        return value if item is None else tuple(map(item, value))
+    except ValueError:
+        message = f"--{field.name} must be numbers between commas, not {','.join(value)!r}."
+        raise FlagError(message) from None
+
+
+def refuse_words(words: Sequence[str]) -> None:
+    """absl would take `--flip false` for a true flag and a word, and say nothing."""
+    if words:
+        raise FlagError(f"Unexpected argument {words[0]!r}. Write flags as --name=value.")
+
+
+def describe(fields: Iterable[Field]) -> str:
+    """The help text of these flags."""
+    lines = []
+    for field in fields:
+        choices = "|".join(filter(None, field.metadata["choices"]))
+        text = field.metadata["help"] + (f" [{choices}]" if choices else "")
+        lines += [f"  --{field.name}={as_text(field.default)}", *_wrapped(text)]
+    return "\n".join(lines)
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)

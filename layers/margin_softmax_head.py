@@ -1,0 +1,111 @@
+"""Class centres and a margin loss in one layer, so that no logits need to be held."""
+
+import dataclasses
+from typing import Any
+
+import keras
+from keras import ops
+
+from hornwork.layers.centers import add_centers
+from hornwork.ops import checks, cosines
+from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.margins import Margins
+from hornwork.ops.sampling import sample_classes
+from hornwork.ops.types import Shape, Tensor
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class MarginSoftmaxHead(keras.Layer):
+    """`CosineClassifier` and `hornwork.losses.margin_softmax` with no batch × classes array.
+
+    Called on embeddings (batch, width) and class ids (batch,), it gives float32 losses (batch,).
+    An id outside the classes gives NaN. With `return_hits=True` it also gives 1 where the label's
+    cosine, without the margin, beats every other class's, and 0 elsewhere.
+
+    >>> head = MarginSoftmaxHead(100_000)
+    >>> tuple(head(keras.ops.ones((4, 16)), keras.ops.arange(4)).shape)
+    (4,)
+
+    Args:
+        num_classes: the number of classes.
+        angular_margin: added to the true class's angle, in radians.
+        cosine_margin: taken off the true class's cosine.
+        scale: multiplies the cosines.
+        easy_margin: apply the angular margin only where the cosine is positive.
+        sub_centers: centres for each class, of which the nearest counts.
+        sample_rate: in training, the share of classes in each step's softmax (Partial FC, An et
+            al., 2022). The batch's own are always kept, even past that share.
+        label_smoothing: the share of the target that is spread over the softmax's classes.
+        seed: for the sampling.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        angular_margin: float = 0.5,
+        cosine_margin: float = 0.0,
+        scale: float = 64.0,
+        easy_margin: bool = False,
+        sub_centers: int = 1,
+        sample_rate: float = 1.0,
+        label_smoothing: float = 0.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        # Autocasting would round labels that come as floats.
+        super().__init__(**{**kwargs, "autocast": False})
+        self.num_classes = checks.integer("num_classes", num_classes)
+        self.sub_centers = checks.integer("sub_centers", sub_centers)
+        self.sample_rate = checks.number("sample_rate", sample_rate, above=0, at_most=1)
+        self.seed = seed
+        self._margins = Margins(angular_margin, cosine_margin, scale, easy_margin, label_smoothing)
+        self._seeds = keras.random.SeedGenerator(seed) if self.sample_rate < 1 else None
+
+    def build(self, embeddings_shape: Shape) -> None:
+        checks.shape("embeddings", embeddings_shape, (None, None))
+        width = checks.integer("embeddings.shape[-1]", embeddings_shape[-1])
+        self.centers = add_centers(self, self.num_classes * self.sub_centers, width)
+
+    def call(
+        self, embeddings: Tensor, labels: Tensor, training: bool = False, return_hits: bool = False
+    ) -> Tensor:
+        width = self.centers.shape[1]
+        checks.shape("embeddings", embeddings.shape, (None, width))
+        labels, is_valid = class_ids(labels, embeddings.shape[:1], self.num_classes)
+        embeddings = cosines.unit_length(embeddings)
+        centers, used = ops.cast(ops.convert_to_tensor(self.centers), "float32"), None
+        if training and self._seeds is not None:
+            budget = max(round(self.sample_rate * self.num_classes), 1)
+            classes, used, labels = sample_classes(labels, self.num_classes, budget, self._seeds)
+            centers = cosines.take_classes(centers, classes, self.sub_centers)
+            centers = ops.reshape(centers, (-1, width))
+
+        own_centers = cosines.unit_length(cosines.take_classes(centers, labels, self.sub_centers))
+        own_cosine = ops.max(ops.sum(own_centers * embeddings[:, None], axis=-1), axis=-1)
+        embeddings = ops.cast(embeddings, self.compute_dtype)
+        negatives = cosines.negatives(
+            cosines.Comparison(
+                embeddings, centers, labels, self._margins.scale, self.sub_centers, used
+            )
+        )
+        loss = self._margins.loss(own_cosine, negatives, self.num_classes if used is None else used)
+        loss = nan_unless(is_valid, loss)
+        if return_hits:
+            return loss, ops.cast(is_valid & (own_cosine > negatives.best), "float32")
+        return loss
+
+    def compute_output_spec(
+        self, embeddings: Tensor, labels: Tensor, training: bool = False, return_hits: bool = False
+    ) -> Any:
+        loss, hits = (keras.KerasTensor(embeddings.shape[:1], "float32") for _ in range(2))
+        return (loss, hits) if return_hits else loss
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            **dataclasses.asdict(self._margins),
+            "num_classes": self.num_classes,
+            "sub_centers": self.sub_centers,
+            "sample_rate": self.sample_rate,
+            "seed": self.seed,
+        }

@@ -1,0 +1,147 @@
+"""The non-local block."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from hornwork.ops import checks
+from hornwork.ops.attention import Attention, attend
+from hornwork.ops.linear_attention import dot_product_mean, rectified_sum_mean
+from hornwork.ops.pairs import ByKey
+from hornwork.ops.types import Shape, Tensor
+
+_MODES = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
+_NORMS = {"batch": keras.layers.BatchNormalization, "layer": keras.layers.LayerNormalization}
+# By the number of spatial axes. A video's time axis is not pooled.
+_POOLS = {1: (2,), 2: (2, 2), 3: (1, 2, 2)}
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class NonLocal(keras.Layer):
+    """x_i + output(Σ_j A_ij value(x_j)) over all positions (Wang et al., 2018), in linear memory.
+
+    Takes (batch, ..., channels) with one, two or three axes of any size between, and keeps the
+    shape. It starts as the identity, so it can go into a trained network. With q = query(x),
+    k = key(x), their depth I and M keys, A_ij is:
+
+    - "embedded_gaussian": softmax_j(q_i · k_j / √I)
+    - "gaussian": softmax_j(x_i · x_j)
+    - "dot_product": q_i · k_j / M
+    - "concatenation": relu(w · [q_i, k_j]) / M
+
+    >>> x = keras.random.normal((2, 6, 6, 8))
+    >>> bool(keras.ops.all(NonLocal()(x) == x))
+    True
+
+    Args:
+        mode: one of the four above.
+        reduction: I is the channel count divided by this, and at least 1.
+        sub_sample: max-pool keys and values by 2, dropping an odd remainder. With three axes, the
+            first (time) is not pooled.
+        use_scale: divide by √I in "embedded_gaussian".
+        norm: None, "batch" or "layer", applied after the output projection.
+    """
+
+    def __init__(
+        self,
+        mode: str = "embedded_gaussian",
+        reduction: int = 2,
+        sub_sample: bool = False,
+        use_scale: bool = True,
+        norm: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.mode = checks.choice("mode", mode, _MODES)
+        self.reduction = checks.integer("reduction", reduction)
+        self.sub_sample = checks.boolean("sub_sample", sub_sample)
+        self.use_scale = checks.boolean("use_scale", use_scale)
+        self.norm = checks.choice("norm", norm, (None, *_NORMS))
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) - 2 not in _POOLS:
+            checks.refuse("x.shape", "(batch, one to three axes, channels)", tuple(input_shape))
+        channels = checks.integer("x.shape[-1]", input_shape[-1])
+        depth = max(channels // self.reduction, 1)
+        self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={-1: channels})
+        if self.mode != "gaussian":
+            self.query_kernel, self.query_bias = self._add_affine("query", channels, depth)
+            self.key_kernel, self.key_bias = self._add_affine("key", channels, depth)
+        self.value_kernel, self.value_bias = self._add_affine("value", channels, depth)
+        # Exactly one factor starts at zero: with two, neither would ever get a gradient.
+        start = "zeros" if self.norm is None else "glorot_uniform"
+        self.output_kernel, self.output_bias = self._add_affine("output", depth, channels, start)
+        if self.mode == "concatenation":
+            self.concat_kernel = self.add_weight(name="concat_kernel", shape=(2 * depth, 1))
+        if self.norm is not None:
+            self.output_norm = _NORMS[self.norm](
+                gamma_initializer="zeros", dtype=self.dtype_policy, name="output_norm"
+            )
+            self.output_norm.build(input_shape)
+
+    def _add_affine(
+        self, name: str, inputs: int, outputs: int, initializer: str = "glorot_uniform"
+    ) -> tuple[keras.Variable, keras.Variable]:
+        return (
+            self.add_weight((inputs, outputs), initializer, name=f"{name}_kernel"),
+            self.add_weight((outputs,), "zeros", name=f"{name}_bias"),
+        )
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        queries = keys = x
+        if self.mode != "gaussian":
+            queries = ops.matmul(x, self.query_kernel) + self.query_bias
+            keys = ops.matmul(x, self.key_kernel) + self.key_bias
+        values = ops.matmul(x, self.value_kernel) + self.value_bias
+        if self.sub_sample:
+            keys, values = _pool(keys), _pool(values)
+
+        mixed = self._mix(_flatten(queries), _flatten(keys), _flatten(values))
+        mixed = ops.reshape(mixed, (*ops.shape(x)[:-1], values.shape[-1]))
+        change = ops.matmul(ops.cast(mixed, x.dtype), self.output_kernel) + self.output_bias
+        if self.norm is not None:
+            change = self.output_norm(change, training=training)
+        return x + change
+
+    def _mix(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        if self.mode == "dot_product":
+            return dot_product_mean(queries, keys, values)
+        if self.mode == "concatenation":
+            for_query, for_key = ops.split(ops.cast(self.concat_kernel, "float32"), 2)
+            a = ops.matmul(ops.cast(queries, "float32"), for_query)[..., 0]
+            b = ops.matmul(ops.cast(keys, "float32"), for_key)[..., 0]
+            return rectified_sum_mean(a, b, values)
+        if self.mode == "embedded_gaussian" and self.use_scale:
+            queries = queries * (1 / math.sqrt(queries.shape[-1]))
+        one_head = Attention(
+            (queries[:, None],), (ByKey(keys[:, None]),), (ByKey(values[:, None]),)
+        )
+        return attend(one_head)[:, 0]
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "mode": self.mode,
+            "reduction": self.reduction,
+            "sub_sample": self.sub_sample,
+            "use_scale": self.use_scale,
+            "norm": self.norm,
+        }
+
+
+def _pool(x: Tensor) -> Tensor:
+    axes = tuple(x.shape[1:-1])
+    window = _POOLS[len(axes)]
+    if any(size is not None and size < step for size, step in zip(axes, window, strict=True)):
+        raise ValueError(f"`sub_sample` needs axes of at least {window}. Received: axes={axes}")
+    return ops.max_pool(x, window, window, data_format="channels_last")
+
+
+def _flatten(x: Tensor) -> Tensor:
+    batch, *axes, channels = ops.shape(x)
+    return ops.reshape(x, (batch, math.prod(axes), channels))

@@ -1,0 +1,92 @@
+"""A backbone trained through the tiled margin head."""
+
+from typing import Any, Self
+
+import keras
+
+from hornwork.layers import MarginSoftmaxHead
+from hornwork.models.objective import batch_mean, penalty, refuse_loss_and_metrics
+from hornwork.ops import checks
+from hornwork.ops.cosines import unit_length
+from hornwork.ops.types import Tensor
+
+_HEAD_OPTIONS = (
+    "num_classes",
+    "angular_margin",
+    "cosine_margin",
+    "scale",
+    "easy_margin",
+    "sub_centers",
+    "sample_rate",
+    "label_smoothing",
+    "seed",
+)
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class MarginClassifier(keras.Model):
+    """Learns embeddings with `fit(x, labels)`; `predict(x)` gives them at unit length, in float32.
+
+    Compile it with an optimizer alone. It logs `loss` and `top1`, the accuracy of the cosines
+    without the margin. While training with `sample_rate` < 1, both are over the sampled classes.
+
+    >>> model = MarginClassifier(keras.layers.Dense(8), num_classes=3)
+    >>> model.compile(optimizer="adam")
+    >>> sorted(model.fit(keras.ops.eye(3), keras.ops.arange(3), verbose=0).history)
+    ['loss', 'top1']
+
+    Args:
+        backbone: a layer or model that gives (batch, width).
+        num_classes: the number of classes.
+        **kwargs: the options of `hornwork.layers.MarginSoftmaxHead`, and those of `keras.Model`.
+    """
+
+    def __init__(self, backbone: keras.Layer, num_classes: int, **kwargs: Any) -> None:
+        options = {name: kwargs.pop(name) for name in _HEAD_OPTIONS if name in kwargs}
+        # The backbone's own policy decides how its inputs are cast.
+        super().__init__(**{**kwargs, "autocast": False})
+        if not isinstance(backbone, keras.Layer):
+            checks.refuse("backbone", "a Keras layer or model", backbone)
+        self.backbone = backbone
+        self.head = MarginSoftmaxHead(num_classes, **options, dtype=self.dtype_policy, name="head")
+        self.top1 = keras.metrics.Mean(name="top1")
+
+    def build(self, input_shape: Any) -> None:
+        embeddings = self.backbone(keras.tree.map_shape_structure(keras.KerasTensor, input_shape))
+        if not self.head.built:
+            self.head.build(embeddings.shape)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        return unit_length(self.backbone(inputs, training=training))
+
+    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
+        metrics = {name: kwargs.get(name) for name in ("metrics", "weighted_metrics")}
+        refuse_loss_and_metrics(self, loss=loss, **metrics)
+        super().compile(optimizer, **kwargs)
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        if y is None:
+            raise ValueError("MarginClassifier needs labels: call `fit(x, labels)`.")
+        losses, hits = self.head(y_pred, y, training=training, return_hits=True)
+        self.top1.update_state(hits)
+        return batch_mean(losses, sample_weight) + penalty(self)
+
+    def get_config(self) -> dict[str, Any]:
+        head = self.head.get_config()
+        return {
+            **super().get_config(),
+            **{name: head[name] for name in _HEAD_OPTIONS},
+            "backbone": keras.saving.serialize_keras_object(self.backbone),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        backbone = keras.saving.deserialize_keras_object(config["backbone"])
+        return cls(**{**config, "backbone": backbone})

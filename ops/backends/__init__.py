@@ -1,0 +1,19 @@
+"""The few operations that `keras.ops` lacks or makes too slow, once for each backend.
+
+- `custom_vjp(forward, backward, tensors)` gives `forward(tensors)`, a tuple, with the gradients
+  `backward(tensors, outputs, cotangents)`, which has None for each tensor that is not a float.
+- `loop(count, body, state)` applies `state = body(index, state)` `count` times.
+- `read(x, start, shape)` is a slice of `x`.
+- `add_at(total, start, update)` adds to whole rows of `total`, which it may overwrite.
+- `product(subscripts, a, b)` is an einsum in the precision of `b`, with a float32 result that
+  does not overflow where float16 would.
+"""
+
+import importlib
+
+import keras
+
+if keras.backend.backend() not in ("tensorflow", "jax", "torch"):
+    raise ImportError(f"Hornwork runs on tensorflow, jax and torch, not {keras.backend.backend()}.")
+
+native = importlib.import_module(f"{__name__}.on_{keras.backend.backend()}")

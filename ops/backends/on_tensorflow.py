@@ -1,0 +1,59 @@
+"""Backend operations on TensorFlow. The package's docstring says what each does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from hornwork.ops.types import Index, Tensor
+
+
+def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
+    @tf.custom_gradient
+    def function(*tensors: Tensor) -> tuple:
+        outputs = forward(tensors)
+
+        def gradient(*cotangents: Tensor) -> tuple:
+            dense = [
+                tf.zeros_like(output) if cotangent is None else tf.convert_to_tensor(cotangent)
+                for output, cotangent in zip(outputs, cotangents, strict=True)
+            ]
+            return backward(tensors, outputs, dense)
+
+        return outputs, gradient
+
+    return function(*tensors)
+
+
+def loop(count: Index, body: Callable, state: Any) -> Any:
+    def step(index: Tensor, state: Any) -> tuple:
+        updated = body(index, state)
+        return index + 1, tf.nest.map_structure(
+            lambda new, old: tf.ensure_shape(new, old.shape), updated, state
+        )
+
+    # Parallel iterations would hold several tiles at once.
+    return tf.while_loop(
+        lambda index, _: index < count, step, (tf.constant(0), state), parallel_iterations=1
+    )[1]
+
+
+def read(x: Tensor, start: Sequence[Index], shape: Sequence[Index]) -> Tensor:
+    known = [size if isinstance(size, int) else None for size in shape]
+    return tf.ensure_shape(tf.slice(x, tf.stack(start), tf.stack(shape)), known)
+
+
+def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
+    shape = keras.ops.shape(update)
+    if tf.__internal__.get_enclosing_xla_context() is not None:
+        return keras.ops.slice_update(total, tf.stack(start), read(total, start, shape) + update)
+    # Outside XLA a slice update copies all of `total`; a scatter of rows works in place.
+    axes = [first + tf.range(size) for first, size in zip(start[:-1], shape[:-1], strict=True)]
+    rows = tf.stack(tf.meshgrid(*axes, indexing="ij"), axis=-1)
+    return tf.tensor_scatter_nd_add(total, rows, update)
+
+
+def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
+    dtype = tf.bfloat16 if b.dtype == tf.bfloat16 else tf.float32
+    return tf.cast(tf.einsum(subscripts, tf.cast(a, dtype), tf.cast(b, dtype)), tf.float32)

@@ -1,0 +1,48 @@
+"""Backend operations on PyTorch. The package's docstring says what each does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from hornwork.ops.types import Index, Tensor
+
+
+class _WrittenOut(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, forward: Callable, backward: Callable, *tensors: Tensor) -> tuple:
+        outputs = forward(tensors)
+        ctx.written_out, ctx.inputs = backward, len(tensors)
+        ctx.save_for_backward(*tensors, *outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple:
+        saved = ctx.saved_tensors
+        return None, None, *ctx.written_out(saved[: ctx.inputs], saved[ctx.inputs :], cotangents)
+
+
+# torch.compile would unroll the loop over tiles and keep them all alive.
+@torch.compiler.disable
+def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
+    return _WrittenOut.apply(forward, backward, *tensors)
+
+
+def loop(count: Index, body: Callable, state: Any) -> Any:
+    for index in range(int(count)):
+        state = body(index, state)
+    return state
+
+
+def read(x: Tensor, start: Sequence[Index], shape: Sequence[Index]) -> Tensor:
+    return x[tuple(slice(first, first + size) for first, size in zip(start, shape, strict=True))]
+
+
+def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
+    read(total, start, update.shape).add_(update)
+    return total
+
+
+def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
+    dtype = torch.bfloat16 if b.dtype == torch.bfloat16 else torch.float32
+    return torch.einsum(subscripts, a.to(dtype), b.to(dtype)).float()

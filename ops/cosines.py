@@ -1,0 +1,179 @@
+"""Cosines between embeddings and class centres, and a softmax's sums over them, tile by tile.
+
+Centres are (classes · sub_centers, width). A class's cosine is the largest among its rows.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from keras import ops
+
+from hornwork.ops import sizes, tiles
+from hornwork.ops.backends import native
+from hornwork.ops.gradients import with_backward
+from hornwork.ops.tiles import LOWEST, Tile, Tiling
+from hornwork.ops.types import Index, Tensor
+
+_SMALLEST_SQUARED_NORM = 1e-24
+
+
+def _inverse_norm(x: Tensor) -> Tensor:
+    squared = ops.sum(x * x, axis=-1, keepdims=True)
+    # A zero vector has no direction. Dividing it by an epsilon would overflow its gradient.
+    is_zero = squared < _SMALLEST_SQUARED_NORM
+    return ops.where(is_zero, 0.0, ops.rsqrt(ops.where(is_zero, 1.0, squared)))
+
+
+def unit_length(x: Tensor) -> Tensor:
+    """Rows scaled to length 1, in float32. Zero rows stay zero and get no gradient."""
+    x = ops.cast(x, "float32")
+    return x * _inverse_norm(x)
+
+
+def best_of(cosines: Tensor, sub_centers: int) -> Tensor:
+    """The largest of each run of `sub_centers` along the last axis."""
+    return cosines if sub_centers == 1 else ops.max(_by_class(cosines, sub_centers), axis=-1)
+
+
+def _by_class(cosines: Tensor, sub_centers: int) -> Tensor:
+    *leading, rows = ops.shape(cosines)
+    return ops.reshape(cosines, (*leading, rows // sub_centers, sub_centers))
+
+
+def class_cosines(embeddings: Tensor, centers: Tensor, sub_centers: int) -> Tensor:
+    """All cosines (..., classes), in float32."""
+    cosines = ops.einsum("...d,cd->...c", unit_length(embeddings), unit_length(centers))
+    return best_of(cosines, sub_centers)
+
+
+def take_classes(centers: Tensor, classes: Tensor, sub_centers: int) -> Tensor:
+    """The centres of `classes`, as (len(classes), sub_centers, width)."""
+    rows = classes[:, None] * sub_centers + ops.arange(sub_centers, dtype="int32")
+    return ops.take(centers, rows, axis=0)
+
+
+class Negatives(NamedTuple):
+    """What a softmax needs of the classes other than each example's own. Each is (batch,)."""
+
+    log_sum_exp: Tensor  # Of scale · cosine.
+    total: Tensor  # The sum of the cosines, for label smoothing.
+    best: Tensor  # The largest cosine, for accuracy. It has no gradient.
+
+
+def summarize(cosines: Tensor, is_negative: Tensor, scale: float) -> Negatives:
+    negatives = ops.where(is_negative, cosines, -math.inf)
+    best = ops.stop_gradient(ops.maximum(ops.max(negatives, axis=-1), LOWEST))
+    total = ops.sum(ops.exp((negatives - best[..., None]) * scale), axis=-1)
+    return Negatives(
+        best * scale + ops.log(ops.maximum(total, 0.5)),  # At least 1, unless no class is negative.
+        ops.sum(ops.where(is_negative, cosines, 0.0), axis=-1),
+        best,
+    )
+
+
+class Comparison(NamedTuple):
+    """Embeddings against centres.
+
+    Attributes:
+        embeddings: (batch, width), of unit length, in the precision for the products.
+        centers: float32, of any length.
+        labels: (batch,) int32.
+        used_classes: if given, classes from this one on are left out.
+    """
+
+    embeddings: Tensor
+    centers: Tensor
+    labels: Tensor
+    scale: float
+    sub_centers: int
+    used_classes: Tensor | None = None
+
+    @property
+    def classes(self) -> Index:
+        return ops.shape(self.centers)[0] // self.sub_centers
+
+    def rows(self, tile: Tile) -> tiles.Window:
+        return {0: Tile(tile.start * self.sub_centers, tile.size * self.sub_centers)}
+
+    def is_negative(self, tile: Tile) -> Tensor:
+        classes = tile.positions()
+        is_used = None if self.used_classes is None else classes < self.used_classes
+        return tiles.all_of(tile.is_new(), is_used, ops.not_equal(classes, self.labels[:, None]))
+
+    def cosines(self, unit_centers: Tensor) -> Tensor:
+        unit_centers = ops.cast(unit_centers, self.embeddings.dtype)
+        return native.product("bd,cd->bc", self.embeddings, unit_centers)
+
+    def tiling(self) -> Tiling:
+        return Tiling(self.classes, max(sizes.CENTER_TILE // self.sub_centers, 1))
+
+
+def negatives(comparison: Comparison) -> Negatives:
+    """Summarise the negative classes, by the path that suits their number."""
+    rows = comparison.centers.shape[0]
+    if rows is not None and rows <= sizes.DENSE_CENTERS:
+        return _summarize_tile(comparison, Tile(0, comparison.classes))
+    return Negatives(*with_backward(_forward, _backward, comparison))
+
+
+def _summarize_tile(comparison: Comparison, tile: Tile) -> Negatives:
+    centers = unit_length(tiles.read(comparison.centers, comparison.rows(tile)))
+    cosines = best_of(comparison.cosines(centers), comparison.sub_centers)
+    return summarize(cosines, comparison.is_negative(tile), comparison.scale)
+
+
+def _forward(comparison: Comparison) -> tuple:
+    tiling = comparison.tiling()
+
+    def add_tile(index: Index, so_far: Negatives) -> Negatives:
+        part = _summarize_tile(comparison, tiling.tile(index))
+        return Negatives(
+            ops.logaddexp(so_far.log_sum_exp, part.log_sum_exp),
+            so_far.total + part.total,
+            ops.maximum(so_far.best, part.best),
+        )
+
+    zeros = ops.zeros_like(comparison.labels, "float32")
+    start = Negatives(zeros + LOWEST, zeros, zeros + LOWEST)
+    return tuple(native.loop(tiling.count, add_tile, start))
+
+
+def _backward(
+    comparison: Comparison, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> Comparison:
+    log_sum_exp = outputs[0][:, None]
+    d_log_sum_exp, d_total = cotangents[0][:, None], cotangents[1][:, None]
+    embeddings, scale, sub_centers = comparison.embeddings, comparison.scale, comparison.sub_centers
+    tiling = comparison.tiling()
+
+    def add_tile(index: Index, sums: tuple) -> tuple:
+        tile = tiling.tile(index)
+        centers = tiles.read(comparison.centers, comparison.rows(tile))
+        inverse_norm = _inverse_norm(centers)
+        unit = centers * inverse_norm
+        row_cosines = comparison.cosines(unit)
+        cosines = best_of(row_cosines, sub_centers)
+
+        shares = ops.exp(cosines * scale - log_sum_exp)
+        d_cosines = shares * (d_log_sum_exp * scale) + d_total
+        d_cosines = ops.where(comparison.is_negative(tile), d_cosines, 0.0)
+        if sub_centers > 1:
+            d_cosines = _to_best_rows(d_cosines, row_cosines, sub_centers)
+
+        d_embeddings = native.product("bc,cd->bd", d_cosines, ops.cast(unit, embeddings.dtype))
+        d_unit = native.product("bc,bd->cd", d_cosines, embeddings)
+        d_centers = (d_unit - unit * ops.sum(d_unit * unit, axis=-1, keepdims=True)) * inverse_norm
+        return sums[0] + d_embeddings, tiles.add(sums[1], comparison.rows(tile), d_centers)
+
+    start = ops.zeros_like(embeddings, "float32"), ops.zeros_like(comparison.centers)
+    d_embeddings, d_centers = native.loop(tiling.count, add_tile, start)
+    return comparison._replace(embeddings=d_embeddings, centers=d_centers)
+
+
+def _to_best_rows(d_cosines: Tensor, row_cosines: Tensor, sub_centers: int) -> Tensor:
+    """The gradient of `best_of`: a class's goes to its best rows, in equal parts."""
+    by_class = _by_class(row_cosines, sub_centers)
+    is_best = ops.cast(ops.equal(by_class, ops.max(by_class, axis=-1, keepdims=True)), "float32")
+    shares = is_best / ops.sum(is_best, axis=-1, keepdims=True)
+    return ops.reshape(d_cosines[..., None] * shares, ops.shape(row_cosines))

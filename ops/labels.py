@@ -1,0 +1,30 @@
+"""Class ids as users give them."""
+
+import math
+from collections.abc import Sequence
+
+from keras import ops
+
+from hornwork.ops import checks
+from hornwork.ops.types import Index, Tensor
+
+
+def class_ids(
+    labels: Tensor, shape: Sequence[int | None], classes: Index, name: str = "labels"
+) -> tuple[Tensor, Tensor]:
+    """Return int32 ids of `shape` that are safe to index with, and which of them were valid.
+
+    A last axis of size 1 is dropped. A valid id is a whole number from 0 to `classes` − 1.
+    """
+    labels = ops.convert_to_tensor(labels)
+    if len(labels.shape) == len(shape) + 1 and labels.shape[-1] == 1:
+        labels = ops.squeeze(labels, axis=-1)
+    checks.shape(name, labels.shape, shape)
+    ids = ops.cast(labels, "int32")
+    is_valid = ops.equal(ops.cast(ids, labels.dtype), labels) & (ids >= 0) & (ids < classes)
+    return ops.where(is_valid, ids, 0), is_valid
+
+
+def nan_unless(is_valid: Tensor, values: Tensor) -> Tensor:
+    """Compiled code cannot raise, and a plausible loss for a bad label would go unnoticed."""
+    return ops.where(is_valid, values, math.nan)

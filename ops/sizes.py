@@ -1,0 +1,19 @@
+"""When to tile, and how finely. docs/performance.md says how these were chosen.
+
+No choice depends on the batch size, so a model takes one path on any number of devices.
+"""
+
+from hornwork.ops.types import Index
+
+# Up to these sizes, one example's dense array is small and the dense path is faster.
+DENSE_PAIRS = 256 * 256
+DENSE_CENTERS = 4096
+
+QUERY_TILE = 256
+KEY_TILE = 512
+CENTER_TILE = 1024
+
+
+def few_pairs(queries: Index, keys: Index) -> bool:
+    """A length that is free while tracing may turn out long, so it is not few."""
+    return isinstance(queries, int) and isinstance(keys, int) and queries * keys <= DENSE_PAIRS
