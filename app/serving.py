@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -42,8 +44,12 @@ def _write(model: keras.Model, serving: Serving, path: Path) -> None:
         [serving.request],
     )
     for name, value in serving.constants.items():
-        archive.add_endpoint(name, lambda value=value: tf.constant(value), [])
+        archive.add_endpoint(name, _constant(value), [])
     archive.write_out(str(path), verbose=False)
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    return lambda: tf.constant(value)
 
 
 def _write_in_new_process(run: Run, path: Path) -> None:

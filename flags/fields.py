@@ -67,7 +67,7 @@ def _checked(field: dataclasses.Field, kind: type, value: Any) -> Any:
     valid = (
         isinstance(value, accepted)
         and (kind is bool or not isinstance(value, bool))
-        and (len(str(value).splitlines()) <= 1 if kind is str else math.isfinite(value))
+        and (_is_one_line(str(value)) if kind is str else math.isfinite(value))
         and (not choices or value in choices)
         and all(_BOUNDS[name](value, bound) for name, bound in bounds.items())
     )
@@ -77,6 +77,10 @@ def _checked(field: dataclasses.Field, kind: type, value: Any) -> Any:
         expected = "one of " + ", ".join(filter(None, choices))
     limits = " and ".join(f"{name.replace('_', ' ')} {bound:g}" for name, bound in bounds.items())
     raise FlagError(f"--{field.name} must be {expected}{limits and ', '}{limits}, not {value!r}.")
+
+
+def _is_one_line(text: str) -> bool:
+    return "".join(text.splitlines()) == text
 
 
 def values_of(flags: Flags) -> dict[str, Any]:

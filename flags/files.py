@@ -15,6 +15,7 @@ PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets"
 
 _LINE = re.compile(r"--?(?P<name>[\w-]+)(?:(?:\s*=\s*|\s+)(?P<value>.*))?")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
+_SECOND_THING = re.compile(r"\s(--\w|#)")
 
 
 def read(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
@@ -35,6 +36,8 @@ def read(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
         name, value = match["name"], match["value"]
         if value and (quoted := _QUOTED.fullmatch(value)):
             value = quoted[2]
+        elif value and _SECOND_THING.search(value):
+            raise FlagError(f"{path}, line {number}: put one flag on a line, and nothing after it.")
         if name == "flagfile":
             arguments += read(path.parent / (value or ""), (*parents, path.resolve()))
         else:
@@ -60,7 +63,8 @@ def as_text(value: Any) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return f'"{text}"' if text != text.strip() or _QUOTED.fullmatch(text) else text
+    needs_quotes = text != text.strip() or _QUOTED.fullmatch(text) or _SECOND_THING.search(text)
+    return f'"{text}"' if needs_quotes else text
 
 
 def render(values: Mapping[str, Any]) -> str:

@@ -139,7 +139,9 @@ def _pool(x: Tensor) -> Tensor:
     window = _POOLS[len(axes)]
     if any(size is not None and size < step for size, step in zip(axes, window, strict=True)):
         raise ValueError(f"`sub_sample` needs axes of at least {window}. Received: axes={axes}")
-    return ops.max_pool(x, window, window, data_format="channels_last")
+    # TensorFlow has no float16 pooling over three axes.
+    pooled = ops.max_pool(ops.cast(x, "float32"), window, window, data_format="channels_last")
+    return ops.cast(pooled, x.dtype)
 
 
 def _flatten(x: Tensor) -> Tensor:

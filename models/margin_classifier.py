@@ -64,6 +64,11 @@ class MarginClassifier(keras.Model):
         refuse_loss_and_metrics(self, loss=loss, **metrics)
         super().compile(optimizer, **kwargs)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built and self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
     def compute_loss(
         self,
         x: Tensor = None,

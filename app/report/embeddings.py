@@ -31,7 +31,14 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
     axes = figure.add_subplot()
     for place, group in enumerate(groups):
         color = f"C{place % 10}"
-        axes.scatter(*points[group].T, s=14, c=color, marker="o^"[place // 10], linewidths=0)
+        axes.scatter(
+            points[group, 0],
+            points[group, 1],
+            s=14,
+            c=color,
+            marker="o^"[place // 10],
+            linewidths=0,
+        )
         example = OffsetImage(examples.pixels(group[:1])[0], zoom=20 / examples.size)
         axes.add_artist(
             AnnotationBbox(

@@ -61,7 +61,7 @@ class Identify(ImageFolderTask):
 
     def build_model(self, facts: Facts) -> keras.Model:
         pixels, features = self.features()
-        x = keras.layers.GlobalAveragePooling2D(name="pool")(features)
+        x = keras.layers.Flatten(name="flatten")(features)  # Where a feature lies matters.
         x = keras.layers.Dense(self.embedding_size, use_bias=False, name="embedding")(x)
         model = MarginClassifier(
             keras.Model(pixels, batch_norm("embedding_norm")(x), name="backbone"),

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BACKENDS ?= tensorflow jax torch
+PYTEST := $(BIN)/pytest -q -n 2
+
+.PHONY: demo test lint wheel-test
+
+demo: $(VENV)/base-installed
+	$(BIN)/hornwork train --preset=digits
+
+test: $(VENV)/dev-installed
+	for backend in $(BACKENDS); do KERAS_BACKEND=$$backend $(PYTEST) tests/library || exit; done
+	KERAS_BACKEND=tensorflow $(PYTEST) tests/app
+
+lint: $(VENV)/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python scripts/link_packages.py build/typing
+	$(BIN)/mypy -p hornwork
+
+wheel-test: $(VENV)/dev-installed
+	bash scripts/test_wheel.sh $(abspath $(BIN))/python
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/base-installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/dev-installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e ".[dev]"
+	touch $@ $(VENV)/base-installed

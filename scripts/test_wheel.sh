@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Install the wheel as a user would: outside the checkout, without extras, and so with the newest
+# Keras. Then run the main job and the library's tests there.
+set -euo pipefail
+python=$1
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+"$python" -m build --outdir "$work/dist" . > "$work/build.log" 2>&1 || { cat "$work/build.log"; exit 1; }
+"$python" scripts/check_wheel.py "$work"/dist/*.whl
+cp -r tests README.md docs pyproject.toml "$work"
+
+cd "$work"
+"$python" -m venv venv
+venv/bin/pip install dist/*.whl
+export KERAS_BACKEND=tensorflow
+venv/bin/hornwork train --preset=digits --json > scores.json
+venv/bin/python - <<'PYTHON'
+import json
+from importlib.metadata import version
+
+recall = json.load(open("scores.json"))["recall_at_1"]
+print(f"recall_at_1 is {recall:.4f} under Keras {version('keras')}")
+assert recall >= 0.98
+PYTHON
+
+venv/bin/pip install hypothesis pytest pytest-xdist
+venv/bin/pytest -q -n 2 tests/library

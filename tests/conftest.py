@@ -1,0 +1,55 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The programs are tiny, and optimising them would take longer than running them.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+import keras
+import pytest
+from hypothesis import HealthCheck, settings
+
+from hornwork.ops import sizes
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=8,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_keras():
+    keras.utils.set_random_seed(0)
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(params=["float32", "mixed_float16", "mixed_bfloat16"])
+def precision(request):
+    keras.config.set_dtype_policy(request.param)
+    return request.param
+
+
+@pytest.fixture
+def use_path(monkeypatch):
+    """Force tiny inputs onto the dense or the tiled path."""
+
+    def use(path):
+        limit = {"dense": 10**9, "tiled": 0}[path]
+        monkeypatch.setattr(sizes, "DENSE_PAIRS", limit)
+        monkeypatch.setattr(sizes, "DENSE_CENTERS", limit)
+        monkeypatch.setattr(sizes, "QUERY_TILE", 2)
+        monkeypatch.setattr(sizes, "KEY_TILE", 3)
+        monkeypatch.setattr(sizes, "CENTER_TILE", 4)
+
+    return use
+
+
+@pytest.fixture(params=["dense", "tiled"])
+def path(request, use_path):
+    use_path(request.param)
+    return request.param

@@ -1,0 +1,198 @@
+"""The properties that every public layer and loss has."""
+
+import importlib.util
+import inspect
+import json
+import re
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+from hornwork import layers, losses
+from tests.library.cases import CASES
+from tests.support import (
+    BACKEND,
+    assert_close,
+    differentiate,
+    differentiate_layer,
+    normal,
+    numpy,
+    python,
+    symbolic,
+    tensors,
+)
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+every_layer = pytest.mark.parametrize(
+    "case", [case for case in CASES if not case.is_loss], ids=lambda case: case.name
+)
+
+
+@pytest.fixture(autouse=True)
+def tiled(use_path):
+    use_path("tiled")
+
+
+def output_and_gradients(case, piece, batch=3, length=7):
+    inputs = case.inputs(batch, length)
+    if case.is_loss:
+        prediction = ops.cast(inputs["y_pred"], keras.config.dtype_policy().compute_dtype)
+        return differentiate(lambda x: piece(inputs["y_true"], x), [prediction])
+    return differentiate_layer(piece, inputs, normal(*piece(**symbolic(inputs)).shape, seed=9))
+
+
+def test_every_public_name_has_a_case():
+    public = {getattr(module, name) for module in (layers, losses) for name in module.__all__}
+    assert public == {case.cls for case in CASES} | {case.function for case in CASES} - {None}
+
+
+@pytest.mark.parametrize("cls", dict.fromkeys(case.cls for case in CASES))
+def test_cases_vary_every_argument(cls):
+    cases = [case for case in CASES if case.cls is cls]
+    for name, parameter in inspect.signature(cls.__init__).parameters.items():
+        if name not in ("self", "kwargs", "name", "reduction", "dtype"):
+            assert any(x.options.get(name, parameter.default) != parameter.default for x in cases)
+            assert name == "seed" or any(name in case.bad for case in cases), name
+
+
+@every_case
+def test_bad_arguments_are_named_with_their_values(case):
+    for name, value in case.bad.items():
+        with pytest.raises(ValueError, match=re.escape(f"{name}={value!r}")):
+            case.cls(**{**case.options, name: value})
+
+
+@every_case
+def test_config_round_trip(case):
+    piece = case.cls(**case.options, name="piece")
+    stored = json.loads(json.dumps(keras.saving.serialize_keras_object(piece)))
+    assert stored["registered_name"] == f"hornwork>{case.cls.__name__}"
+    config = keras.saving.deserialize_keras_object(stored).get_config()
+    assert config == piece.get_config()
+    assert {name: config[name] for name in case.options} == case.options
+
+
+@every_layer
+def test_tiled_equals_dense(case, use_path):
+    layer = case.create()
+    tiled = output_and_gradients(case, layer)
+    use_path("dense")
+    assert_close(tiled, output_and_gradients(case, layer))
+
+
+@every_layer
+def test_symbolic_equals_eager_at_free_sizes(case):
+    layer = case.create()
+    model = case.model(layer)
+    for size in [(2, 5), (1, 8)]:
+        eager = layer(**tensors(case.inputs(*size)))
+        assert_close(model.predict_on_batch(case.inputs(*size)), eager)
+        assert model.output.dtype == keras.backend.standardize_dtype(eager.dtype)
+        assert all(a in (None, b) for a, b in zip(model.output.shape, eager.shape, strict=True))
+
+
+@every_case
+def test_compiled_fit_equals_eager_fit(case, quick_compiler):
+    inputs, results = case.model_inputs(3, 7), []
+    for mode in ({"run_eagerly": True, "jit_compile": False}, {"jit_compile": True}):
+        keras.utils.set_random_seed(0)
+        piece = case.create()
+        model = case.model(piece)
+        before = model.get_weights()
+        target = case.inputs(3, 7)["y_true"] if case.is_loss else normal(*model(inputs).shape)
+        model.compile(keras.optimizers.SGD(0.1), piece if case.is_loss else "mse", **mode)
+        assert model.jit_compile == mode["jit_compile"]
+        loss = model.fit(inputs, target, shuffle=False, verbose=0).history["loss"][0]
+        assert any(np.any(a != b) for a, b in zip(before, model.get_weights(), strict=True))
+        results.append([loss, model.get_weights()])
+    assert all(np.isfinite(x).all() for x in keras.tree.flatten(results))
+    if not case.is_random:
+        assert_close(*results, tolerance=1e-4)
+
+
+@pytest.fixture
+def quick_compiler():
+    """torch.compile traces as usual, but builds no C++, which takes a minute for each model."""
+    if BACKEND != "torch":
+        yield
+        return
+    import torch
+
+    with torch.compiler.set_stance(force_backend="eager"):
+        yield
+
+
+@every_case
+@pytest.mark.parametrize(
+    ("policy", "tolerance"), [("mixed_float16", 0.01), ("mixed_bfloat16", 0.08)]
+)
+def test_mixed_precision_stays_close(case, policy, tolerance):
+    expected = output_and_gradients(case, case.create())
+    keras.config.set_dtype_policy(policy)
+    piece = case.create()
+    assert_close(output_and_gradients(case, piece), expected, tolerance)
+    if case.is_loss:
+        assert piece.dtype == "float32"
+    else:
+        assert {weight.dtype for weight in piece.weights} == {"float32"}
+        output = piece(**tensors(case.inputs(2, 5)))
+        assert case.model(piece).output.dtype == keras.backend.standardize_dtype(output.dtype)
+
+
+def behaviour(case, model):
+    """What must survive saving: a result and the piece's config."""
+    inputs = case.inputs(2, 5)
+    piece = model.loss if case.is_loss else model.layers[-1]
+    result = (
+        piece(inputs["y_true"], inputs["y_pred"])
+        if case.is_loss
+        else model.predict_on_batch(inputs)
+    )
+    return numpy(result).tolist(), json.loads(json.dumps(piece.get_config()))
+
+
+LOAD_ALL = """
+import json, sys, keras
+from tests.library.test_every_piece import CASES, behaviour
+models = [keras.saving.load_model(f"{sys.argv[1]}/{case.name}.keras") for case in CASES]
+print(json.dumps([behaviour(*pair) for pair in zip(CASES, models)]))
+"""
+
+
+def test_saved_on_one_backend_and_loaded_on_another(tmp_path):
+    other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
+    if importlib.util.find_spec(other) is None:
+        pytest.skip(f"{other} is not installed")
+    expected = []
+    for case in CASES:
+        model = case.model(case.create())
+        model.save(tmp_path / f"{case.name}.keras")
+        expected.append(behaviour(case, model))
+    loaded = json.loads(python("-c", LOAD_ALL, tmp_path, backend=other).stdout)
+    for (result, config), (expected_result, expected_config) in zip(loaded, expected, strict=True):
+        assert config == expected_config
+        assert_close(np.array(result), expected_result)
+
+
+@every_case
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="models are exported under TensorFlow")
+def test_saved_model_serves_free_sizes(case, tmp_path):
+    import tensorflow as tf
+
+    piece = case.create()
+    small, large = case.inputs(1, 3), case.inputs(2, 17)
+    signature = {
+        name: tf.TensorSpec(
+            tf.TensorShape(x.shape).most_specific_compatible_shape(large[name].shape), x.dtype, name
+        )
+        for name, x in small.items()
+    }
+    archive = keras.export.ExportArchive()
+    archive.add_endpoint("serve", lambda inputs: piece(**inputs), [signature])
+    archive.write_out(str(tmp_path), verbose=False)
+    served = tf.saved_model.load(str(tmp_path))
+    for inputs in (small, large):
+        assert_close(served.serve(inputs), piece(**tensors(inputs)))
+        np.testing.assert_array_equal(served.serve(inputs), served.serve(inputs))

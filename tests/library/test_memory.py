@@ -1,0 +1,79 @@
+"""No quadratic array, forward or backward: by buffer sizes, which do not flicker."""
+
+import math
+import re
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+from hornwork.layers import MarginSoftmaxHead, NonLocal
+from tests.support import BACKEND, call_with, integers, normal, numpy, randomize, tensors
+
+
+def peak_bytes(layer, inputs):
+    """The scratch memory of a training step: XLA's plan for it, or torch's allocations."""
+    inputs, weights = tensors(inputs), [x.value for x in layer.trainable_variables]
+
+    def total(weights, inputs):
+        return ops.sum(ops.square(call_with(layer, weights, **inputs, training=True)))
+
+    if BACKEND == "jax":
+        import jax
+
+        compiled = jax.jit(jax.grad(total)).lower(weights, inputs).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+    if BACKEND == "torch":
+        import torch
+
+        with torch.profiler.profile(profile_memory=True) as profile:
+            torch.autograd.grad(total(weights, inputs), weights)
+        events = [x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]"]
+        return np.cumsum([x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]).max()
+    import tensorflow as tf
+
+    @tf.function(jit_compile=True)
+    def step(weights, inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            value = total(weights, inputs)
+        return tape.gradient(value, weights)
+
+    # TensorFlow does not show XLA's plan, so this takes the program's largest array.
+    program = step.experimental_get_compiler_ir(tensors(weights), inputs)(stage="hlo")
+    shapes = set(re.findall(r"(?:f32|s32|pred)\[([\d,]+)\]", program))
+    return 4 * max(math.prod(map(int, shape.split(","))) for shape in shapes)
+
+
+def test_margin_head_holds_no_logits():
+    head = MarginSoftmaxHead(40_001)
+    head.build((None, 4))
+    inputs = {"embeddings": normal(256, 4), "labels": integers(40_001, 256)}
+    assert peak_bytes(head, inputs) < 256 * 40_001 * 4 / 3
+
+
+def test_the_measure_sees_a_dense_array(use_path):
+    use_path("dense")
+    layer = NonLocal()
+    layer.build((None, None, 4))
+    assert peak_bytes(layer, {"x": normal(1, 1024, 4)}) >= 1024**2 * 4
+
+
+@pytest.mark.parametrize("mode", ["gaussian", "embedded_gaussian", "dot_product", "concatenation"])
+def test_non_local_memory_is_linear_in_positions(mode):
+    layer = NonLocal(mode)
+    layer.build((None, 16, 16, 4))
+    small, large = (peak_bytes(layer, {"x": normal(1, side, 64, 4)}) for side in (16, 64))
+    assert large < 5 * small
+    assert large < (64 * 64) ** 2 * 4 / 4
+
+
+def test_non_local_built_small_runs_large():
+    layer = NonLocal()
+    layer.build((None, 16, 16, 4))
+    randomize(layer)
+    small = normal(1, 16, 16, 4)
+    # Repeating every key as often changes no softmax-weighted mean.
+    large = keras.Sequential([layer]).predict_on_batch(np.tile(small, (1, 8, 16, 1)))
+    np.testing.assert_allclose(large, np.tile(numpy(layer(small)), (1, 8, 16, 1)), atol=1e-4)
