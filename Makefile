@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BACKENDS ?= tensorflow jax torch
 PYTEST := $(BIN)/pytest -q -n 2
 
-.PHONY: demo test lint wheel-test
+.PHONY: demo test lint wheel-test peers
 
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
@@ -22,6 +22,8 @@ lint: $(VENV)/dev-installed
 wheel-test: $(VENV)/dev-installed
 	bash scripts/test_wheel.sh $(abspath $(BIN))/python
 
+peers: build/peers/installed
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -32,3 +34,8 @@ $(VENV)/base-installed: pyproject.toml | $(BIN)/python
 $(VENV)/dev-installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e ".[dev]"
 	touch $@ $(VENV)/base-installed
+
+build/peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv build/peers
+	build/peers/bin/pip install -r benchmarks/peers.txt
+	touch $@

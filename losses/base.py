@@ -3,6 +3,10 @@
 from typing import Any
 
 import keras
+from keras import ops
+
+from hornwork.ops import checks
+from hornwork.ops.types import Tensor
 
 MEAN = "sum_over_batch_size"
 
@@ -19,3 +23,35 @@ class Float32Loss(keras.Loss):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._options}
+
+
+class MinedLoss(Float32Loss):
+    """A mean over what is mined from the global batch, and so with no choice of reduction."""
+
+    def __init__(self, name: str | None, **options: Any) -> None:
+        super().__init__(name, MEAN, **options)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, **self._options}
+
+
+class _Given(keras.Loss):
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return y_pred
+
+
+def batch_mean(
+    losses: Tensor, sample_weight: Tensor | None = None, reduction: str | None = MEAN
+) -> Tensor:
+    """Reduce as a `keras.Loss` does, which includes the scaling for replicas."""
+    losses = ops.reshape(losses, (1,)) if len(losses.shape) == 0 else losses
+    return _Given("given", reduction, "float32")(losses, losses, sample_weight)
+
+
+def leading_weights(weights: Tensor, shape: tuple[int | None, ...]) -> Tensor:
+    """Float32 weights for the first axes of `shape`, with axes of size 1 for the rest."""
+    weights = ops.cast(weights, "float32")
+    if len(weights.shape) > 1 and weights.shape[-1] == 1:
+        weights = ops.squeeze(weights, axis=-1)
+    checks.shape("sample_weight", weights.shape, shape[: len(weights.shape)])
+    return weights[(..., *[None] * (len(shape) - len(weights.shape)))]

@@ -1,5 +1,6 @@
 """Networks, and objectives that train under a plain `fit`."""
 
+from hornwork.models.gan import GAN
 from hornwork.models.margin_classifier import MarginClassifier
 
-__all__ = ["MarginClassifier"]
+__all__ = ["GAN", "MarginClassifier"]

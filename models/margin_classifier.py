@@ -5,7 +5,8 @@ from typing import Any, Self
 import keras
 
 from hornwork.layers import MarginSoftmaxHead
-from hornwork.models.objective import batch_mean, penalty, refuse_loss_and_metrics
+from hornwork.losses.base import batch_mean
+from hornwork.models.objective import Objective
 from hornwork.ops import checks
 from hornwork.ops.cosines import unit_length
 from hornwork.ops.types import Tensor
@@ -24,7 +25,7 @@ _HEAD_OPTIONS = (
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class MarginClassifier(keras.Model):
+class MarginClassifier(Objective):
     """Learns embeddings with `fit(x, labels)`; `predict(x)` gives them at unit length, in float32.
 
     Compile it with an optimizer alone. It logs `loss` and `top1`, the accuracy of the cosines
@@ -43,8 +44,7 @@ class MarginClassifier(keras.Model):
 
     def __init__(self, backbone: keras.Layer, num_classes: int, **kwargs: Any) -> None:
         options = {name: kwargs.pop(name) for name in _HEAD_OPTIONS if name in kwargs}
-        # The backbone's own policy decides how its inputs are cast.
-        super().__init__(**{**kwargs, "autocast": False})
+        super().__init__(**kwargs)
         if not isinstance(backbone, keras.Layer):
             checks.refuse("backbone", "a Keras layer or model", backbone)
         self.backbone = backbone
@@ -59,16 +59,6 @@ class MarginClassifier(keras.Model):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         return unit_length(self.backbone(inputs, training=training))
 
-    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
-        metrics = {name: kwargs.get(name) for name in ("metrics", "weighted_metrics")}
-        refuse_loss_and_metrics(self, loss=loss, **metrics)
-        super().compile(optimizer, **kwargs)
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        if self.built and self.optimizer is not None:
-            self.optimizer.build(self.trainable_variables)
-
     def compute_loss(
         self,
         x: Tensor = None,
@@ -81,7 +71,7 @@ class MarginClassifier(keras.Model):
             raise ValueError("MarginClassifier needs labels: call `fit(x, labels)`.")
         losses, hits = self.head(y_pred, y, training=training, return_hits=True)
         self.top1.update_state(hits)
-        return batch_mean(losses, sample_weight) + penalty(self)
+        return batch_mean(losses, sample_weight) + self._regularization()
 
     def get_config(self) -> dict[str, Any]:
         head = self.head.get_config()

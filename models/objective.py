@@ -1,33 +1,36 @@
-"""What models that work out their own loss share."""
+"""The base of models that work out their own loss."""
 
 from typing import Any
 
 import keras
 from keras import ops
 
+from hornwork.losses.base import batch_mean
 from hornwork.ops.types import Tensor
 
 
-class _Given(keras.Loss):
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return y_pred
+class Objective(keras.Model):
+    """An abstract model whose `compute_loss` holds its loss and its metrics."""
 
+    def __init__(self, **kwargs: Any) -> None:
+        # Each inner network's own policy decides how its inputs are cast.
+        super().__init__(**{**kwargs, "autocast": False})
 
-def batch_mean(losses: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-    """The mean as a `keras.Loss` takes it, which includes the scaling for replicas."""
-    return _Given(name="given", dtype="float32")(losses, losses, sample_weight)
+    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
+        for name, value in {**kwargs, "loss": loss}.items():
+            if name in ("loss", "metrics", "weighted_metrics") and value:
+                raise ValueError(
+                    f"{type(self).__name__} works out its own loss and metrics, so compile it "
+                    f"without `{name}`. Received: {name}={value!r}"
+                )
+        super().compile(optimizer, **kwargs)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built and self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
 
-def penalty(layer: keras.Layer) -> Tensor:
-    """The sum of a layer's regularisers and added losses, scaled as `batch_mean` scales."""
-    terms = [ops.sum(ops.cast(loss, "float32")) for loss in layer.losses]
-    return batch_mean(ops.reshape(sum(terms), (1,))) if terms else 0.0
-
-
-def refuse_loss_and_metrics(model: keras.Model, **given: Any) -> None:
-    for name, value in given.items():
-        if value:
-            raise ValueError(
-                f"{type(model).__name__} works out its own loss and metrics, so compile it "
-                f"without `{name}`. Received: {name}={value!r}"
-            )
+    def _regularization(self) -> Tensor:
+        """The sum of the regularisers and added losses, scaled as `batch_mean` scales."""
+        terms = [ops.sum(ops.cast(loss, "float32")) for loss in self.losses]
+        return batch_mean(ops.reshape(sum(terms), (1,))) if terms else 0.0

@@ -1,8 +1,8 @@
 """Argument checks whose errors name the argument, what was expected and what came."""
 
 import math
-import numbers
 from collections.abc import Collection, Sequence
+from numbers import Integral, Real
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ def refuse(name: str, expected: str, value: object) -> NoReturn:
 
 
 def integer(name: str, value: Any, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < minimum:
         refuse(name, f"an integer of at least {minimum}", value)
     return int(value)
 
@@ -30,7 +30,7 @@ def number(
     below: float | None = None,
 ) -> float:
     valid = (
-        isinstance(value, numbers.Real)
+        isinstance(value, Real)
         and not isinstance(value, bool)
         and math.isfinite(value)
         and (at_least is None or float(value) >= at_least)
@@ -43,6 +43,12 @@ def number(
         limits = " and ".join(f"{sign} {x:g}" for sign, x in bounds.items() if x is not None)
         refuse(name, f"a finite number {limits}".strip(), value)
     return float(value)
+
+
+def numbers(name: str, values: Any, **bounds: float) -> list[float]:
+    if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray):
+        refuse(name, "a list of numbers", values)
+    return [number(name, value, **bounds) for value in values]
 
 
 def boolean(name: str, value: Any) -> bool:

@@ -9,6 +9,12 @@ from hornwork.ops import checks
 from hornwork.ops.types import Index, Tensor
 
 
+def without_last_axis(x: Tensor, rank: int) -> Tensor:
+    """`x` as a tensor, less a last axis of size 1 if that is one more than `rank`."""
+    x = ops.convert_to_tensor(x)
+    return ops.squeeze(x, axis=-1) if len(x.shape) == rank + 1 and x.shape[-1] == 1 else x
+
+
 def class_ids(
     labels: Tensor, shape: Sequence[int | None], classes: Index, name: str = "labels"
 ) -> tuple[Tensor, Tensor]:
@@ -16,9 +22,7 @@ def class_ids(
 
     A last axis of size 1 is dropped. A valid id is a whole number from 0 to `classes` − 1.
     """
-    labels = ops.convert_to_tensor(labels)
-    if len(labels.shape) == len(shape) + 1 and labels.shape[-1] == 1:
-        labels = ops.squeeze(labels, axis=-1)
+    labels = without_last_axis(labels, len(shape))
     checks.shape(name, labels.shape, shape)
     ids = ops.cast(labels, "int32")
     is_valid = ops.equal(ops.cast(ids, labels.dtype), labels) & (ids >= 0) & (ids < classes)

@@ -95,7 +95,8 @@ class ByRelation(NamedTuple):
         return by_id.total(by_key, self._ids(block), self.table.shape[0])
 
     def _ids(self, block: Block) -> Tensor:
-        return tiles.read(self.ids, {1: block.queries, 2: block.keys})
+        ids = tiles.read(self.ids, {1: block.queries, 2: block.keys})
+        return ops.clip(ids, 0, self.table.shape[0] - 1)
 
 
 class ByPair(NamedTuple):

@@ -7,11 +7,12 @@ from hornwork.ops.types import Index
 
 # Up to these sizes, one example's dense array is small and the dense path is faster.
 DENSE_PAIRS = 256 * 256
-DENSE_CENTERS = 4096
+DENSE_CLASSES = 4096
 
 QUERY_TILE = 256
 KEY_TILE = 512
 CENTER_TILE = 1024
+LOGITS_IN_TILE = 2**21
 
 
 def few_pairs(queries: Index, keys: Index) -> bool:

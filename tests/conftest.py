@@ -41,10 +41,11 @@ def use_path(monkeypatch):
     def use(path):
         limit = {"dense": 10**9, "tiled": 0}[path]
         monkeypatch.setattr(sizes, "DENSE_PAIRS", limit)
-        monkeypatch.setattr(sizes, "DENSE_CENTERS", limit)
+        monkeypatch.setattr(sizes, "DENSE_CLASSES", limit)
         monkeypatch.setattr(sizes, "QUERY_TILE", 2)
         monkeypatch.setattr(sizes, "KEY_TILE", 3)
         monkeypatch.setattr(sizes, "CENTER_TILE", 4)
+        monkeypatch.setattr(sizes, "LOGITS_IN_TILE", 12)
 
     return use
 

@@ -108,7 +108,7 @@ def differentiate_layer(layer, inputs, cotangent=1.0, **options):
     if not layer.built:
         layer(**symbolic(inputs))
     floats = {name: x for name, x in inputs.items() if x.dtype.kind == "f"}
-    weights = {x.name: x.numpy() for x in layer.trainable_variables}
+    weights = {x.path.partition("/")[2] or x.name: x.numpy() for x in layer.trainable_variables}
     assert len(weights) == len(layer.trainable_variables)
 
     def call(*values):
@@ -139,3 +139,16 @@ def python(*arguments, backend=BACKEND, check=True, **options):
     result = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
     assert not check or result.returncode == 0, result.stderr[-3000:]
     return result
+
+
+def compiled(function):
+    """`function` from arrays to arrays; traced where that is quicker than running op by op."""
+    if BACKEND == "jax":
+        import jax
+
+        traced = jax.jit(lambda *arguments: function(*arguments))
+    else:
+        traced = function
+    return lambda *arguments: keras.tree.map_structure(
+        ops.convert_to_numpy, traced(*tensors(arguments))
+    )

@@ -34,3 +34,29 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
 
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
     return jnp.einsum(subscripts, a.astype(b.dtype), b, preferred_element_type=jnp.float32)
+
+
+def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
+    shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
+    own = jnp.where(ids[..., None] == jnp.arange(logits.shape[-1]), shifted, 0).sum(axis=-1)
+    return jnp.log(jnp.exp(shifted).sum(axis=-1)) - own
+
+
+def float_bits(x: Tensor) -> Tensor:
+    return jax.lax.bitcast_convert_type(x, jnp.int32)
+
+
+def histogram(ids: Tensor, bins: int) -> Tensor:
+    return jnp.zeros(bins, jnp.int32).at[ids].add(1, mode="promise_in_bounds")
+
+
+def input_gradient(function: Callable, x: Tensor) -> Tensor:
+    return jax.grad(lambda x: function(x).sum())(x)
+
+
+def replica() -> tuple[Index, int]:
+    return 0, 1
+
+
+def replica_sum(x: Tensor) -> Tensor:
+    return x

@@ -57,3 +57,33 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
     dtype = tf.bfloat16 if b.dtype == tf.bfloat16 else tf.float32
     return tf.cast(tf.einsum(subscripts, tf.cast(a, dtype), tf.cast(b, dtype)), tf.float32)
+
+
+def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)
+
+
+def float_bits(x: Tensor) -> Tensor:
+    return tf.bitcast(x, tf.int32)
+
+
+def histogram(ids: Tensor, bins: int) -> Tensor:
+    return tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, bins)
+
+
+def input_gradient(function: Callable, x: Tensor) -> Tensor:
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(x)
+        total = tf.reduce_sum(function(x))
+    return tape.gradient(total, x, unconnected_gradients="zero")
+
+
+def replica() -> tuple[Index, int]:
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return 0, 1
+    return context.replica_id_in_sync_group, context.num_replicas_in_sync
+
+
+def replica_sum(x: Tensor) -> Tensor:
+    return x if replica()[1] == 1 else tf.distribute.get_replica_context().all_reduce("sum", x)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import torch
 
 from hornwork.ops.types import Index, Tensor
@@ -46,3 +47,40 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
     dtype = torch.bfloat16 if b.dtype == torch.bfloat16 else torch.float32
     return torch.einsum(subscripts, a.to(dtype), b.to(dtype)).float()
+
+
+def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
+    rows = logits.reshape(-1, logits.shape[-1])
+    losses = torch.nn.functional.cross_entropy(rows, ids.flatten().long(), reduction="none")
+    return losses.reshape(ids.shape)
+
+
+def float_bits(x: Tensor) -> Tensor:
+    return x.view(torch.int32)
+
+
+def histogram(ids: Tensor, bins: int) -> Tensor:
+    return torch.bincount(ids.flatten(), minlength=bins).int()
+
+
+def input_gradient(function: Callable, x: Tensor) -> Tensor:
+    is_training = torch.is_grad_enabled()
+    with torch.enable_grad():
+        x = x if x.requires_grad else x.detach().requires_grad_()
+        total = function(x).sum()
+        if not total.requires_grad:
+            return torch.zeros_like(x)
+        return torch.autograd.grad(total, x, create_graph=is_training, materialize_grads=True)[0]
+
+
+def replica() -> tuple[Index, int]:
+    if keras.distribution.distribution() is None or not torch.distributed.is_initialized():
+        return 0, 1
+    return torch.distributed.get_rank(), torch.distributed.get_world_size()
+
+
+def replica_sum(x: Tensor) -> Tensor:
+    if replica()[1] > 1:
+        x = x.detach().clone()
+        torch.distributed.all_reduce(x)
+    return x

@@ -18,6 +18,7 @@ class Case:
     bad: a refused value for each argument.
     function: a loss's public pure function.
     is_random: training draws random numbers, and XLA draws other ones.
+    parts: makes the arguments that are layers themselves.
     """
 
     cls: type
@@ -27,6 +28,7 @@ class Case:
     function: Callable | None = None
     variant: str = ""
     is_random: bool = False
+    parts: Callable = dict
 
     @property
     def name(self):
@@ -36,8 +38,11 @@ class Case:
     def is_loss(self):
         return issubclass(self.cls, keras.Loss)
 
+    def construct(self, **changes):
+        return self.cls(**{**self.parts(), **self.options, **changes})
+
     def create(self):
-        piece = self.cls(**self.options)
+        piece = self.construct()
         if self.is_loss:
             return piece
         piece(**symbolic(self.inputs(2, 5)))
@@ -56,12 +61,18 @@ class Case:
             )
             for name, x in small.items()
         }
-        if not self.is_loss:
+        if not self.is_loss and piece.weights:
             return keras.Model(inputs, piece(**inputs))
-        width = small["y_pred"].shape[-1]
-        identity = keras.layers.Dense(width, use_bias=False, kernel_initializer="identity")
-        model = keras.Model(inputs, identity(inputs["y_pred"]))
-        model.compile(loss=piece)
+        first = next(iter(inputs))
+        width = small[first].shape[-1]
+        learned = keras.layers.Dense(width, use_bias=False, kernel_initializer="identity")(
+            inputs[first]
+        )
+        model = keras.Model(
+            inputs, learned if self.is_loss else piece(**{**inputs, first: learned})
+        )
+        if self.is_loss:
+            model.compile(loss=piece)
         return model
 
     def model_inputs(self, batch, length):
@@ -72,6 +83,44 @@ def cosines(batch, length):
     return {"y_true": integers(5, batch), "y_pred": np.tanh(normal(batch, 5))}
 
 
+def sequence(batch, length):
+    return {"x": normal(batch, length, 6)}
+
+
+def with_memory(batch, length):
+    return {**sequence(batch, length), "memory": normal(batch, length - 1, 6)}
+
+
+def with_relations(batch, length):
+    return {**sequence(batch, length), "relations": integers(4, batch, length, length)}
+
+
+def with_context(batch, length):
+    return {
+        **sequence(batch, length),
+        "relations": integers(4, batch, length, length + 2),
+        "context": normal(batch, length + 2, 3),
+        "attention_mask": normal(batch, length, length + 2) > -1,
+    }
+
+
+def pair(*shape):
+    return {"y_true": normal(*shape, seed=1), "y_pred": normal(*shape)}
+
+
+def peaks(batch, length):
+    """Heatmaps with one clear peak each, so that rounding does not move it."""
+    y, x = np.mgrid[: length + 2, :7] - np.reshape([2.2, 3.3], (2, 1, 1))
+    return {
+        "heatmaps": np.tile(np.exp(-(x * x + y * y) / 4)[..., None], (batch, 1, 1, 2)).astype(
+            "float32"
+        )
+    }
+
+
+HEADS = {"num_heads": 2, "head_dim": 3}
+DROPOUT = {"dropout": 0.2, "seed": 1}
+BAD_HEADS = {"num_heads": 0, "head_dim": 2.5, "causal": "yes", "dropout": 1.0}
 MARGINS = {"scale": 8.0, "easy_margin": True, "label_smoothing": 0.1}
 BOTH_MARGINS = {"angular_margin": 0.3, "cosine_margin": 0.1, **MARGINS}
 BAD_MARGINS = {"scale": 0, "easy_margin": "no", "label_smoothing": 1.5}
@@ -127,6 +176,103 @@ CASES = [
         lambda batch, length: {"x": normal(batch, length, 4)},
         variant="-concatenation",
     ),
+    Case(
+        layers.RelativeAttention,
+        {**HEADS, **DROPOUT, "positions": "learned", "max_distance": 3, "causal": False},
+        sequence,
+        bad={**BAD_HEADS, "positions": "rotary", "max_distance": None},
+        is_random=True,
+    ),
+    Case(layers.RelativeAttention, HEADS, with_memory, variant="-sinusoid"),
+    Case(
+        layers.RelationalAttention,
+        {**HEADS, **DROPOUT, "num_relations": 4, "causal": True},
+        with_relations,
+        bad={**BAD_HEADS, "num_relations": 0},
+        is_random=True,
+    ),
+    Case(layers.RelationalAttention, {**HEADS, "num_relations": 4}, with_context, variant="-cross"),
+    Case(
+        layers.TransformerBlock,
+        {"feed_forward_dim": 5, "norm": "post", "activation": "tanh", "dropout": 0.1},
+        sequence,
+        bad={
+            "attention": None,
+            "feed_forward_dim": 0,
+            "norm": "both",
+            "activation": "geluu",
+            "dropout": -1,
+        },
+        is_random=True,
+        parts=lambda: {"attention": layers.RelativeAttention(**HEADS)},
+    ),
+    Case(
+        layers.AdaptiveSoftmax,
+        {"num_classes": 11, "cutoffs": [3, 7], "div_value": 2.0, "head_bias": True},
+        lambda batch, length: {**sequence(batch, length), "labels": integers(11, batch, length)},
+        bad={"num_classes": 0, "cutoffs": [7, 3], "div_value": 0.5, "head_bias": "no"},
+    ),
+    Case(
+        layers.HeatmapEncoder,
+        {"height": 4, "width": 5, "sigma": 1.5},
+        lambda batch, length: {
+            "keypoints": 2 + normal(batch, length, 2),
+            "visible": integers(3, batch, length),
+        },
+        bad={"height": 0, "width": None, "sigma": 0},
+    ),
+    Case(layers.HeatmapDecoder, {"blur_size": 3}, peaks, bad={"method": "DARK", "blur_size": 4}),
+    Case(layers.HeatmapDecoder, {"method": "quarter"}, peaks, variant="-quarter"),
+    Case(
+        losses.OHEMCrossEntropy,
+        {
+            "threshold": 0.1,
+            "min_kept": 6,
+            "ignore_class": 3,
+            "class_weight": [1, 2, 0.5],
+            "edge_threshold": -0.8,
+        },
+        lambda batch, length: {
+            "y_true": integers(4, batch, length),
+            "y_pred": normal(batch, length, 4),
+        },
+        {
+            "threshold": 70,
+            "min_kept": 0.5,
+            "ignore_class": "void",
+            "class_weight": {0: 1},
+            "edge_threshold": "high",
+        },
+        losses.ohem_cross_entropy,
+    ),
+    Case(
+        losses.GANLoss,
+        {"mode": "vanilla", "role": "generator", "real_label": 0.9, "fake_label": 0.1},
+        lambda batch, length: {"y_true": integers(2, batch), "y_pred": normal(batch, length, 1)},
+        {"mode": "wgan-gp", "role": "critic", "real_label": 2, "fake_label": None},
+        losses.gan_loss,
+    ),
+    Case(
+        losses.KeypointMSE,
+        {"top_k": 2, "skip_empty": True},
+        lambda batch, length: pair(batch, length, 2, 3),
+        {"top_k": 0, "skip_empty": 1},
+        losses.keypoint_mse,
+    ),
+    Case(
+        losses.LandmarkLoss,
+        {"keep_ratio": 0.8},
+        lambda batch, length: pair(batch, 4),
+        {"keep_ratio": 70},
+        losses.landmark_loss,
+    ),
+    Case(
+        losses.SoftCrossEntropy,
+        {"temperature": 2.0},
+        lambda batch, length: pair(batch, length, 4),
+        {"temperature": 0},
+        losses.soft_cross_entropy,
+    ),
     Case(losses.MarginSoftmax, BOTH_MARGINS, cosines, BAD_BOTH_MARGINS, losses.margin_softmax),
     Case(losses.ArcFace, {"margin": 0.3, **MARGINS}, cosines, {"margin": 28.6, **BAD_MARGINS}),
     Case(
@@ -136,3 +282,6 @@ CASES = [
         bad={"margin": float("nan"), "scale": -1, "label_smoothing": 1},
     ),
 ]
+
+# These take a network, not arrays. test_gan.py runs them alone and in `fit`, in each precision.
+PENALTIES = {losses.gradient_penalty, losses.r1_penalty}

@@ -11,7 +11,7 @@ import pytest
 from keras import ops
 
 from hornwork import layers, losses
-from tests.library.cases import CASES
+from tests.library.cases import CASES, PENALTIES
 from tests.support import (
     BACKEND,
     assert_close,
@@ -45,7 +45,9 @@ def output_and_gradients(case, piece, batch=3, length=7):
 
 def test_every_public_name_has_a_case():
     public = {getattr(module, name) for module in (layers, losses) for name in module.__all__}
-    assert public == {case.cls for case in CASES} | {case.function for case in CASES} - {None}
+    assert public - PENALTIES == {case.cls for case in CASES} | {
+        case.function for case in CASES
+    } - {None}
 
 
 @pytest.mark.parametrize("cls", dict.fromkeys(case.cls for case in CASES))
@@ -53,7 +55,8 @@ def test_cases_vary_every_argument(cls):
     cases = [case for case in CASES if case.cls is cls]
     for name, parameter in inspect.signature(cls.__init__).parameters.items():
         if name not in ("self", "kwargs", "name", "reduction", "dtype"):
-            assert any(x.options.get(name, parameter.default) != parameter.default for x in cases)
+            given = [{**case.parts(), **case.options} for case in cases]
+            assert any(x.get(name, parameter.default) != parameter.default for x in given), name
             assert name == "seed" or any(name in case.bad for case in cases), name
 
 
@@ -61,16 +64,16 @@ def test_cases_vary_every_argument(cls):
 def test_bad_arguments_are_named_with_their_values(case):
     for name, value in case.bad.items():
         with pytest.raises(ValueError, match=re.escape(f"{name}={value!r}")):
-            case.cls(**{**case.options, name: value})
+            case.construct(**{name: value})
 
 
 @every_case
 def test_config_round_trip(case):
-    piece = case.cls(**case.options, name="piece")
+    piece = case.construct(name="piece")
     stored = json.loads(json.dumps(keras.saving.serialize_keras_object(piece)))
     assert stored["registered_name"] == f"hornwork>{case.cls.__name__}"
-    config = keras.saving.deserialize_keras_object(stored).get_config()
-    assert config == piece.get_config()
+    config = json.loads(json.dumps(keras.saving.deserialize_keras_object(stored).get_config()))
+    assert config == json.loads(json.dumps(piece.get_config()))
     assert {name: config[name] for name in case.options} == case.options
 
 
@@ -105,7 +108,8 @@ def test_compiled_fit_equals_eager_fit(case, quick_compiler):
         model.compile(keras.optimizers.SGD(0.1), piece if case.is_loss else "mse", **mode)
         assert model.jit_compile == mode["jit_compile"]
         loss = model.fit(inputs, target, shuffle=False, verbose=0).history["loss"][0]
-        assert any(np.any(a != b) for a, b in zip(before, model.get_weights(), strict=True))
+        moved = any(np.any(a != b) for a, b in zip(before, model.get_weights(), strict=True))
+        assert moved
         results.append([loss, model.get_weights()])
     assert all(np.isfinite(x).all() for x in keras.tree.flatten(results))
     if not case.is_random:
@@ -136,7 +140,7 @@ def test_mixed_precision_stays_close(case, policy, tolerance):
     if case.is_loss:
         assert piece.dtype == "float32"
     else:
-        assert {weight.dtype for weight in piece.weights} == {"float32"}
+        assert all(weight.dtype == "float32" for weight in piece.weights)
         output = piece(**tensors(case.inputs(2, 5)))
         assert case.model(piece).output.dtype == keras.backend.standardize_dtype(output.dtype)
 

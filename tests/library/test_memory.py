@@ -8,7 +8,13 @@ import numpy as np
 import pytest
 from keras import ops
 
-from hornwork.layers import MarginSoftmaxHead, NonLocal
+from hornwork.layers import (
+    AdaptiveSoftmax,
+    MarginSoftmaxHead,
+    NonLocal,
+    RelationalAttention,
+    RelativeAttention,
+)
 from tests.support import BACKEND, call_with, integers, normal, numpy, randomize, tensors
 
 
@@ -77,3 +83,28 @@ def test_non_local_built_small_runs_large():
     # Repeating every key as often changes no softmax-weighted mean.
     large = keras.Sequential([layer]).predict_on_batch(np.tile(small, (1, 8, 16, 1)))
     np.testing.assert_allclose(large, np.tile(numpy(layer(small)), (1, 8, 16, 1)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"positions": "learned", "max_distance": 9, "causal": False}]
+)
+def test_relative_attention_memory_is_linear_with_dropout(options):
+    layer = RelativeAttention(1, 4, dropout=0.1, **options)
+    layer.build((None, None, 4))
+    small, large = (peak_bytes(layer, {"x": normal(1, length, 4)}) for length in (1024, 4096))
+    assert large < 5 * small
+    assert large < 4096**2 * 4 / 4
+
+
+def test_relational_attention_holds_no_scores_with_dropout():
+    layer = RelationalAttention(4, 2, 5, dropout=0.1)
+    layer.build((None, None, 4))
+    inputs = {"x": normal(1, 2048, 4), "relations": integers(5, 1, 2048, 2048)}
+    assert peak_bytes(layer, inputs) < 4 * 2048**2 * 4 / 2
+
+
+def test_adaptive_softmax_holds_no_logits():
+    layer = AdaptiveSoftmax(20_000, [10])
+    layer.build((None, 8))
+    inputs = {"x": normal(2048, 8), "labels": integers(20_000, 2048)}
+    assert peak_bytes(layer, inputs) < 2048 * 20_000 * 4 / 3

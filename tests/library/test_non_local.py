@@ -40,7 +40,7 @@ def test_starts_as_the_identity_but_can_learn(norm):
         layer, {"x": x}, normal(*x.shape, seed=1), training=True
     )
     np.testing.assert_array_equal(output, x)
-    assert np.abs(gradients["gamma" if norm else "output_kernel"]).min() > 0
+    assert np.abs(gradients["output_norm/gamma" if norm else "output_kernel"]).min() > 0
 
 
 @pytest.mark.parametrize("mode", MODES)

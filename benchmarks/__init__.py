@@ -1,0 +1,1 @@
+"""Hornwork against dense Keras forms and against peers. Run `python -m benchmarks --help`."""

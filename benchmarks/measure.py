@@ -1,0 +1,118 @@
+"""One side's measurements, in a process of their own. Prints one JSON object.
+
+python -m benchmarks.measure FUNCTION '{"argument": value}'
+"""
+
+import ctypes
+import gc
+import importlib
+import json
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.frameworks import Step, make_step
+from benchmarks.workloads import WORKLOADS, Problem
+
+
+def _process_bytes() -> tuple[int, int]:
+    status = Path("/proc/self/status").read_text()
+    now, peak = (int(re.findall(rf"{name}:\s*(\d+)", status)[0]) for name in ("VmRSS", "VmHWM"))
+    return now * 1024, peak * 1024
+
+
+def _extra_bytes(step: Step) -> tuple[int, tuple]:
+    """A step's peak memory above that at its start, and its result. Compiling is left out."""
+    if step.needs_warm_up:
+        step.run()
+    gc.collect()
+    if step.gpu_bytes is None:  # Give freed pages back, then have Linux forget the peak so far.
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    read = step.gpu_bytes or _process_bytes
+    before, result = read()[0], step.run()
+    return read()[1] - before, result
+
+
+def _median_seconds(run: Callable, seconds: float) -> float:
+    """Over at least three runs, and as many more as fit in `seconds`."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _step(side: str, name: str, size: int, small: bool = False) -> Step:
+    problem = WORKLOADS[name].create(size, small)
+    solve = getattr(importlib.import_module(f"benchmarks.{side}"), WORKLOADS[name].kind)
+    return make_step(solve(problem), problem)
+
+
+def _fingerprint(result: tuple) -> dict:
+    """The loss, and some thousand entries of the inputs' gradient."""
+    gradient = result[1]["x"]
+    gradient = np.asarray(gradient.cpu() if "torch" in str(type(gradient)) else gradient).ravel()
+    return {"loss": float(result[0]), "gradient": gradient[:: len(gradient) // 2000 | 1].tolist()}
+
+
+def full(side: str, name: str) -> dict:
+    step = _step(side, name, WORKLOADS[name].size)
+    extra, result = _extra_bytes(step)
+    return {"bytes": extra, **_fingerprint(result), "seconds": _median_seconds(step.run, 2)}
+
+
+def memory(side: str, name: str, size: int) -> dict:
+    return {"bytes": _extra_bytes(_step(side, name, size))[0]}
+
+
+def small(names: list[str]) -> dict:
+    """Both sides take turns in one process, since drift would swamp differences this small."""
+    results = {}
+    for name in names:
+        steps = {x: _step(x, name, WORKLOADS[name].small_size, True) for x in ("ours", "dense")}
+        results[name] = {side: _fingerprint(step.run()) for side, step in steps.items()}
+        rounds = [
+            {x: _median_seconds(step.run, 0.05) for x, step in steps.items()} for _ in range(15)
+        ]
+        for side in steps:
+            results[name][side]["seconds"] = statistics.median(times[side] for times in rounds)
+    return results
+
+
+def floor() -> dict:
+    """The backend's rate on large square matrix products."""
+    from keras import ops
+
+    x = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+    problem = Problem({"x": x, "y": x}, {"z": x}, {}, 6 * 2048**3)
+    step = make_step(lambda w, c: ops.sum(ops.matmul(w["x"], w["y"]) * c["z"]), problem)
+    step.run()
+    return {"flops_per_second": problem.flops / _median_seconds(step.run, 1)}
+
+
+def fit_step(classes: int, sample_rate: float) -> dict:
+    """A whole `fit` step of the margin head, with SGD and momentum."""
+    import keras
+
+    from hornwork.models import MarginClassifier
+
+    rng = np.random.default_rng(0)
+    x, labels = rng.standard_normal((512, 128), np.float32), rng.integers(classes, size=512)
+    model = MarginClassifier(keras.layers.Dense(128), classes, sample_rate=sample_rate)
+    model.compile(keras.optimizers.SGD(0.1, 0.9), jit_compile=keras.backend.backend() != "torch")
+    ends: list[float] = []
+    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
+    model.fit(x, labels, batch_size=512, epochs=4, verbose=0, callbacks=[clock])
+    return {"seconds": float(np.median(np.diff(ends))), "bytes": _process_bytes()[1]}
+
+
+if __name__ == "__main__":
+    function = {x.__name__: x for x in (full, memory, small, floor, fit_step)}[sys.argv[1]]
+    print(json.dumps(function(**json.loads(sys.argv[2]))))

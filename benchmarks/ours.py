@@ -1,0 +1,44 @@
+"""Hornwork's side. Each function gives a loss of (floats, constants)."""
+
+from collections.abc import Callable
+
+import keras
+from keras import ops
+
+from benchmarks.workloads import Problem
+from hornwork import layers, losses
+
+
+def _through(layer: keras.Layer, problem: Problem, reduce: Callable) -> Callable:
+    layer.build(problem.floats["x"].shape)
+
+    def loss(floats: dict, constants: dict) -> object:
+        with keras.StatelessScope([(weight, floats[weight.name]) for weight in layer.weights]):
+            return reduce(layer(floats["x"], **constants))
+
+    return loss
+
+
+def _mean_square(x: object) -> object:
+    return ops.mean(ops.square(x))
+
+
+def margin(problem: Problem) -> Callable:
+    return _through(layers.MarginSoftmaxHead(len(problem.floats["centers"])), problem, ops.mean)
+
+
+def ohem(problem: Problem) -> Callable:
+    loss = losses.OHEMCrossEntropy(**problem.options)
+    return lambda floats, constants: loss(constants["labels"], floats["x"])
+
+
+def relative(problem: Problem) -> Callable:
+    return _through(layers.RelativeAttention(8, 64), problem, _mean_square)
+
+
+def relational(problem: Problem) -> Callable:
+    return _through(layers.RelationalAttention(8, 32, 33), problem, _mean_square)
+
+
+def non_local(problem: Problem) -> Callable:
+    return _through(layers.NonLocal(**problem.options), problem, _mean_square)

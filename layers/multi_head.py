@@ -1,0 +1,164 @@
+"""What the attention layers share: heads, masks, dropout, the cache and their outputs."""
+
+from typing import Any, TypeAlias
+
+import keras
+from keras import ops
+
+from hornwork.ops import checks, tiles
+from hornwork.ops.attention import Attention, attend, attend_densely
+from hornwork.ops.dropout import PairDropout
+from hornwork.ops.labels import nan_unless
+from hornwork.ops.types import Index, Shape, Tensor
+
+# Keys and values (batch, heads, length, depth), and which of the slots (batch, length) are filled.
+Cache: TypeAlias = tuple[Tensor, Tensor, Tensor]
+
+
+class MultiHead(keras.Layer):
+    """An abstract attention layer."""
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_dim: int,
+        causal: bool,
+        dropout: float,
+        seed: int | None,
+        **kwargs: Any,
+    ) -> None:
+        # Autocasting would round ids that come as floats, so each layer casts its own inputs.
+        super().__init__(**{**kwargs, "autocast": False})
+        self.num_heads = checks.integer("num_heads", num_heads)
+        self.head_dim = checks.integer("head_dim", head_dim)
+        self.causal = checks.boolean("causal", causal)
+        self.dropout = checks.number("dropout", dropout, at_least=0, below=1)
+        self.seed = seed
+        self._seeds = keras.random.SeedGenerator(seed) if self.dropout else None
+        self.supports_masking = True
+
+    def empty_cache(self, batch_size: Index, length: Index) -> Cache:
+        """A cache with room for `length` tokens. Every array in it has the batch first."""
+        shape = (batch_size, self.num_heads, length, self.head_dim)
+        keys, values = (ops.zeros(shape, self.compute_dtype) for _ in range(2))
+        return keys, values, ops.zeros((batch_size, length), "bool")
+
+    def _add_kernel(self, name: str, width: int, is_output: bool = False) -> keras.Variable:
+        heads = (self.num_heads, self.head_dim)
+        # Glorot's limit for the matrix; Keras would take three axes for a convolution's.
+        limit = (6 / (width + self.num_heads * self.head_dim)) ** 0.5
+        return self.add_weight(
+            (*heads, width) if is_output else (width, *heads),
+            keras.initializers.RandomUniform(-limit, limit),
+            name=f"{name}_kernel",
+        )
+
+    def _add_bias(self, name: str) -> keras.Variable:
+        return self.add_weight((self.num_heads, self.head_dim), "zeros", name=f"{name}_bias")
+
+    def _cast(self, x: Tensor) -> Tensor:
+        return ops.cast(x, self.compute_dtype)
+
+    def _project(self, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+        """(batch, length, width) to (batch, heads, length, depth)."""
+        batch, length, width = ops.shape(x)
+        flat = ops.matmul(self._cast(x), ops.reshape(self._cast(kernel), (width, -1)))
+        heads = ops.reshape(flat, (batch, length, self.num_heads, self.head_dim))
+        return ops.transpose(heads if bias is None else heads + self._cast(bias), (0, 2, 1, 3))
+
+    def _attend(
+        self, attention: Attention, training: bool, with_weights: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """The output through `output_kernel`, and the weights if they are asked for."""
+        if training and self._seeds is not None:
+            dropout = PairDropout.draw(self.dropout, attention.shape, self._seeds)
+            attention = attention._replace(dropout=dropout)
+        heads, weights = attend_densely(attention) if with_weights else (attend(attention), None)
+        batch, _, length, _ = attention.shape
+        depth = self.num_heads * self.head_dim
+        flat = ops.reshape(ops.transpose(self._cast(heads), (0, 2, 1, 3)), (batch, length, depth))
+        return ops.matmul(flat, ops.reshape(self._cast(self.output_kernel), (depth, -1))), weights
+
+    def _output_spec(
+        self, x: Tensor, keys: int | None, cache: Cache | None, with_weights: bool
+    ) -> Any:
+        if cache is not None:
+            keys = cache[0].shape[2]
+            cache = tuple(keras.KerasTensor(part.shape, part.dtype) for part in cache)
+        weights = keras.KerasTensor((x.shape[0], self.num_heads, x.shape[1], keys), "float32")
+        output = keras.KerasTensor(x.shape, self.compute_dtype)
+        return results(output, weights if with_weights else None, cache)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "num_heads": self.num_heads,
+            "head_dim": self.head_dim,
+            "causal": self.causal,
+            "dropout": self.dropout,
+            "seed": self.seed,
+        }
+
+
+def sequence_width(name: str, shape: Shape) -> int:
+    checks.shape(name, shape, (None, None, None))
+    return checks.integer(f"{name}.shape[-1]", shape[-1])
+
+
+def results(output: Tensor, *extras: Any) -> Any:
+    """The output alone, or in a tuple with those of the extras that there are."""
+    given = [extra for extra in extras if extra is not None]
+    return (output, *given) if given else output
+
+
+def without_padding(x: Tensor, is_present: Tensor | None) -> Tensor:
+    """A zero weight would not stop a NaN in a padded token."""
+    return x if is_present is None else tiles.masked(x, ops.cast(is_present, "bool")[..., None])
+
+
+def all_present(x: Tensor, is_present: Tensor | None) -> Tensor:
+    return (
+        ops.ones(ops.shape(x)[:2], "bool") if is_present is None else ops.cast(is_present, "bool")
+    )
+
+
+def pair_masks(
+    attention_mask: Tensor | None, is_present: Tensor | None, queries: Tensor, keys: Tensor
+) -> tuple[Tensor, ...]:
+    """A caller's mask and the keys' padding mask, as the kernel takes them."""
+    masks = [] if is_present is None else [ops.cast(is_present, "bool")[:, None, None]]
+    if attention_mask is None:
+        return tuple(masks)
+    full = (*queries.shape[:3], keys.shape[2])
+    if len(attention_mask.shape) == 3:
+        full = full[:1] + full[2:]
+    elif len(attention_mask.shape) != 4:
+        checks.refuse(
+            "attention_mask.shape",
+            "(batch, [heads,] queries, keys), where any axis may be 1",
+            tuple(attention_mask.shape),
+        )
+    expected = [1 if size == 1 else n for size, n in zip(attention_mask.shape, full, strict=True)]
+    checks.shape("attention_mask", attention_mask.shape, expected)
+    is_bool = keras.backend.standardize_dtype(attention_mask.dtype) == "bool"
+    allowed = attention_mask if is_bool else attention_mask > 0
+    return (*masks, allowed[:, None] if len(full) == 3 else allowed)
+
+
+def write_cache(
+    cache: Cache, index: Index, keys: Tensor, values: Tensor, is_present: Tensor
+) -> Cache:
+    """Put new tokens in from slot `index`, and empty the slots after them."""
+    room, count = ops.shape(cache[2])[1], ops.shape(keys)[2]
+    if all(isinstance(x, int) for x in (index, room, count)) and not 0 <= index <= room - count:
+        expected = f"from 0 to {room - count}, to fit {count} tokens in a cache of {room}"
+        checks.refuse("cache_update_index", expected, index)
+    start = ops.clip(ops.cast(index, "int32"), 0, room - count)
+    # Compiled code cannot raise, and XLA would move a write that does not fit without a word.
+    values = nan_unless(ops.equal(start, ops.cast(index, "int32")), values)
+    filled = ops.slice_update(cache[2], [0, start], is_present)
+    return (
+        ops.slice_update(cache[0], [0, 0, start, 0], keys),
+        ops.slice_update(cache[1], [0, 0, start, 0], values),
+        filled & (ops.arange(room, dtype="int32") < start + count),
+    )

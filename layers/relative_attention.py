@@ -1,0 +1,203 @@
+"""Transformer-XL's attention."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from hornwork.layers import multi_head
+from hornwork.layers.multi_head import Cache, MultiHead
+from hornwork.ops import checks
+from hornwork.ops.attention import Attention
+from hornwork.ops.pairs import ByDistance, ByKey
+from hornwork.ops.types import Index, Shape, Tensor
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class RelativeAttention(MultiHead):
+    """Self-attention by content and distance (Dai et al., 2019), in memory linear in the length.
+
+    With d the distance from key j forward to query i, a head's score is 1/√head_dim times
+
+    - "sinusoid": (q_i + content_bias) · k_j + (q_i + position_bias) · (sinusoid(d) position_kernel)
+    - "learned": (q_i + content_bias) · k_j + q_i · distance_table[d] + distance_bias[d]
+
+    It has no residual sum or norm; `TransformerBlock` adds those. Keras padding masks on `x` and
+    `memory` hide keys, and a query with no allowed key gives zeros.
+
+    >>> x = keras.ops.ones((2, 5, 16))
+    >>> tuple(RelativeAttention(num_heads=2, head_dim=8)(x, memory=x).shape)
+    (2, 5, 16)
+
+    Args:
+        num_heads: the number of heads.
+        head_dim: the depth of each.
+        positions: "sinusoid" or "learned".
+        max_distance: farther keys count as this far. "learned" needs it: its tables have a row for
+            each distance from 0 and, unless causal, for each negative one counted from the end.
+        causal: hide later keys.
+        dropout: the rate at which weights are dropped in training.
+        seed: for the dropout.
+
+    Call arguments:
+        x: (batch, length, width).
+        memory: (batch, slots, width), the inputs that came just before `x`. Its gradient is not
+            stopped.
+        attention_mask: (batch, [heads,] length, keys), true where attention is allowed. Any axis
+            may be 1. The keys are memory and then `x`, or else the cache's slots.
+        cache: from `empty_cache` or the last call, in place of `memory`. It keeps padding masks.
+        cache_update_index: the slot of the first token of `x`.
+        return_attention_scores: also give the weights (batch, heads, length, keys), before
+            dropout. This takes the dense path.
+
+    Returns:
+        The output (batch, length, width), then the weights and the new cache if there are any.
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_dim: int,
+        positions: str = "sinusoid",
+        max_distance: int | None = None,
+        causal: bool = True,
+        dropout: float = 0.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_heads, head_dim, causal, dropout, seed, **kwargs)
+        self.positions = checks.choice("positions", positions, ("sinusoid", "learned"))
+        if max_distance is not None or positions == "learned":
+            max_distance = checks.integer("max_distance", max_distance, minimum=0)
+        self.max_distance = max_distance
+
+    def build(self, x_shape: Shape) -> None:
+        width = multi_head.sequence_width("x", x_shape)
+        self.input_spec = keras.InputSpec(ndim=3, axes={-1: width})
+        self.query_kernel = self._add_kernel("query", width)
+        self.key_kernel = self._add_kernel("key", width)
+        self.value_kernel = self._add_kernel("value", width)
+        self.output_kernel = self._add_kernel("output", width, is_output=True)
+        self.content_bias = self._add_bias("content")
+        if self.positions == "sinusoid":
+            self.position_kernel = self._add_kernel("position", width)
+            self.position_bias = self._add_bias("position")
+        else:
+            shape = ((1 if self.causal else 2) * (self.max_distance or 0) + 1, self.num_heads)
+            small = keras.initializers.RandomNormal(stddev=0.02)
+            self.distance_table = self.add_weight(
+                (*shape, self.head_dim), small, name="distance_table"
+            )
+            self.distance_bias = self.add_weight(shape, "zeros", name="distance_bias")
+
+    def call(
+        self,
+        x: Tensor,
+        memory: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        cache: Cache | None = None,
+        cache_update_index: Index | None = None,
+        return_attention_scores: bool = False,
+        training: bool = False,
+        # Keras passes `mask` when x is the only tensor, and the other two otherwise.
+        mask: Tensor | None = None,
+        x_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+    ) -> Any:
+        is_present = x_mask if mask is None else mask
+        context = x = multi_head.without_padding(self._cast(x), is_present)
+        offset = 0
+        if (cache is None) != (cache_update_index is None) or not (cache is None or memory is None):
+            raise ValueError("`cache` and `cache_update_index` go together, and without `memory`.")
+        if memory is not None:
+            checks.shape("memory", memory.shape, (x.shape[0], None, x.shape[2]))
+            memory = multi_head.without_padding(self._cast(memory), memory_mask)
+            context, offset = ops.concatenate([memory, x], axis=1), ops.shape(memory)[1]
+            if not (is_present is None and memory_mask is None):
+                parts = (
+                    multi_head.all_present(memory, memory_mask),
+                    multi_head.all_present(x, is_present),
+                )
+                is_present = ops.concatenate(parts, axis=1)
+
+        queries = self._project(x, self.query_kernel)
+        keys = self._project(context, self.key_kernel)
+        values = self._project(context, self.value_kernel)
+        if cache is not None:
+            new = keys, values, multi_head.all_present(x, is_present)
+            keys, values, is_present = cache = multi_head.write_cache(
+                cache, cache_update_index, *new
+            )
+            offset = ops.cast(cache_update_index, "int32")
+
+        position_queries, by_distance = self._position_term(queries, ops.shape(keys)[2], offset)
+        scale = 1 / math.sqrt(self.head_dim)
+        attention = Attention(
+            ((queries + self._cast(self.content_bias)[:, None]) * scale, position_queries * scale),
+            (ByKey(keys), by_distance),
+            (ByKey(values),),
+            multi_head.pair_masks(attention_mask, is_present, queries, keys),
+            offset if self.causal else None,
+        )
+        return multi_head.results(
+            *self._attend(attention, training, return_attention_scores), cache
+        )
+
+    def _position_term(
+        self, queries: Tensor, keys: Index, offset: Index
+    ) -> tuple[Tensor, ByDistance]:
+        length = ops.shape(queries)[2]
+        # When causal, the table's last `length` − 1 rows are for later keys only.
+        rows = keys + (1 if self.causal else length)
+        distances = offset + length - ops.arange(rows, dtype="int32")
+        if self.max_distance is not None:
+            lowest = 0 if self.causal else -self.max_distance
+            distances = ops.clip(distances, lowest, self.max_distance)
+        term = self._sinusoid_term if self.positions == "sinusoid" else self._learned_term
+        queries, table = term(queries, distances)
+        if self.causal:
+            table = ops.pad(table, [[0, 0]] * (len(table.shape) - 2) + [[0, length - 1], [0, 0]])
+        return queries, ByDistance(table, length)
+
+    def _sinusoid_term(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
+        width, length = self.position_kernel.shape[0], queries.shape[2]
+        rates = ops.convert_to_tensor(10_000.0 ** (-np.arange(0, width, 2) / width), "float32")
+        angles = ops.cast(distances, "float32")[:, None] * rates
+        waves = self._cast(ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=1)[:, :width])
+        queries = queries + self._cast(self.position_bias)[:, None]
+        if (
+            queries.shape[0] is not None
+            and length is not None
+            and queries.shape[0] * length < self.head_dim
+        ):
+            # In decoding it is cheaper to take the few queries back than to project every distance.
+            return ops.einsum("bhqd,whd->bhqw", queries, self._cast(self.position_kernel)), waves
+        return queries, self._project(waves[None], self.position_kernel)[0]
+
+    def _learned_term(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
+        # The bias is one more column of the table, against a constant in the queries.
+        parts = [self._cast(self.distance_table), self._cast(self.distance_bias)[..., None]]
+        table = ops.take(
+            ops.transpose(ops.concatenate(parts, axis=-1), (1, 0, 2)), distances, axis=1
+        )
+        return ops.concatenate([queries, ops.ones_like(queries[..., :1])], axis=-1), table
+
+    def compute_output_spec(
+        self,
+        x: Tensor,
+        memory: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        cache: Cache | None = None,
+        cache_update_index: Index | None = None,
+        return_attention_scores: bool = False,
+        **others: Any,
+    ) -> Any:
+        lengths = [part.shape[1] for part in (x, memory) if part is not None]
+        keys = None if None in lengths else sum(lengths)
+        return self._output_spec(x, keys, cache, return_attention_scores)
+
+    def get_config(self) -> dict[str, Any]:
+        options = {"positions": self.positions, "max_distance": self.max_distance}
+        return {**super().get_config(), **options}

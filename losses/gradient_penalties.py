@@ -1,0 +1,80 @@
+"""Penalties on a critic's input gradients, which train the critic on every backend."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from hornwork.ops import checks
+from hornwork.ops.backends import native
+from hornwork.ops.random import own_rows
+from hornwork.ops.state import call_unchanged
+from hornwork.ops.types import Tensor
+
+# Keeps the norm's derivative finite for a flat critic.
+_SMALLEST_SQUARED_NORM = 1e-12
+
+
+def r1_penalty(
+    critic: Callable, real: Tensor, condition: Any = None, training: bool = True
+) -> Tensor:
+    """‖∇ₓ critic(x)‖² at each real sample; R1 is γ/2 times its mean (Mescheder et al., 2018).
+
+    A critic's patch outputs are averaged first. Its samples must not affect each other, so it
+    should not use batch normalisation.
+
+    >>> float(r1_penalty(lambda x: 3 * x, keras.ops.ones((1, 1)))[0])
+    9.0
+
+    Args:
+        critic: a built Keras layer or model, whose state stays as it is; or a pure function.
+        real: (batch, ...).
+        condition: if given, the critic is called on `[x, condition]`.
+        training: passed to a Keras critic.
+
+    Returns:
+        Float32 penalties (batch,).
+    """
+
+    def score(x: Tensor) -> Tensor:
+        inputs = x if condition is None else [x, condition]
+        if isinstance(critic, keras.Layer):
+            outputs = call_unchanged(critic, inputs, training=training)
+        else:
+            outputs = critic(inputs)
+        return ops.mean(_rows(ops.cast(outputs, "float32")), axis=1)
+
+    gradients = native.input_gradient(score, ops.cast(real, "float32"))
+    return ops.sum(ops.square(_rows(gradients)), axis=1)
+
+
+def gradient_penalty(
+    critic: Callable,
+    real: Tensor,
+    fake: Tensor,
+    condition: Any = None,
+    training: bool = True,
+    seed: int | keras.random.SeedGenerator | None = None,
+) -> Tensor:
+    """(‖∇ₓ critic(x)‖ − 1)² at a random x between each real and fake (Gulrajani et al., 2017).
+
+    The norm is each sample's own, and `fake` gets no gradient. The other arguments and the result
+    are those of `r1_penalty`. In compiled code, `seed` must be a `keras.random.SeedGenerator`.
+
+    >>> float(gradient_penalty(lambda x: 3 * x, keras.ops.ones((1, 1)), keras.ops.zeros((1, 1)))[0])
+    4.0
+    """
+    real, fake = (ops.stop_gradient(ops.cast(x, "float32")) for x in (real, fake))
+    checks.shape("fake", fake.shape, real.shape)
+    ones = (1,) * (len(real.shape) - 1)
+    share = own_rows(
+        lambda rows: keras.random.uniform((rows, *ones), dtype="float32", seed=seed),
+        ops.shape(real)[0],
+    )
+    squared = r1_penalty(critic, fake + share * (real - fake), condition, training)
+    return ops.square(ops.sqrt(ops.maximum(squared, _SMALLEST_SQUARED_NORM)) - 1)
+
+
+def _rows(x: Tensor) -> Tensor:
+    return ops.reshape(x, (ops.shape(x)[0], -1))
