@@ -9,8 +9,9 @@ from benchmarks.workloads import Problem
 
 class Step(NamedTuple):
     run: Callable[[], tuple]
-    # A GPU's (bytes in use, most ever in use). None on a CPU.
-    gpu_bytes: Callable[[], tuple[int, int]] | None
+    # The framework's own count of (bytes in use, most ever in use), where the process's would
+    # mislead: on a GPU, and on TensorFlow, which keeps the pages that it frees.
+    counted_bytes: Callable[[], tuple[int, int]] | None
     needs_warm_up: bool = True
 
 
@@ -46,11 +47,13 @@ def on_tensorflow(loss: Callable, problem: Problem) -> Step:
         value, gradients = step(*arguments)
         return value.numpy(), gradients
 
-    def gpu_bytes() -> tuple[int, int]:
-        info = tf.config.experimental.get_memory_info("GPU:0")
+    def counted_bytes() -> tuple[int, int]:
+        device = "GPU:0" if tf.config.list_physical_devices("GPU") else "CPU:0"
+        info = tf.config.experimental.get_memory_info(device)
         return info["current"], info["peak"]
 
-    return Step(run, gpu_bytes if tf.config.list_physical_devices("GPU") else None)
+    # Without oneDNN's allocator it counts nothing on a CPU, and keeps no pages either.
+    return Step(run, counted_bytes if counted_bytes()[0] else None)
 
 
 def on_torch(loss: Callable, problem: Problem) -> Step:

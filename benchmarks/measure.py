@@ -31,10 +31,10 @@ def _extra_bytes(step: Step) -> tuple[int, tuple]:
     if step.needs_warm_up:
         step.run()
     gc.collect()
-    if step.gpu_bytes is None:  # Give freed pages back, then have Linux forget the peak so far.
+    if step.counted_bytes is None:  # Give freed pages back, then have Linux forget the peak so far.
         ctypes.CDLL("libc.so.6").malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
-    read = step.gpu_bytes or _process_bytes
+    read = step.counted_bytes or _process_bytes
     before, result = read()[0], step.run()
     return read()[1] - before, result
 

@@ -97,8 +97,8 @@ def _mix(attention: Attention, block: Block, weights: Tensor) -> Tensor:
 
 
 def _tilings(attention: Attention) -> tuple[Tiling, Tiling]:
-    _, _, queries, keys = attention.shape
-    return Tiling(queries, sizes.QUERY_TILE), Tiling(keys, sizes.KEY_TILE)
+    _, heads, queries, keys = attention.shape
+    return Tiling(queries, sizes.query_tile(heads)), Tiling(keys, sizes.KEY_TILE)
 
 
 def _visible_tiles(attention: Attention, rows: Tile, by_key: Tiling) -> Index:

@@ -33,12 +33,10 @@ def unit_length(x: Tensor) -> Tensor:
 
 def best_of(cosines: Tensor, sub_centers: int) -> Tensor:
     """The largest of each run of `sub_centers` along the last axis."""
-    return cosines if sub_centers == 1 else ops.max(_by_class(cosines, sub_centers), axis=-1)
-
-
-def _by_class(cosines: Tensor, sub_centers: int) -> Tensor:
+    if sub_centers == 1:
+        return cosines
     *leading, rows = ops.shape(cosines)
-    return ops.reshape(cosines, (*leading, rows // sub_centers, sub_centers))
+    return ops.max(ops.reshape(cosines, (*leading, rows // sub_centers, sub_centers)), axis=-1)
 
 
 def class_cosines(embeddings: Tensor, centers: Tensor, sub_centers: int) -> Tensor:
@@ -96,14 +94,15 @@ class Comparison(NamedTuple):
     def rows(self, tile: Tile) -> tiles.Window:
         return {0: Tile(tile.start * self.sub_centers, tile.size * self.sub_centers)}
 
-    def is_negative(self, tile: Tile) -> Tensor:
+    def is_negative(self, tile: Tile, axis: int) -> Tensor:
+        """Which pairs of the tile's classes, along `axis`, and the examples count as negative."""
         classes = tile.positions()
         is_used = None if self.used_classes is None else classes < self.used_classes
-        return tiles.all_of(tile.is_new(), is_used, ops.not_equal(classes, self.labels[:, None]))
-
-    def cosines(self, unit_centers: Tensor) -> Tensor:
-        unit_centers = ops.cast(unit_centers, self.embeddings.dtype)
-        return native.product("bd,cd->bc", self.embeddings, unit_centers)
+        counts = tiles.all_of(tile.is_new(), is_used)
+        differs = ops.not_equal(
+            ops.expand_dims(classes, 1 - axis), ops.expand_dims(self.labels, axis)
+        )
+        return differs if counts is None else differs & ops.expand_dims(counts, 1 - axis)
 
     def tiling(self) -> Tiling:
         return Tiling(self.classes, max(sizes.CENTER_TILE // self.sub_centers, 1))
@@ -119,8 +118,11 @@ def negatives(comparison: Comparison) -> Negatives:
 
 def _summarize_tile(comparison: Comparison, tile: Tile) -> Negatives:
     centers = unit_length(tiles.read(comparison.centers, comparison.rows(tile)))
-    cosines = best_of(comparison.cosines(centers), comparison.sub_centers)
-    return summarize(cosines, comparison.is_negative(tile), comparison.scale)
+    rounded = ops.cast(centers, comparison.embeddings.dtype)
+    cosines = best_of(
+        native.product("bd,cd->bc", comparison.embeddings, rounded), comparison.sub_centers
+    )
+    return summarize(cosines, comparison.is_negative(tile, axis=1), comparison.scale)
 
 
 def _forward(comparison: Comparison) -> tuple:
@@ -142,38 +144,35 @@ def _forward(comparison: Comparison) -> tuple:
 def _backward(
     comparison: Comparison, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
 ) -> Comparison:
-    log_sum_exp = outputs[0][:, None]
-    d_log_sum_exp, d_total = cotangents[0][:, None], cotangents[1][:, None]
+    log_sum_exp, (d_log_sum_exp, d_total, _) = outputs[0], cotangents
     embeddings, scale, sub_centers = comparison.embeddings, comparison.scale, comparison.sub_centers
     tiling = comparison.tiling()
 
+    # Tiles are (classes, batch) here, and the embeddings' gradient (width, batch), so that no
+    # product needs a tile transposed. On a CPU, XLA would copy it.
     def add_tile(index: Index, sums: tuple) -> tuple:
         tile = tiling.tile(index)
         centers = tiles.read(comparison.centers, comparison.rows(tile))
         inverse_norm = _inverse_norm(centers)
         unit = centers * inverse_norm
-        row_cosines = comparison.cosines(unit)
-        cosines = best_of(row_cosines, sub_centers)
+        rounded = ops.cast(unit, embeddings.dtype)
+        row_cosines = native.product("cd,bd->cb", rounded, embeddings)
+        by_class = ops.reshape(row_cosines, (tile.size, sub_centers, -1))
+        cosines = row_cosines if sub_centers == 1 else ops.max(by_class, axis=1)
 
-        shares = ops.exp(cosines * scale - log_sum_exp)
-        d_cosines = shares * (d_log_sum_exp * scale) + d_total
-        d_cosines = ops.where(comparison.is_negative(tile), d_cosines, 0.0)
-        if sub_centers > 1:
-            d_cosines = _to_best_rows(d_cosines, row_cosines, sub_centers)
+        d_cosines = ops.exp(cosines * scale - log_sum_exp) * (d_log_sum_exp * scale) + d_total
+        d_cosines = ops.where(comparison.is_negative(tile, axis=0), d_cosines, 0.0)
+        if sub_centers > 1:  # A class's gradient goes to its best rows, in equal parts.
+            is_best = ops.cast(ops.equal(by_class, cosines[:, None]), "float32")
+            shares = is_best * (d_cosines / ops.sum(is_best, axis=1))[:, None]
+            d_cosines = ops.reshape(shares, ops.shape(row_cosines))
 
-        d_embeddings = native.product("bc,cd->bd", d_cosines, ops.cast(unit, embeddings.dtype))
-        d_unit = native.product("bc,bd->cd", d_cosines, embeddings)
+        d_cosines = ops.cast(d_cosines, embeddings.dtype)
+        d_embeddings = native.product("cd,cb->db", rounded, d_cosines)
+        d_unit = native.product("cb,bd->cd", d_cosines, embeddings)
         d_centers = (d_unit - unit * ops.sum(d_unit * unit, axis=-1, keepdims=True)) * inverse_norm
         return sums[0] + d_embeddings, tiles.add(sums[1], comparison.rows(tile), d_centers)
 
-    start = ops.zeros_like(embeddings, "float32"), ops.zeros_like(comparison.centers)
+    start = ops.zeros(ops.shape(embeddings)[::-1], "float32"), ops.zeros_like(comparison.centers)
     d_embeddings, d_centers = native.loop(tiling.count, add_tile, start)
-    return comparison._replace(embeddings=d_embeddings, centers=d_centers)
-
-
-def _to_best_rows(d_cosines: Tensor, row_cosines: Tensor, sub_centers: int) -> Tensor:
-    """The gradient of `best_of`: a class's goes to its best rows, in equal parts."""
-    by_class = _by_class(row_cosines, sub_centers)
-    is_best = ops.cast(ops.equal(by_class, ops.max(by_class, axis=-1, keepdims=True)), "float32")
-    shares = is_best / ops.sum(is_best, axis=-1, keepdims=True)
-    return ops.reshape(d_cosines[..., None] * shares, ops.shape(row_cosines))
+    return comparison._replace(embeddings=ops.transpose(d_embeddings), centers=d_centers)

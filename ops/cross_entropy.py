@@ -72,9 +72,10 @@ def _backward(rows: _Rows, outputs: Sequence[Tensor], cotangents: Sequence[Tenso
         x, logits, labels, counts = rows.read(tile)
         d_losses = ops.where(counts[:, None], tiles.read(cotangents[0], {0: tile}), 0.0)
         d_logits = (ops.softmax(logits) - ops.cast(_is_label(logits, labels), "float32")) * d_losses
+        d_logits = ops.cast(d_logits, x.dtype)
         d_x = native.product("rc,dc->rd", d_logits, rows.kernel)
         return tiles.add(sums[0], {0: tile}, d_x), sums[1] + native.product(
-            "rc,rd->dc", d_logits, x
+            "rd,rc->dc", x, d_logits
         )
 
     start = ops.zeros_like(rows.x, "float32"), ops.zeros_like(rows.kernel, "float32")

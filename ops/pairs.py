@@ -140,5 +140,8 @@ def add_gradient(
     total: Tensor, pairs: Pairs, block: Block, collected: Tensor, vectors: Tensor
 ) -> Tensor:
     """Add the table's gradient of Σ w[i, j] vectors[i] · X[i, j], from `pairs.collect(w)`."""
-    update = native.product(f"bhqk,bhqd->{pairs.subscripts}", collected, vectors)
+    # On a CPU, XLA copies what it transposes: let that be the result, not the larger block.
+    collected = ops.cast(collected, vectors.dtype)
+    update = native.product(f"bhqd,bhqk->{pairs.subscripts[:-2]}dk", vectors, collected)
+    update = ops.swapaxes(native.barrier(update), -1, -2)
     return tiles.add(total, pairs.window(block), update)

@@ -9,12 +9,17 @@ from hornwork.ops.types import Index
 DENSE_PAIRS = 256 * 256
 DENSE_CLASSES = 4096
 
-QUERY_TILE = 256
+QUERY_TILE = 512
 KEY_TILE = 512
-CENTER_TILE = 1024
+CENTER_TILE = 2048
 LOGITS_IN_TILE = 2**21
 
 
 def few_pairs(queries: Index, keys: Index) -> bool:
     """A length that is free while tracing may turn out long, so it is not few."""
     return isinstance(queries, int) and isinstance(keys, int) and queries * keys <= DENSE_PAIRS
+
+
+def query_tile(heads: int) -> int:
+    """A block holds all heads, so with more of them fewer queries fit in the cache."""
+    return max(QUERY_TILE // min(heads, 4), 2)

@@ -7,6 +7,7 @@
 - `add_at(total, start, update)` adds to whole rows of `total`, which it may overwrite.
 - `product(subscripts, a, b)` is an einsum in the precision of `b`, with a float32 result that
   does not overflow where float16 would.
+- `barrier(x)` is `x`, but XLA moves no operation across it.
 - `cross_entropy(logits, ids)` is −log softmax(logits)[id], for float32 logits and valid ids.
 - `float_bits(x)` reads the bits of float32 values as int32.
 - `histogram(ids, bins)` counts the int32 ids from 0 to `bins` − 1, exactly.

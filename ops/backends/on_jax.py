@@ -36,6 +36,10 @@ def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
     return jnp.einsum(subscripts, a.astype(b.dtype), b, preferred_element_type=jnp.float32)
 
 
+def barrier(x: Tensor) -> Tensor:
+    return jax.lax.optimization_barrier(x)
+
+
 def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
     shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
     own = jnp.where(ids[..., None] == jnp.arange(logits.shape[-1]), shifted, 0).sum(axis=-1)

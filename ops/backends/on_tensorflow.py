@@ -5,8 +5,13 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from hornwork.ops.types import Index, Tensor
+
+
+def _in_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
@@ -46,7 +51,7 @@ def read(x: Tensor, start: Sequence[Index], shape: Sequence[Index]) -> Tensor:
 
 def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     shape = keras.ops.shape(update)
-    if tf.__internal__.get_enclosing_xla_context() is not None:
+    if _in_xla():
         return keras.ops.slice_update(total, tf.stack(start), read(total, start, shape) + update)
     # Outside XLA a slice update copies all of `total`; a scatter of rows works in place.
     axes = [first + tf.range(size) for first, size in zip(start[:-1], shape[:-1], strict=True)]
@@ -57,6 +62,10 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
     dtype = tf.bfloat16 if b.dtype == tf.bfloat16 else tf.float32
     return tf.cast(tf.einsum(subscripts, tf.cast(a, dtype), tf.cast(b, dtype)), tf.float32)
+
+
+def barrier(x: Tensor) -> Tensor:
+    return xla.optimization_barrier(x)[0] if _in_xla() else x
 
 
 def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:

@@ -49,6 +49,10 @@ def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
     return torch.einsum(subscripts, a.to(dtype), b.to(dtype)).float()
 
 
+def barrier(x: Tensor) -> Tensor:
+    return x
+
+
 def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
     rows = logits.reshape(-1, logits.shape[-1])
     losses = torch.nn.functional.cross_entropy(rows, ids.flatten().long(), reduction="none")

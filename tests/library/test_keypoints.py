@@ -37,7 +37,9 @@ def test_unequal_shapes_and_too_many_joints_are_refused():
 @pytest.mark.parametrize("name", references("heatmap_decode"))
 def test_decoder_matches_the_peer(name):
     peer = reference("heatmap_decode", name)
-    decoded = compiled(HeatmapDecoder(peer["method"], peer["blur_kernel_size"] or 1))(peer["heatmaps"])
+    decoded = compiled(HeatmapDecoder(peer["method"], peer["blur_kernel_size"] or 1))(
+        peer["heatmaps"]
+    )
     assert_close([decoded[..., :2], decoded[..., 2]], [peer["keypoints"], peer["scores"]])
 
 
