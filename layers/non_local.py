@@ -115,10 +115,8 @@ class NonLocal(keras.Layer):
             return rectified_sum_mean(a, b, values)
         if self.mode == "embedded_gaussian" and self.use_scale:
             queries = queries * (1 / math.sqrt(queries.shape[-1]))
-        one_head = Attention(
-            (queries[:, None],), (ByKey(keys[:, None]),), (ByKey(values[:, None]),)
-        )
-        return attend(one_head)[:, 0]
+        queries, keys, values = (x[:, None] for x in (queries, keys, values))  # One head.
+        return ops.squeeze(attend(Attention((queries,), (ByKey(keys),), (ByKey(values),))), axis=1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -21,8 +21,7 @@ _SMALLEST_SQUARED_NORM = 1e-24
 def _inverse_norm(x: Tensor) -> Tensor:
     squared = ops.sum(x * x, axis=-1, keepdims=True)
     # A zero vector has no direction. Dividing it by an epsilon would overflow its gradient.
-    is_zero = squared < _SMALLEST_SQUARED_NORM
-    return ops.where(is_zero, 0.0, ops.rsqrt(ops.where(is_zero, 1.0, squared)))
+    return ops.rsqrt(ops.where(squared < _SMALLEST_SQUARED_NORM, math.inf, squared))
 
 
 def unit_length(x: Tensor) -> Tensor:
