@@ -37,7 +37,7 @@ def train(
 
     with runtime.scope():
         model = task.build_model(facts)
-        run.start(task, runtime, facts)
+        run.start(task, runtime, facts, overwrite)
         history = loop.fit(model, task, training, validation, facts, runtime.seed, run)
 
     # What is stored and served is float32, and free of the optimizer.
@@ -50,6 +50,7 @@ def train(
     write_json(run.metrics, scores)
     write_report(run, scores, history, task.illustrate(final, validation, facts))
     export(run.path)
+    run.finish()
     say(f"Wrote {run.path}. Open {run.report} to see how it went.")
     return scores
 

@@ -2,11 +2,11 @@
 
 import contextlib
 import importlib
-import importlib.util
 import logging
 import os
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 
 from hornwork.errors import UserError
 
@@ -15,21 +15,32 @@ def start(backend: str) -> None:
     """Import the frameworks. An empty `backend` leaves the choice to Keras' own settings."""
     if backend:
         os.environ["KERAS_BACKEND"] = backend
-    chosen = os.environ.get("KERAS_BACKEND")
-    if chosen in ("jax", "torch") and importlib.util.find_spec(chosen) is None:
-        raise UserError(
-            f"The {chosen} backend is not installed. Install Hornwork with its extra: "
-            f"pip install '.[{chosen}]'"
-        )
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with _native_logs_dropped():
-        keras = importlib.import_module("keras")
+        keras = _import_keras()
         tf = importlib.import_module("tensorflow")
         if keras.backend.backend() != "tensorflow":
             tf.config.set_visible_devices([], "GPU")  # It only reads data: leave it no GPU memory.
         tf.config.list_physical_devices()
     for name in ("absl", "tensorflow"):
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def _import_keras() -> ModuleType:
+    try:
+        keras = importlib.import_module("keras")
+        importlib.import_module("hornwork.ops.backends")
+    except (ImportError, ValueError) as error:
+        missing = (getattr(error, "name", None) or "").partition(".")[0]
+        if missing in ("jax", "torch"):
+            raise UserError(
+                f"The {missing} backend is not installed. Install Hornwork with its extra: "
+                f"pip install '.[{missing}]'"
+            ) from None
+        raise UserError(
+            f"Keras cannot start ({error}). Check --backend and KERAS_BACKEND."
+        ) from None
+    return keras
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -32,25 +33,46 @@ class Run:
         self.model = self.path / "model.keras"
         self.report = self.path / "report.html"
         self.saved_model = self.path / "saved_model"
+        self._entries = [x for x in vars(self).values() if x is not self.path]
+        self.replaced = self.path / "replaced.run"
 
     def check_free(self, overwrite: bool) -> None:
         """Refuse a directory whose contents a new run would mix with or destroy."""
         if self.record.exists():
+            self.read_record()  # Another program's run.json does not make this a run.
             if not overwrite:
-                raise UserError(
-                    f"{self.path} already holds a run. Choose another --run_dir, or pass "
-                    "--overwrite to replace it."
-                )
+                raise self._taken()
         elif self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
             raise UserError(f"{self.path} exists and is not a run. Choose a new --run_dir.")
 
-    def start(self, task: Task, runtime: Runtime, facts: Facts) -> None:
-        """Describe a new run, in place of any earlier one. Other files in the directory stay."""
+    def _taken(self) -> UserError:
+        return UserError(
+            f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite to "
+            "replace it."
+        )
+
+    def _set_aside(self) -> None:
+        """Clear the way. A trained run waits in `replaced` until the new one has succeeded."""
+        is_trained = self.model.exists() and not self.replaced.exists()
+        with tempfile.TemporaryDirectory(prefix=atomic.SCRATCH_PREFIX, dir=self.path) as scratch:
+            old = self.replaced if is_trained else Path(scratch)
+            old.mkdir(exist_ok=True)
+            for entry in self._entries:
+                if entry.exists():
+                    entry.rename(old / entry.name)
+
+    def finish(self) -> None:
+        shutil.rmtree(self.replaced, ignore_errors=True)
+
+    def start(self, task: Task, runtime: Runtime, facts: Facts, overwrite: bool) -> None:
+        """Describe a new run. Files in the directory that are not a run's stay."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for folder in (self.tensorboard, self.checkpoints, self.saved_model):
-            shutil.rmtree(folder, ignore_errors=True)
-        for file in (self.flags, self.metrics, self.history, self.model, self.report):
-            file.unlink(missing_ok=True)
+        if overwrite:
+            self._set_aside()
+        try:  # Another run may have come here while this one read its data.
+            self.record.touch(exist_ok=False)
+        except FileExistsError:
+            raise self._taken() from None
         name = tasks.name_of(task)
         packages = {x: importlib.metadata.version(x) for x in ("keras", "numpy", runtime.backend)}
         record = {
@@ -70,7 +92,7 @@ class Run:
             record = json.loads(self.record.read_text(encoding="utf-8-sig"))
             is_newer = record["format_version"] > FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{self.record} is damaged: {error!r}") from None
+            raise UserError(f"{self.record} is damaged, or not Hornwork's: {error!r}") from None
         if is_newer:
             raise UserError(
                 f"{self.path} has format version {record['format_version']}, and this Hornwork "

@@ -67,13 +67,23 @@ class MultiHead(keras.Layer):
         return ops.transpose(heads if bias is None else heads + self._cast(bias), (0, 2, 1, 3))
 
     def _attend(
-        self, attention: Attention, training: bool, with_weights: bool
+        self,
+        attention: Attention,
+        attention_mask: Tensor | None,
+        is_present: Tensor | None,
+        training: bool,
+        with_weights: bool,
     ) -> tuple[Tensor, Tensor | None]:
         """The output through `output_kernel`, and the weights if they are asked for."""
+        queries, keys = attention.queries[0], attention.keys[0].table
+        attention = attention._replace(masks=_masks(attention_mask, is_present, queries, keys))
         if training and self._seeds is not None:
             dropout = PairDropout.draw(self.dropout, attention.shape, self._seeds)
             attention = attention._replace(dropout=dropout)
         heads, weights = attend_densely(attention) if with_weights else (attend(attention), None)
+        if attention_mask is not None and keras.backend.is_float_dtype(attention_mask.dtype):
+            # An additive mask of 0 and −inf would otherwise hide every key without a word.
+            heads = nan_unless(ops.min(attention_mask) >= 0, heads)
         batch, _, length, _ = attention.shape
         depth = self.num_heads * self.head_dim
         flat = ops.reshape(ops.transpose(self._cast(heads), (0, 2, 1, 3)), (batch, length, depth))
@@ -122,7 +132,7 @@ def all_present(x: Tensor, is_present: Tensor | None) -> Tensor:
     )
 
 
-def pair_masks(
+def _masks(
     attention_mask: Tensor | None, is_present: Tensor | None, queries: Tensor, keys: Tensor
 ) -> tuple[Tensor, ...]:
     """A caller's mask and the keys' padding mask, as the kernel takes them."""

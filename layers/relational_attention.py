@@ -129,10 +129,11 @@ class RelationalAttention(MultiHead):
             (queries, queries),
             (ByKey(keys), for_keys),
             (ByKey(values), for_values),
-            multi_head.pair_masks(attention_mask, is_present, queries, keys),
-            offset if self.causal else None,
+            causal_offset=offset if self.causal else None,
         )
-        output, weights = self._attend(attention, training, return_attention_scores)
+        output, weights = self._attend(
+            attention, attention_mask, is_present, training, return_attention_scores
+        )
         output = nan_unless(is_valid, output + self._cast(self.output_bias))
         return multi_head.results(output, weights, cache)
 

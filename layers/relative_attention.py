@@ -138,11 +138,11 @@ class RelativeAttention(MultiHead):
             ((queries + self._cast(self.content_bias)[:, None]) * scale, position_queries * scale),
             (ByKey(keys), by_distance),
             (ByKey(values),),
-            multi_head.pair_masks(attention_mask, is_present, queries, keys),
-            offset if self.causal else None,
+            causal_offset=offset if self.causal else None,
         )
         return multi_head.results(
-            *self._attend(attention, training, return_attention_scores), cache
+            *self._attend(attention, attention_mask, is_present, training, return_attention_scores),
+            cache,
         )
 
     def _position_term(

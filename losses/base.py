@@ -45,6 +45,9 @@ def batch_mean(
 ) -> Tensor:
     """Reduce as a `keras.Loss` does, which includes the scaling for replicas."""
     losses = ops.reshape(losses, (1,)) if len(losses.shape) == 0 else losses
+    if sample_weight is not None:
+        sample_weight = leading_weights(sample_weight, losses.shape)
+        losses = ops.where(ops.equal(sample_weight, 0), 0.0, losses)  # 0 times NaN is NaN.
     return _Given("given", reduction, "float32")(losses, losses, sample_weight)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.ops import checks
+from hornwork.ops import checks, sizes
 from hornwork.ops.backends import native
 from hornwork.ops.random import own_rows
 from hornwork.ops.state import call_unchanged
@@ -22,7 +22,7 @@ def r1_penalty(
     """‖∇ₓ critic(x)‖² at each real sample; R1 is γ/2 times its mean (Mescheder et al., 2018).
 
     A critic's patch outputs are averaged first. Its samples must not affect each other, so it
-    should not use batch normalisation.
+    should not use batch normalisation. Hornwork's layers in it take their dense paths.
 
     >>> float(r1_penalty(lambda x: 3 * x, keras.ops.ones((1, 1)))[0])
     9.0
@@ -45,7 +45,8 @@ def r1_penalty(
             outputs = critic(inputs)
         return ops.mean(_rows(ops.cast(outputs, "float32")), axis=1)
 
-    gradients = native.input_gradient(score, ops.cast(real, "float32"))
+    with sizes.always_dense():
+        gradients = native.input_gradient(score, ops.cast(real, "float32"))
     return ops.sum(ops.square(_rows(gradients)), axis=1)
 
 

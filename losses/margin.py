@@ -5,11 +5,12 @@ import dataclasses
 import keras
 from keras import ops
 
-from hornwork.losses.base import MEAN, Float32Loss
-from hornwork.ops import checks
+from hornwork.losses.base import MEAN, Float32Loss, leading_weights
+from hornwork.ops import checks, tiles
 from hornwork.ops.cosines import summarize
-from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.margins import Margins, check_angle
+from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
 
 
@@ -53,8 +54,34 @@ def margin_softmax(
     return nan_unless(is_valid, margins.loss(own_cosine, negatives, classes))
 
 
+class _MarginLoss(Float32Loss):
+    """`_margin` is the argument of `margin_softmax` that a subclass calls `margin`."""
+
+    _margin = ""
+
+    def __call__(
+        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        # Padding may have any label, and Keras would multiply its NaN by 0.
+        y_pred = ops.convert_to_tensor(y_pred)
+        shape = y_pred.shape[:-1]
+        weights = None if sample_weight is None else leading_weights(sample_weight, shape)
+        counts = tiles.all_of(
+            keras_mask(y_pred), None if weights is None else ops.not_equal(weights, 0)
+        )
+        y_true = without_last_axis(y_true, len(shape))
+        checks.shape("labels", y_true.shape, shape)
+        return super().__call__(tiles.masked(y_true, counts), y_pred, weights)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        options = {
+            self._margin if name == "margin" else name: x for name, x in self._options.items()
+        }
+        return margin_softmax(y_true, y_pred, **options)
+
+
 @keras.saving.register_keras_serializable(package="hornwork")
-class MarginSoftmax(Float32Loss):
+class MarginSoftmax(_MarginLoss):
     """`margin_softmax` of `(labels, cosines)`, with both margins at once."""
 
     def __init__(
@@ -71,13 +98,12 @@ class MarginSoftmax(Float32Loss):
         margins = Margins(angular_margin, cosine_margin, scale, easy_margin, label_smoothing)
         super().__init__(name, reduction, **dataclasses.asdict(margins))
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return margin_softmax(y_true, y_pred, **self._options)
-
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class ArcFace(Float32Loss):
+class ArcFace(_MarginLoss):
     """`margin_softmax` of `(labels, cosines)`, with an angular `margin` in radians."""
+
+    _margin = "angular_margin"
 
     def __init__(
         self,
@@ -99,14 +125,12 @@ class ArcFace(Float32Loss):
             label_smoothing=margins.label_smoothing,
         )
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        options = dict(self._options)
-        return margin_softmax(y_true, y_pred, angular_margin=options.pop("margin"), **options)
-
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class CosFace(Float32Loss):
+class CosFace(_MarginLoss):
     """`margin_softmax` of `(labels, cosines)`, with `margin` taken off the cosine."""
+
+    _margin = "cosine_margin"
 
     def __init__(
         self,
@@ -126,7 +150,3 @@ class CosFace(Float32Loss):
             scale=margins.scale,
             label_smoothing=margins.label_smoothing,
         )
-
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        options = dict(self._options)
-        return margin_softmax(y_true, y_pred, cosine_margin=options.pop("margin"), **options)

@@ -11,7 +11,7 @@ from hornwork.models.adversarial_optimizer import AdversarialOptimizer
 from hornwork.models.objective import Objective
 from hornwork.ops import checks
 from hornwork.ops.random import own_rows
-from hornwork.ops.state import call_unchanged
+from hornwork.ops.state import call_unchanged, in_one_call
 from hornwork.ops.types import Tensor
 
 _LOGGED = ("discriminator_loss", "generator_loss", "penalty")
@@ -23,7 +23,8 @@ class GAN(Objective):
 
     Each step draws normal noise and takes both networks' gradients at the same weights. It logs
     `discriminator_loss` (real plus fake), `generator_loss`, `penalty` with its weights, and as
-    `loss` their sum with any regularisers.
+    `loss` their sum with any regularisers. The critic's running statistics and added losses come
+    from the real samples.
 
     >>> generator = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
     >>> critic = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
@@ -67,7 +68,8 @@ class GAN(Objective):
             checks.refuse("generator", "a model with one or two keras.Input", generator)
         if not isinstance(discriminator, keras.Layer):
             checks.refuse("discriminator", "a Keras layer or model", discriminator)
-        super().__init__(**{"dtype": discriminator.dtype_policy, **kwargs})
+        # Under a mixed policy of its own, it would read the weights to average in half precision.
+        super().__init__(**{**kwargs, "dtype": "float32"})
         self.generator, self.discriminator = generator, discriminator
         self._critic_loss = GANLoss(mode, "discriminator", real_label, fake_label, reduction=None)
         self._generator_loss = GANLoss(mode, "generator", real_label, fake_label, reduction=None)
@@ -95,13 +97,11 @@ class GAN(Objective):
 
     def compile(  # type: ignore[override]
         self,
-        generator_optimizer: Any = "adam",
-        discriminator_optimizer: Any = "adam",
+        generator_optimizer: Any,
+        discriminator_optimizer: Any,
         **kwargs: Any,
     ) -> None:
         """Give each network its optimizer. Under mixed_float16 they share one loss scale."""
-        if "optimizer" in kwargs:
-            raise ValueError("A GAN takes `generator_optimizer` and `discriminator_optimizer`.")
         optimizers = {
             "generator_optimizer": keras.optimizers.get(generator_optimizer),
             "discriminator_optimizer": keras.optimizers.get(discriminator_optimizer),
@@ -115,7 +115,9 @@ class GAN(Objective):
         if len(set(map(id, optimizers.values()))) == 1:
             raise ValueError("Each network needs an optimizer of its own.")
         pair = AdversarialOptimizer(*optimizers.values(), self.generator.weights, self.critic_steps)
-        super().compile(pair, **kwargs)
+        dtypes = {network.compute_dtype for network in (self.generator, self.discriminator)}
+        is_scaled = "float16" in dtypes and kwargs.get("auto_scale_loss", True)
+        super().compile(keras.optimizers.LossScaleOptimizer(pair) if is_scaled else pair, **kwargs)
         self._compile_arguments = lambda: {**optimizers, **kwargs}
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -125,7 +127,8 @@ class GAN(Objective):
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         if isinstance(inputs, dict) and "real" in inputs:
-            return self._terms(inputs["real"], inputs.get("condition"), training)
+            condition = inputs.get("condition")
+            return in_one_call(lambda real: self._terms(real, condition, training), inputs["real"])
         generator = self.generator if self.ema_momentum is None else self.average_generator
         return ops.cast(generator(inputs, training=False), "float32")
 
@@ -160,12 +163,12 @@ class GAN(Objective):
         checks.shape("real", real.shape, fake.shape)
         critic, ones, zeros = self.discriminator, ops.ones((batch,)), ops.zeros((batch,))
 
-        fooled = call_unchanged(
-            critic, _with_condition(fake, condition), frozen=True, training=training
-        )
-        real_scores, fake_scores = (
-            critic(_with_condition(x, condition), training=training)
-            for x in (real, ops.stop_gradient(fake))
+        # Only this first call changes the critic's state. A later change in place, as spectral
+        # normalisation makes, would spoil what torch keeps for the backward pass.
+        real_scores = critic(_with_condition(real, condition), training=training)
+        fake_scores, fooled = (
+            call_unchanged(critic, _with_condition(x, condition), frozen=frozen, training=training)
+            for x, frozen in [(ops.stop_gradient(fake), False), (fake, True)]
         )
         penalty = zeros
         if self.mode == "wgangp":

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import keras
+from keras import ops
 
 from hornwork.layers import MarginSoftmaxHead
 from hornwork.losses.base import batch_mean
@@ -70,7 +71,8 @@ class MarginClassifier(Objective):
         if y is None:
             raise ValueError("MarginClassifier needs labels: call `fit(x, labels)`.")
         losses, hits = self.head(y_pred, y, training=training, return_hits=True)
-        self.top1.update_state(hits)
+        counts = None if sample_weight is None else ops.not_equal(sample_weight, 0)
+        self.top1.update_state(hits, counts)
         return batch_mean(losses, sample_weight) + self._regularization()
 
     def get_config(self) -> dict[str, Any]:

@@ -109,8 +109,7 @@ class Comparison(NamedTuple):
 
 def negatives(comparison: Comparison) -> Negatives:
     """Summarise the negative classes, by the path that suits their number."""
-    rows = comparison.centers.shape[0]
-    if rows is not None and rows <= sizes.DENSE_CLASSES:
+    if sizes.few_classes(comparison.centers.shape[0]):
         return _summarize_tile(comparison, Tile(0, comparison.classes))
     return Negatives(*with_backward(_forward, _backward, comparison))
 

@@ -43,7 +43,7 @@ def linear_cross_entropy(x: Tensor, kernel: Tensor, labels: Tensor, is_wanted: T
 
     With many classes, the rows go through in tiles, and tiles with no wanted row cost nothing.
     """
-    if kernel.shape[1] <= sizes.DENSE_CLASSES:
+    if sizes.few_classes(kernel.shape[1]):
         logits = native.product("rd,dc->rc", x, kernel)
         return ops.where(is_wanted, native.cross_entropy(logits, labels), 0.0)
     order = ops.argsort(ops.cast(~is_wanted, "int32"))

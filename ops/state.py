@@ -21,6 +21,25 @@ def call_unchanged(layer: keras.Layer, *inputs: Any, frozen: bool = False, **opt
         return layer(*inputs, **options)
 
 
+class _OneCall(keras.Layer):
+    def call(self, x: Tensor, function: Callable) -> Any:
+        return function(x)
+
+    def compute_mask(self, x: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+
+_one_call = _OneCall(name="one_call", autocast=False, dtype="float32")
+
+
+def in_one_call(function: Callable, x: Tensor) -> Any:
+    """`function(x)`, in which a layer's second call does not clear the losses of its first.
+
+    On JAX, `fit` enters a model's `call` directly, so Keras takes each inner call for a new pass.
+    """
+    return _one_call(x, function=function)
+
+
 def update_if(condition: Tensor, update: Callable, variables: Sequence[keras.Variable]) -> None:
     """Run `update`, then undo it on `variables` unless `condition` holds.
 

@@ -37,20 +37,26 @@ def list_splits(data: str) -> tuple[list[Entry] | None, list[Entry] | None]:
     )
 
 
-def list_validation(data: str, held_out: Collection[str] | None) -> list[Entry]:
-    """The images whose keys are `held_out`; without those, a val folder's or else all."""
-    if held_out is not None:
-        found = {entry.key: entry for entry in list_splits(data)[0] or ()}
-        for key in held_out:
-            if key not in found:
-                raise UserError(f"The run's validation image {key} is gone from {data}.")
-        return [found[key] for key in held_out]
+def list_validation(data: str, held_out: Sequence[str], is_own_data: bool) -> list[Entry]:
+    """A val folder's images; or else those that the run `held_out`, if they are here; or all."""
     if data.startswith(BUILT_IN):
-        return _built_in(data)
-    validation = _split_folders(data)[1]
-    if validation is None and _named(Path(data), _TRAIN):
-        raise UserError(f"{data} has no val folder. Give --data a folder of classes.")
-    return _classes(validation or Path(data))
+        entries = _built_in(data)
+    else:
+        training, validation = _split_folders(data)
+        if validation is not None and not (held_out and is_own_data):
+            return _classes(validation)
+        entries = _classes(training or Path(data))
+    found = {entry.key: entry for entry in entries}
+    missing = [key for key in held_out if key not in found]
+    if held_out and not missing:  # The others were trained on, even if the folder has moved.
+        say(f"Scoring the {len(held_out):,} images that the run held out, of {len(entries):,}.")
+        return [found[key] for key in held_out]
+    if is_own_data:
+        raise UserError(
+            f"The run's validation data is gone from {data}: {(missing or ['val'])[0]}."
+        )
+    say(f"Scoring all {len(entries):,} images.")
+    return entries
 
 
 def list_gallery(data: str) -> list[Entry]:
@@ -76,10 +82,9 @@ def _split_folders(data: str) -> tuple[Path | None, Path | None]:
     if not root.is_dir():
         raise UserError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}.")
     training, validation = _named(root, _TRAIN), _named(root, _VALIDATION)
-    # A class may be called "train" too, but then it holds images rather than classes.
-    if training and not validation and not any(x.is_dir() for x in _children(training)):
-        training = None
-    if not training and not validation:
+    splits = [x for x in (training, validation) if x]
+    # A class may be called "train" or "valid" too, but then it holds images rather than classes.
+    if len(splits) < 2 and not any(x.is_dir() for split in splits for x in _children(split)):
         return root, None
     for other in _children(root):
         if other.is_dir() and other not in (training, validation):
@@ -128,6 +133,10 @@ def _classes(root: Path) -> list[Entry]:
         raise UserError(f"{root} has no class folders. Put each class's images in its own.")
     if loose := [x for x in children if x.is_file() and _is_image(x)]:
         say(f"Not using {len(loose):,} image(s) outside the class folders, such as {loose[0]}.")
+    if {x.is_dir() for folder in folders for x in _children(folder)} == {True}:
+        say(
+            f"Taking {folders[0].name} and its neighbours for classes, though they hold only folders."
+        )
     class_of = {}
     for folder in folders:
         files = _files_under(folder)

@@ -47,7 +47,7 @@ def decode(path: Path) -> np.ndarray:
             return np.asarray(_to_rgb(ImageOps.exif_transpose(image)))
     except Image.UnidentifiedImageError:
         raise BadImage(f"Cannot read the image {path}: it is empty or not an image.") from None
-    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's decoders and its EXIF code raise errors of many classes.
         raise BadImage(f"Cannot read the image {path}: {str(error).rstrip('.')}.") from None
 
 

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.console import say
 from hornwork.data import folders, images, splits
 from hornwork.data.augment import Augmentation
 from hornwork.data.image_set import ImageSet
@@ -76,13 +77,15 @@ class ImageFolderTask(Augmentation, Task):
             raise UserError(f"The classes of {self.data} are too small to hold any images out.")
         facts = {"class_names": train_set.class_names, **facts}
         self.check_validation(validation_set, facts)
+        names = train_set.class_names
+        say(f"Found {len(names):,} classes: {', '.join(names[:5])}{', …' if names[5:] else '.'}")
         return train_set, validation_set, facts
 
     def read_validation(self, data: str, facts: Facts) -> ImageSet:
         data = absolute(data or self.data)
-        # The run's own folder holds training images too, which must not be scored.
-        held_out = facts.get("held_out") if data == self.data else None
-        examples = self.load(folders.list_validation(data, held_out))
+        examples = self.load(
+            folders.list_validation(data, facts.get("held_out", ()), data == self.data)
+        )
         self.check_validation(examples, facts)
         return examples
 

@@ -40,10 +40,27 @@ def barrier(x: Tensor) -> Tensor:
     return jax.lax.optimization_barrier(x)
 
 
-def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
-    shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
-    own = jnp.where(ids[..., None] == jnp.arange(logits.shape[-1]), shifted, 0).sum(axis=-1)
-    return jnp.log(jnp.exp(shifted).sum(axis=-1)) - own
+def _is_label(logits: Tensor, ids: Tensor) -> Tensor:
+    return ids[..., None] == jnp.arange(logits.shape[-1])
+
+
+def _cross_entropy_forward(logits: Tensor, ids: Tensor) -> tuple:
+    peak = logits.max(axis=-1, keepdims=True)
+    terms = jnp.exp(logits - peak), jnp.where(_is_label(logits, ids), logits - peak, 0)
+    total, own = jax.lax.reduce(
+        terms, (jnp.float32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (logits.ndim - 1,)
+    )
+    return jnp.log(total) - own, (logits, ids, jnp.log(total)[..., None] + peak)
+
+
+def _cross_entropy_backward(saved: tuple, d_losses: Tensor) -> tuple:
+    logits, ids, log_total = saved
+    return (jnp.exp(logits - log_total) - _is_label(logits, ids)) * d_losses[..., None], None
+
+
+# Autodiff would keep the exponentials, and writing them out takes longer than redoing them.
+cross_entropy = jax.custom_vjp(lambda logits, ids: _cross_entropy_forward(logits, ids)[0])
+cross_entropy.defvjp(_cross_entropy_forward, _cross_entropy_backward)
 
 
 def float_bits(x: Tensor) -> Tensor:

@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import hornwork
+from hornwork.runs import Run
+from hornwork.tasks import Classify
+from hornwork.training.runtime import Runtime
 from tests.app.examples import TINY_FLAGS
 from tests.support import python
 
@@ -84,9 +87,27 @@ def test_mistakes(command, arguments, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_missing_backend_names_its_extra(command, monkeypatch):
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "pip install '.[jax]'" in command("train", "--preset=digits", "--backend=jax")[2]
+@pytest.mark.parametrize(
+    ("backend", "message"), [("torch", "pip install '.[torch]'"), ("pytorch", "KERAS_BACKEND")]
+)
+def test_a_missing_backend_is_one_line(backend, message):
+    script = "import sys, hornwork.cli; sys.modules['torch'] = None; sys.exit(hornwork.cli.main())"
+    result = python("-c", script, "train", "--preset=digits", backend=backend, check=False)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert message in result.stderr
+
+
+def test_a_run_that_comes_second_does_not_take_the_directory(tmp_path):
+    run = Run(tmp_path / "run")
+    run.start(Classify(epochs=1), Runtime().resolved(), {}, overwrite=False)
+    with pytest.raises(hornwork.UserError, match="already holds a run"):
+        run.start(Classify(epochs=2), Runtime().resolved(), {}, overwrite=False)
+    assert run.read()[0].epochs == 1
+
+
+def test_another_programs_run_is_not_overwritten(command, tmp_path):
+    (tmp_path / "run.json").write_text("{}")
+    assert "not Hornwork's" in command("train", "--preset=digits", "--run_dir=.", "--overwrite")[2]
 
 
 def test_run_flags_repeat_a_run_and_nothing_is_overwritten_unasked(command, runs, tmp_path):
@@ -98,6 +119,12 @@ def test_run_flags_repeat_a_run_and_nothing_is_overwritten_unasked(command, runs
     assert "is not a run" in command(*again, "--run_dir=.", "--overwrite")[2]
     assert "does not exist" in command(*again, "--run_dir=run", "--overwrite", "--data=nope")[2]
     assert (run / "model.keras").exists()
+    assert (
+        "not finite" in command(*again, "--run_dir=run", "--overwrite", "--learning_rate=1e30")[2]
+    )
+    assert (run / "replaced.run/model.keras").read_bytes() == (
+        original / "model.keras"
+    ).read_bytes()
 
     status, output, _ = command(*again, "--run_dir=run", "--overwrite")
     assert status == 0
@@ -105,6 +132,7 @@ def test_run_flags_repeat_a_run_and_nothing_is_overwritten_unasked(command, runs
         json.loads((original / "metrics.json").read_text()), abs=1e-5
     )
     assert (run / "notes.txt").read_text() == "mine"
+    assert not (run / "replaced.run").exists()
 
 
 def test_command_line_overrides_preset_and_new_runs_get_new_folders(command, monkeypatch, tmp_path):

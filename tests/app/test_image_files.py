@@ -113,7 +113,7 @@ def test_bad_layouts(folder, message, data, tmp_path):
 
 
 def test_a_seeded_split_is_disjoint_repeatable_and_remembered(tmp_path):
-    task = Identify(data=write_classes(tmp_path, 6, ABC)).resolved()
+    task = Identify(data=write_classes(tmp_path / "data", 6, ABC)).resolved()
 
     def keys(examples):
         return {entry.key for entry in examples.entries}
@@ -122,8 +122,16 @@ def test_a_seeded_split_is_disjoint_repeatable_and_remembered(tmp_path):
     assert np.bincount(validation.labels).tolist() == [2, 2, 2]
     assert len(keys(training) | keys(validation)) == len(training) + len(validation) == 18
     assert keys(task.read_training(0)[1]) == keys(validation) != keys(task.read_training(1)[1])
-    shutil.copy(tmp_path / "a/<i>0.png", tmp_path / "a/0 added later.png")
+    shutil.copy(tmp_path / "data/a/<i>0.png", tmp_path / "data/a/0 added later.png")
     assert keys(task.read_validation("", facts)) == keys(validation)
+    moved = (tmp_path / "data").rename(tmp_path / "moved")
+    assert keys(task.read_validation(str(moved), facts)) == keys(validation)
+
+
+@pytest.mark.parametrize("name", ["train", "valid"])
+def test_a_class_may_have_the_name_of_a_split(name, tmp_path):
+    write_classes(tmp_path, 3, {"bus": ABC["a"], name: ABC["b"]})
+    assert Classify(data=tmp_path).read_training(0)[2]["class_names"] == ["bus", name]
 
 
 def test_streamed_images_equal_cached_ones(data, monkeypatch):

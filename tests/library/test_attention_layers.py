@@ -217,6 +217,13 @@ def test_masks_of_unclear_or_wrong_shape_are_refused(shape):
         built(RelativeAttention(2, 3))(normal(3, 3, WIDTH), attention_mask=np.ones(shape, bool))
 
 
+def test_masks_may_be_ones_and_zeros_but_not_additive():
+    layer, x = compiled(built(RelativeAttention(2, 3, causal=False))), normal(1, 3, WIDTH)
+    mask = np.tri(3, dtype="float32")[None]
+    assert_close(layer(x, x[:, :0], mask), layer(x, x[:, :0], mask > 0))
+    assert np.isnan(layer(x, x[:, :0], (mask - 1) * 1e9)).all()
+
+
 def test_dropout_draws_anew_in_training_only():
     layer, x = built(RelativeAttention(2, 3, dropout=0.5)), normal(1, 4, WIDTH)
     assert np.any(numpy(layer(x, training=True)) != numpy(layer(x, training=True)))

@@ -1,4 +1,4 @@
-"""The code in the docstrings and the README runs."""
+"""The code in the docstrings, the README and the manual runs."""
 
 import doctest
 import importlib
@@ -19,9 +19,19 @@ def test_docstring_examples(package):
     assert sum(result.attempted for result in results) > 0
 
 
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
 def test_readme_example_learns():
-    readme = (TESTS.parent / "README.md").read_text(encoding="utf-8")
-    example, names = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0], {}
-    exec(example, names)
+    names = {}
+    exec(examples(TESTS.parent / "README.md")[0], names)
     assert names["model"].history.history["top1"][-1] > 0.8
     assert names["embeddings"].shape == (1797, 32)
+
+
+@pytest.mark.parametrize("page", ["layers.md", "losses.md"])
+def test_manual_examples_run(page):
+    blocks = examples(TESTS.parent / "docs" / page)
+    assert blocks
+    exec("\n".join(blocks), {})

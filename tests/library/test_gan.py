@@ -6,12 +6,14 @@ import pytest
 from keras import ops
 
 import hornwork
-from hornwork.layers import NonLocal
+from hornwork.layers import NonLocal, RelativeAttention
 from hornwork.losses import GANLoss, gradient_penalty, r1_penalty
 from hornwork.models import GAN
+from hornwork.ops.backends import native
 from tests.support import (
     BACKEND,
     assert_close,
+    call_with,
     differentiate,
     integers,
     normal,
@@ -68,19 +70,33 @@ def test_a_critic_that_ignores_its_input_has_penalty_one():
     assert_close(values, np.ones(3))
 
 
-def test_the_penalty_is_right_through_tiled_attention(use_path):
-    critic, real, results = NonLocal(), normal(2, 5, 4), []
-    critic.build(real.shape)
+def test_second_derivatives_are_right_through_tiled_attention(use_path):
+    layer, x, results = NonLocal(), normal(2, 5, 4), []
+    layer.build(x.shape)
 
-    def penalty(*weights):
-        with keras.StatelessScope(list(zip(critic.weights, weights, strict=True))):
-            return r1_penalty(critic, real)
+    def slopes(*weights):
+        return native.input_gradient(lambda x: call_with(layer, weights, x), ops.array(x)) ** 2
 
     for path in ("dense", "tiled"):
         use_path(path)
-        results.append(differentiate(penalty, randomize(critic).get_weights()))
+        results.append(differentiate(slopes, randomize(layer).get_weights()))
     assert np.abs(results[0][1][0]).max() > 1e-3
     assert_close(results[1], results[0])
+
+
+def test_a_critic_with_long_attention_and_spectral_norm_trains_compiled(use_path):
+    use_path("tiled")
+    generator = keras.Sequential(
+        [keras.Input((2,)), keras.layers.Dense(8), keras.layers.Reshape((4, 2))]
+    )
+    head = keras.layers.SpectralNormalization(keras.layers.Dense(1))
+    gan = GAN(
+        generator, keras.Sequential([keras.Input((4, 2)), RelativeAttention(1, 2), head]), "wgangp"
+    )
+    gan.compile("sgd", "sgd", jit_compile=BACKEND != "torch")
+    before = gan.discriminator.get_weights()[0]
+    assert np.isfinite(gan.fit(normal(2, 4, 2), verbose=0).history["loss"]).all()
+    assert (gan.discriminator.get_weights()[0] != before).all()
 
 
 def one_weight_gan(**options):
@@ -146,6 +162,19 @@ def test_prediction_uses_the_average_and_fit_can_go_on():
     assert gan.predict(normal(1, 1), verbose=0).item() == pytest.approx(
         0.6 * average + 0.4 * latest
     )
+
+
+def test_the_average_keeps_full_precision(precision):
+    gan = one_weight_gan(mode="wgan", ema_momentum=0.6)
+    gan.generator.set_weights([np.array([[0.5001]])])
+    fit(gan)
+    assert gan.average_generator.get_weights()[0].item() == pytest.approx(0.5001)
+
+
+def test_the_critics_added_losses_count_once():
+    gan = one_weight_gan(mode="wgangp")
+    gan.discriminator.layers[0].activity_regularizer = keras.regularizers.L2(0.25)
+    assert fit(gan)["loss"] == pytest.approx(8 + 0.25 * 2**2)
 
 
 def conditional_network(width, outputs, *middle):

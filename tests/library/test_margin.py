@@ -174,6 +174,19 @@ def test_bad_labels_give_nan_for_those_examples_only(path):
         assert np.isnan(numpy(losses)).tolist() == [True, True, True, False]
 
 
+def test_padding_may_have_any_label():
+    loss, labels = CosFace(0.0, reduction="sum"), np.array([[0, -100]])
+    assert_close(loss(labels, np.zeros((1, 2, 2)), sample_weight=np.array([[1, 0]])), math.log(2))
+    embed = keras.layers.Embedding(2, 2, embeddings_initializer="zeros", mask_zero=True)
+    assert_close(loss(labels, embed(np.array([[1, 0]]))), math.log(2))
+    model = MarginClassifier(keras.layers.Dense(2), 1)
+    model.compile("sgd")
+    assert model.evaluate(normal(2, 2), labels[0], sample_weight=np.array([1, 0]), verbose=0) == [
+        0,
+        1,
+    ]
+
+
 def test_labels_may_be_a_column_but_not_one_hot():
     cosines, labels = np.tanh(normal(3, 3)), np.arange(3)
     assert_close(ArcFace()(labels[:, None], cosines), ArcFace()(labels, cosines))
