@@ -20,6 +20,8 @@ def on_jax(loss: Callable, problem: Problem) -> Step:
 
     arguments = jax.device_put((problem.floats, problem.constants))
     step = jax.jit(jax.value_and_grad(loss)).lower(*arguments).compile()
+    # Work still in flight would free its inputs during the step, and hide as much of the peak.
+    jax.block_until_ready(jax.live_arrays())
 
     def gpu_bytes() -> tuple[int, int]:
         stats = jax.devices()[0].memory_stats()

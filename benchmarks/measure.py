@@ -4,6 +4,7 @@ python -m benchmarks.measure FUNCTION '{"argument": value}'
 """
 
 import ctypes
+import functools
 import gc
 import importlib
 import json
@@ -49,8 +50,13 @@ def _median_seconds(run: Callable, seconds: float) -> float:
     return statistics.median(times)
 
 
+@functools.cache  # Nothing that was made for the step may be freed while it is measured.
+def _problem(name: str, size: int, small: bool) -> Problem:
+    return WORKLOADS[name].create(size, small)
+
+
 def _step(side: str, name: str, size: int, small: bool = False) -> Step:
-    problem = WORKLOADS[name].create(size, small)
+    problem = _problem(name, size, small)
     solve = getattr(importlib.import_module(f"benchmarks.{side}"), WORKLOADS[name].kind)
     return make_step(solve(problem), problem)
 

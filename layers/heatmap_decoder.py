@@ -71,7 +71,7 @@ class HeatmapDecoder(keras.Layer):
         return ops.stack([*point, scores], axis=-1)
 
     def _blur(self, maps: Tensor) -> Tensor:
-        """Blur (batch, joints, height, width) with zero padding, by a banded matrix on each axis."""
+        """Blur (batch, joints, height, width) with zero padding, by banded matrices."""
         reach, sigma = self.blur_size // 2, 0.15 * self.blur_size + 0.35
         total = float(np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2).sum())
         for _ in range(2):

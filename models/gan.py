@@ -114,7 +114,9 @@ class GAN(Objective):
                 checks.refuse(name, "without loss scaling, which the GAN adds itself", optimizer)
         if len(set(map(id, optimizers.values()))) == 1:
             raise ValueError("Each network needs an optimizer of its own.")
-        pair = AdversarialOptimizer(*optimizers.values(), self.generator.weights, self.critic_steps)
+        pair = AdversarialOptimizer(
+            **optimizers, generator_variables=self.generator.weights, critic_steps=self.critic_steps
+        )
         dtypes = {network.compute_dtype for network in (self.generator, self.discriminator)}
         is_scaled = "float16" in dtypes and kwargs.get("auto_scale_loss", True)
         super().compile(keras.optimizers.LossScaleOptimizer(pair) if is_scaled else pair, **kwargs)
@@ -143,7 +145,7 @@ class GAN(Objective):
         real, condition, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if (condition is not None) != (len(self.generator.inputs) == 2):
             raise ValueError(
-                "Call `fit(real, condition)` if the generator has two inputs, and `fit(real)` if one."
+                "Call `fit(real, condition)` if the generator has two inputs, or else `fit(real)`."
             )
         batch = {"real": real} if condition is None else {"real": real, "condition": condition}
         return batch, None, sample_weight

@@ -134,9 +134,7 @@ def _classes(root: Path) -> list[Entry]:
     if loose := [x for x in children if x.is_file() and _is_image(x)]:
         say(f"Not using {len(loose):,} image(s) outside the class folders, such as {loose[0]}.")
     if {x.is_dir() for folder in folders for x in _children(folder)} == {True}:
-        say(
-            f"Taking {folders[0].name} and its neighbours for classes, though they hold only folders."
-        )
+        say(f"Taking {folders[0].name} and the like for classes, though they hold only folders.")
     class_of = {}
     for folder in folders:
         files = _files_under(folder)

@@ -14,6 +14,8 @@ import tensorflow as tf
 from hornwork import atomic
 from hornwork.errors import UserError
 
+_SHORT_NAMES = {"learning_rate": "rate", "examples_per_second": "examples/s"}
+
 
 class Progress(keras.callbacks.Callback):
     """Validates after each epoch, and writes the bar, history.csv and TensorBoard's scalars."""
@@ -36,7 +38,7 @@ class Progress(keras.callbacks.Callback):
         self._first_step, self._started = epoch * self.params["steps"], time.perf_counter()
         live = sys.stdout.isatty() or "ipykernel" in sys.modules
         print(f"Epoch {epoch + 1}/{self.params['epochs']}", end="\n" if live else ": ")
-        self._bar = keras.utils.Progbar(self.params["steps"], verbose=1 if live else 2)
+        self._bar = keras.utils.Progbar(self.params["steps"], width=10, verbose=1 if live else 2)
 
     def _with_speed(self, steps: int, logs: dict) -> dict[str, float]:
         return {
@@ -46,6 +48,7 @@ class Progress(keras.callbacks.Callback):
         }
 
     def _show(self, steps: int, values: dict[str, float], finalize: bool) -> None:
+        values = {_SHORT_NAMES.get(name, name): value for name, value in values.items()}
         self._bar.stateful_metrics.update(values)
         self._bar.update(steps, list(values.items()), finalize=finalize)
 

@@ -32,7 +32,7 @@ def test_other_backends_write_a_saved_model_for_plain_tensorflow(
         "-m", "hornwork", "train", "--task=identify", f"--precision={precision}", "--json", *flags
     )
     assert json.loads(result.stdout) == json.loads((tmp_path / "metrics.json").read_text())
-    assert all(word in result.stderr for word in ("loss", "learning_rate", "examples_per_second"))
+    assert all(word in result.stderr for word in ("loss: ", "rate: ", "examples/s: "))
     assert backend in json.loads((tmp_path / "run.json").read_text(encoding="utf-8"))["packages"]
     image = next((data / "val").glob("*/*.png"))
     served = json.loads(python("-c", SERVE_ALONE, tmp_path / "saved_model", image).stdout)

@@ -147,7 +147,7 @@ def test_one_step_worked_out_on_paper(options, penalty, critic, policy):
 def test_several_critic_steps_for_a_generator_step():
     gan = one_weight_gan(mode="wgan", critic_steps=3)
     fit(gan, steps=4)
-    # The critic gains 0.005 three times. The generator then gains 0.1 · 2.01, and the critic 0.00299.
+    # The critic gains 0.005 three times. Then the generator gains 0.201, and the critic 0.00299.
     assert weights_of(gan) == pytest.approx([0.701, 2.01799])
     assert int(gan.optimizer.generator_optimizer.iterations.numpy()) == 1
 

@@ -261,7 +261,7 @@ def test_model_reports_weighted_loss_penalties_and_top1_without_the_margin():
         x, labels, sample_weight=np.array([1, 1, 0, 2.0]), return_dict=True, verbose=0
     )
     loss = (2 * math.log1p(math.exp(0.3)) + 2 * math.log1p(math.exp(0.7))) / 4 + 1
-    assert scores == pytest.approx({"loss": loss, "top1": 0.75})
+    assert scores == pytest.approx({"loss": loss, "top1": 2 / 3})  # Weight 0 is not counted.
 
 
 @pytest.mark.parametrize("given", [{"loss": "mse"}, {"metrics": ["accuracy"]}])
