@@ -75,7 +75,8 @@ def table(backends: Sequence[str], names: Sequence[str]) -> None:
     )
     for name in names:
         workload = WORKLOADS[name]
-        peer = has_peers and workload.peer and _measure("torch", "full", side="peer", name=name)
+        is_compared = has_peers and workload.peer
+        peer = _measure("torch", "full", side="peer", name=name) if is_compared else None
         flops = workload.create(workload.size, False).flops
         for backend in backends:
             ours, dense = (_measure(backend, "full", side=x, name=name) for x in ("ours", "dense"))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -9,7 +10,7 @@ from keras import ops
 from benchmarks.workloads import Problem
 
 
-def _unit(x: object) -> object:
+def _unit(x: Any) -> Any:
     return x * ops.rsqrt(ops.sum(x * x, axis=-1, keepdims=True))
 
 
