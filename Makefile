@@ -9,8 +9,9 @@ PYTEST := $(BIN)/pytest -q -n 2
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
 
-test: $(VENV)/dev-installed
-	for backend in $(BACKENDS); do KERAS_BACKEND=$$backend $(PYTEST) tests/library || exit; done
+test: $(VENV)/dev-installed build/newest-keras
+	for backend in $(BACKENDS); do for part in library training; do \
+		KERAS_BACKEND=$$backend $(PYTEST) tests/$$part || exit; done; done
 	KERAS_BACKEND=tensorflow $(PYTEST) tests/app
 
 lint: $(VENV)/dev-installed
@@ -40,3 +41,7 @@ build/peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv build/peers
 	build/peers/bin/pip install -r benchmarks/peers.txt
 	touch $@
+
+# Several devices on torch need a Keras that keras-nlp does not import under, so it stays apart.
+build/newest-keras: | $(BIN)/python
+	$(BIN)/pip install --no-deps --target $@ "keras>=3.16"

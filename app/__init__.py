@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hornwork import layers, losses, metrics, models, tasks
+    from hornwork import layers, losses, metrics, models, tasks, training
     from hornwork.commands import evaluate, export, load, predict, train
     from hornwork.errors import UserError
 
@@ -21,12 +21,13 @@ __all__ = [
     "predict",
     "tasks",
     "train",
+    "training",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # Importing Keras fixes the backend, so it must wait until --backend has been read.
-    if name in ("layers", "losses", "metrics", "models", "tasks"):
+    if name in ("layers", "losses", "metrics", "models", "tasks", "training"):
         return importlib.import_module(f"hornwork.{name}")
     if name in __all__:
         module = "errors" if name == "UserError" else "commands"

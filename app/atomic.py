@@ -11,20 +11,37 @@ SCRATCH_PREFIX = ".writing-"
 
 
 @contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A write that fails, as on a full disk, names no file, or a scratch one. Name `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or (error.filename and SCRATCH_PREFIX not in str(error.filename)):
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a scratch path to write to, which becomes `path` if the block succeeds."""
-    scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
-    try:
-        draft = scratch / path.name
+    with (
+        naming(path),
+        tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.parent) as scratch,
+    ):
+        draft = Path(scratch, path.name)
         yield draft
         for written in [draft, *draft.rglob("*")]:
             if written.is_file():
                 with written.open("r+b") as file:
                     os.fsync(file.fileno())
         if draft.is_dir() and path.is_dir():  # A folder cannot be renamed over another.
-            path.rename(scratch / f"{path.name}.old")
+            path.rename(Path(scratch, f"{path.name}.old"))
         draft.replace(path)
-    finally:
+
+
+def remove_scratch(folder: Path) -> None:
+    """Remove what killed writers left behind."""
+    for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
         shutil.rmtree(scratch, ignore_errors=True)
 
 

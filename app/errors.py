@@ -1,5 +1,15 @@
-"""The error for mistakes that the user can mend."""
+"""The errors that the command prints as one line."""
 
 
 class UserError(ValueError):
-    """A bad path, file or option. The command prints it as one line, with no traceback."""
+    """A bad path, file or option, which the user can mend."""
+
+
+class PeerError(RuntimeError):
+    """Another process of the run has died or fallen silent."""
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(
+            "Lost contact with another process of this run. Start them all again with --resume. "
+            f"The cause: {str(cause).splitlines()[0][:200]}"
+        )

@@ -1,18 +1,22 @@
 """The run directory. docs/command-line.md describes its format."""
 
+import contextlib
 import importlib.metadata
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from hornwork import __version__, atomic, tasks
 from hornwork.errors import UserError
 from hornwork.flags import files, parsing
-from hornwork.flags.fields import fields_of, pick, values_of
+from hornwork.flags.fields import changes, fields_of, fixed_values, pick, values_of
 from hornwork.tasks.base import Facts, Task
-from hornwork.training.runtime import Runtime
+from hornwork.training.runtime import CLUSTER_FLAGS, Runtime
 
 FORMAT_VERSION = 1
 
@@ -36,43 +40,71 @@ class Run:
         self._entries = [x for x in vars(self).values() if x is not self.path]
         self.replaced = self.path / "replaced.run"
 
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when a process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"Another run is writing to {self.path}.") from None
+        with held:
+            atomic.remove_scratch(self.path)
+            atomic.remove_scratch(self.checkpoints)
+            yield
+
     def check_free(self, overwrite: bool) -> None:
         """Refuse a directory whose contents a new run would mix with or destroy."""
         if self.record.exists():
             self.read_record()  # Another program's run.json does not make this a run.
             if not overwrite:
-                raise self._taken()
-        elif self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
+                raise UserError(
+                    f"{self.path} already holds a run. Choose another --run_dir, or pass --resume "
+                    "to go on with it, or --overwrite to replace it."
+                )
+        elif self.path.exists() and (not self.path.is_dir() or self._holds_other_files()):
             raise UserError(f"{self.path} exists and is not a run. Choose a new --run_dir.")
 
-    def _taken(self) -> UserError:
-        return UserError(
-            f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite to "
-            "replace it."
-        )
+    def _holds_other_files(self) -> bool:
+        return any(self.path.glob("[!.]*")) and not self.replaced.exists()
 
-    def _set_aside(self) -> None:
+    def check_resumable(self, task: Task, runtime: Runtime) -> Facts | None:
+        """The facts of the run to go on with, or None if it has to start afresh."""
+        if not any(self.checkpoints.glob("step-*.npz")):
+            if self.model.exists():
+                raise UserError(
+                    f"{self.path} has finished and has no checkpoints. To train its model further, "
+                    "give it as --init_from to a new run."
+                )
+            self.check_free(overwrite=True)
+            return None
+        old_task, old_runtime, facts = self.read()
+        if type(old_task) is not type(task):
+            raise UserError(f"Cannot resume with other flags: --task was {facts['task']}.")
+        old, new = (
+            {**fixed_values(x, type(task)), **fixed_values(y, Runtime)}
+            for x, y in [(old_task, old_runtime), (task, runtime)]
+        )
+        if changed := changes(old, new, "--"):
+            raise UserError(f"Cannot resume with other flags: {changed}.")
+        return facts
+
+    def set_aside(self) -> None:
         """Clear the way. A trained run waits in `replaced` until the new one has succeeded."""
         is_trained = self.model.exists() and not self.replaced.exists()
         with tempfile.TemporaryDirectory(prefix=atomic.SCRATCH_PREFIX, dir=self.path) as scratch:
             old = self.replaced if is_trained else Path(scratch)
             old.mkdir(exist_ok=True)
-            for entry in self._entries:
+            # run.json goes last, so that the directory is a run for as long as it holds any.
+            for entry in sorted(self._entries, key=lambda x: x in (self.flags, self.record)):
                 if entry.exists():
                     entry.rename(old / entry.name)
 
     def finish(self) -> None:
         shutil.rmtree(self.replaced, ignore_errors=True)
 
-    def start(self, task: Task, runtime: Runtime, facts: Facts, overwrite: bool) -> None:
-        """Describe a new run. Files in the directory that are not a run's stay."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        if overwrite:
-            self._set_aside()
-        try:  # Another run may have come here while this one read its data.
-            self.record.touch(exist_ok=False)
-        except FileExistsError:
-            raise self._taken() from None
+    def describe(self, task: Task, runtime: Runtime, facts: Facts) -> None:
+        """Write run.json and run.flags."""
         name = tasks.name_of(task)
         packages = {x: importlib.metadata.version(x) for x in ("keras", "numpy", runtime.backend)}
         record = {
@@ -83,7 +115,8 @@ class Run:
         }
         write_json(self.record, record)
         values = {"task": name, **values_of(task), **values_of(runtime)}
-        atomic.write_text(self.flags, files.render(values))
+        stored = {name: x for name, x in values.items() if name not in CLUSTER_FLAGS}
+        atomic.write_text(self.flags, files.render(stored))
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.is_file():

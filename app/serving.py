@@ -1,5 +1,6 @@
 """The SavedModel: written under the TensorFlow backend, then checked against the Keras model."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -45,7 +46,10 @@ def _write(model: keras.Model, serving: Serving, path: Path) -> None:
     )
     for name, value in serving.constants.items():
         archive.add_endpoint(name, _constant(value), [])
-    archive.write_out(str(path), verbose=False)
+    try:
+        archive.write_out(str(path), verbose=False)
+    except tf.errors.ResourceExhaustedError:  # TensorFlow's name for a full disk.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
 
 
 def _constant(value: Any) -> Callable[[], Any]:
@@ -60,6 +64,8 @@ def _write_in_new_process(run: Run, path: Path) -> None:
         capture_output=True,
         text=True,
     )
+    if process.returncode == errno.ENOSPC:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if process.returncode:
         raise RuntimeError(f"Writing the SavedModel failed:\n{process.stderr}")
 
@@ -79,4 +85,9 @@ if __name__ == "__main__":
     from hornwork.commands import load
 
     task, _, facts = Run(sys.argv[1]).read()
-    _write(load(sys.argv[1]), task.serving(facts), Path(sys.argv[2]))
+    try:
+        _write(load(sys.argv[1]), task.serving(facts), Path(sys.argv[2]))
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            sys.exit(errno.ENOSPC)
+        raise

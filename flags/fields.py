@@ -35,7 +35,7 @@ def flag(
     also_for: Sequence[str] = (),
     **bounds: float,
 ) -> Any:
-    """A field that is also a flag. `also_for` names commands after `train` that may change it."""
+    """A field that is also a flag. `also_for` names what may change it: a command, or "resume"."""
     metadata = {"help": help, "choices": choices, "also_for": also_for, "bounds": bounds}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -96,3 +96,15 @@ def fields_of(*classes: type[Flags], command: str | None = None) -> list[datacla
 def pick(cls: type[Flags], values: dict[str, Any]) -> dict[str, Any]:
     """Those of `values` that are fields of `cls`."""
     return {field.name: values[field.name] for field in fields_of(cls) if field.name in values}
+
+
+def fixed_values(flags: Flags, cls: type[Flags]) -> dict[str, Any]:
+    """The values of those fields of `cls` that a resumed run must keep."""
+    free = {field.name for field in fields_of(cls, command="resume")}
+    return {name: x for name, x in pick(cls, values_of(flags)).items() if name not in free}
+
+
+def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> str:
+    """Which of the `old` values differ in `new`, in words; empty if none does."""
+    changed = [name for name in old if old[name] != new[name]]
+    return "; ".join(f"{prefix}{name} was {old[name]!r} and is {new[name]!r}" for name in changed)

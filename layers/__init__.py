@@ -2,6 +2,7 @@
 
 from hornwork.layers.adaptive_softmax import AdaptiveSoftmax
 from hornwork.layers.cosine_classifier import CosineClassifier
+from hornwork.layers.gradient_hook import GradientHook
 from hornwork.layers.heatmap_decoder import HeatmapDecoder
 from hornwork.layers.heatmap_encoder import HeatmapEncoder
 from hornwork.layers.margin_softmax_head import MarginSoftmaxHead
@@ -13,6 +14,7 @@ from hornwork.layers.transformer_block import TransformerBlock
 __all__ = [
     "AdaptiveSoftmax",
     "CosineClassifier",
+    "GradientHook",
     "HeatmapDecoder",
     "HeatmapEncoder",
     "MarginSoftmaxHead",

@@ -8,6 +8,7 @@ from keras import ops
 from hornwork.losses import GANLoss, gradient_penalty, r1_penalty
 from hornwork.losses.base import batch_mean
 from hornwork.models.adversarial_optimizer import AdversarialOptimizer
+from hornwork.models.loss_scale import LossScale
 from hornwork.models.objective import Objective
 from hornwork.ops import checks
 from hornwork.ops.random import own_rows
@@ -119,7 +120,7 @@ class GAN(Objective):
         )
         dtypes = {network.compute_dtype for network in (self.generator, self.discriminator)}
         is_scaled = "float16" in dtypes and kwargs.get("auto_scale_loss", True)
-        super().compile(keras.optimizers.LossScaleOptimizer(pair) if is_scaled else pair, **kwargs)
+        super().compile(LossScale(pair) if is_scaled else pair, **kwargs)
         self._compile_arguments = lambda: {**optimizers, **kwargs}
 
     def get_compile_config(self) -> dict[str, Any]:

@@ -108,7 +108,39 @@ class Comparison(NamedTuple):
 
 
 def negatives(comparison: Comparison) -> Negatives:
-    """Summarise the negative classes, by the path that suits their number."""
+    """Summarise the negative classes. Under model parallelism, each device takes its own."""
+    shards = native.model_shards()
+    if shards == 1:
+        return _local_negatives(comparison)
+    each = -(-comparison.classes // shards)
+    spare_rows = (each * shards - comparison.classes) * comparison.sub_centers
+    used = comparison.classes if comparison.used_classes is None else comparison.used_classes
+
+    def on_shard(index: Index, centers: Tensor, examples: tuple, used: Tensor) -> Negatives:
+        (embeddings, labels), first = examples, index * each
+        return _local_negatives(
+            comparison._replace(
+                embeddings=embeddings,
+                centers=centers,
+                labels=labels - first,
+                used_classes=used - first,
+            )
+        )
+
+    parts = native.map_shards(
+        on_shard,
+        ops.pad(comparison.centers, [(0, spare_rows), (0, 0)]),
+        (comparison.embeddings, comparison.labels),
+        ops.convert_to_tensor(used, "int32"),
+    )
+    return Negatives(
+        ops.logsumexp(parts.log_sum_exp, axis=0),
+        ops.sum(parts.total, axis=0),
+        ops.max(parts.best, axis=0),
+    )
+
+
+def _local_negatives(comparison: Comparison) -> Negatives:
     if sizes.few_classes(comparison.centers.shape[0]):
         return _summarize_tile(comparison, Tile(0, comparison.classes))
     return Negatives(*with_backward(_forward, _backward, comparison))

@@ -31,6 +31,10 @@ def always_dense() -> Iterator[None]:
         _always_dense.reset(token)
 
 
+def is_always_dense() -> bool:
+    return _always_dense.get()
+
+
 def few_pairs(queries: Index, keys: Index) -> bool:
     """A length that is free while tracing may turn out long, so it is not few."""
     is_known = isinstance(queries, int) and isinstance(keys, int)

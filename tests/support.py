@@ -1,16 +1,19 @@
 """Helpers that hide the backend from the tests."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 from keras import ops
 
 BACKEND = keras.backend.backend()
 TESTS = Path(__file__).parent
+NEWEST_KERAS = TESTS.parent / "build/newest-keras"
 
 
 def references(family):
@@ -131,14 +134,33 @@ def randomize(layer):
     return layer
 
 
-def python(*arguments, backend=BACKEND, check=True, **options):
-    """Run Python in a new process that can import the tests."""
-    environment = {**os.environ, "KERAS_BACKEND": backend, "PYTHONPATH": str(TESTS.parent)}
-    environment.pop("TF_CPP_MIN_LOG_LEVEL", None)
-    command = [sys.executable, *map(str, arguments)]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+def environment(backend=BACKEND, newest_keras=False):
+    """That of a new process which can import the tests."""
+    paths = [TESTS.parent, *([NEWEST_KERAS] if newest_keras else [])]
+    variables = {**os.environ, "KERAS_BACKEND": backend, "GLOO_SOCKET_IFNAME": "lo"}
+    variables.pop("TF_CPP_MIN_LOG_LEVEL", None)
+    return {**variables, "PYTHONPATH": os.pathsep.join(map(str, paths))}
+
+
+def python(*arguments, backend=BACKEND, newest_keras=False, check=True, **options):
+    command, env = [sys.executable, *map(str, arguments)], environment(backend, newest_keras)
+    result = subprocess.run(command, env=env, capture_output=True, text=True, **options)
     assert not check or result.returncode == 0, result.stderr[-3000:]
     return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(processes, *arguments):
+    if not NEWEST_KERAS.exists():
+        pytest.skip("`make test` installs the newest Keras for this")
+    launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={processes}"]
+    address = ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    return python(*launcher, *address, *arguments, backend="torch", newest_keras=True, timeout=600)
 
 
 def compiled(function):

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from hornwork import __version__
 from hornwork.cli import actions, usage
 from hornwork.console import say
-from hornwork.errors import UserError
+from hornwork.errors import PeerError, UserError
 from hornwork.flags.fields import FlagError
 from hornwork.flags.parsing import suggestion
+from hornwork.training.signals import Stopped
 
 _COMMANDS = {
     "train": actions.train,
@@ -46,6 +47,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             else f"hornwork: {error}"
         )
         return 1
+    except PeerError as error:
+        say(f"hornwork: {error}")
+        return 1
+    except Stopped as stop:
+        say(" ".join(["hornwork:", str(stop), *stop.__notes__]))
+        return 128 + stop.number
     except KeyboardInterrupt:
         say("hornwork: Interrupted.")
         return 130

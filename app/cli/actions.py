@@ -1,8 +1,11 @@
 """Each command's arguments, turned into a call of the function that notebooks use too."""
 
+import atexit
 import contextlib
 import itertools
 import json
+import os
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +21,7 @@ from hornwork.flags.fields import Flags, fields_of, flag, pick
 from hornwork.runs import Run
 from hornwork.tasks.base import Task
 from hornwork.training.runtime import Runtime
+from hornwork.training.signals import Stopped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,7 @@ class _Train(Flags):
     preset: str = flag("", "A named set of flags, which those you give override.")
     run_dir: str = flag("", "Where to write the run. By default, a new folder under runs/.")
     overwrite: bool = flag(False, "Replace the run that is in --run_dir.")
+    resume: bool = flag(False, "Go on from the run's latest checkpoint, or start if it has none.")
     json: bool = flag(False, "Print the metrics as one JSON object.")
 
 
@@ -52,7 +57,7 @@ class _Export(_OnRun):
 
 
 def train(arguments: Sequence[str]) -> None:
-    arguments = _with_preset(files.expand(arguments))
+    arguments = _with_stored_flags(files.expand(arguments))
     early, _ = parsing.parse(arguments, fields_of(_Train, Runtime), known_only=True)
     options, runtime = _Train(**pick(_Train, early)), Runtime(**pick(Runtime, early))
     if not options.task:
@@ -71,10 +76,19 @@ def train(arguments: Sequence[str]) -> None:
     values, words = parsing.parse(arguments, fields)
     parsing.refuse_words(words)
     task = task_class(**pick(task_class, values))
-    run_dir = options.run_dir or _new_run_dir(options.preset or options.task)
-    with contextlib.redirect_stdout(sys.stderr):  # Keras draws its progress bar on stdout.
-        scores = hornwork.train(task, run_dir, overwrite=options.overwrite, **pick(Runtime, values))
-    return _print_scores(scores, options.json)
+    run_dir = options.run_dir or _default_run_dir(options.preset or options.task, options.resume)
+    keywords = {"overwrite": options.overwrite, "resume": options.resume, **pick(Runtime, values)}
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # Keras draws its progress bar on stdout.
+            scores = hornwork.train(task, run_dir, **keywords)
+    except Stopped as stop:
+        stop.add_note(f"To go on: hornwork train --run_dir={shlex.quote(run_dir)} --resume")
+        raise
+    except Exception:
+        if runtime.has_peers:  # The frameworks' own exit would wait for the other processes.
+            atexit.register(os._exit, 1)
+        raise
+    return _print_scores(scores, options.json) if scores else None
 
 
 def evaluate(arguments: Sequence[str]) -> None:
@@ -109,9 +123,14 @@ def export(arguments: Sequence[str]) -> None:
         print(hornwork.export(parsed[0].run_dir, parsed[0].format))
 
 
-def _with_preset(arguments: list[str]) -> list[str]:
-    name = parsing.parse(arguments, fields_of(_Train), known_only=True)[0].get("preset")
-    if not name:
+def _with_stored_flags(arguments: list[str]) -> list[str]:
+    """Put the preset's flags first; or, to resume with no task named, the run's own."""
+    options = _Train(**parsing.parse(arguments, fields_of(_Train), known_only=True)[0])
+    if not (name := options.preset):
+        if options.resume and options.run_dir and not options.task:
+            run = Run(options.run_dir)
+            run.read_record()
+            return [*files.read(run.flags), *arguments]
         return arguments
     if name not in files.PRESETS:
         raise UserError(f"Unknown preset {name!r}. The presets are {', '.join(files.PRESETS)}.")
@@ -144,9 +163,14 @@ def _parse_for_run(
     return cls(**own), {name: x for name, x in values.items() if name not in own}, words
 
 
-def _new_run_dir(name: str) -> str:
-    paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    return str(next(path for path in paths if not path.exists()))
+def _default_run_dir(name: str, resume: bool) -> str:
+    """The first free one of runs/NAME, runs/NAME-2, …; or to resume, the one before that."""
+
+    def path(number: int) -> Path:
+        return Path("runs", name if number <= 1 else f"{name}-{number}")
+
+    free = next(number for number in itertools.count(1) if not path(number).exists())
+    return str(path(free - 1 if resume else free))
 
 
 def _print_scores(scores: dict[str, float], as_json: bool) -> None:

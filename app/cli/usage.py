@@ -14,6 +14,7 @@ Hornwork trains, evaluates and exports Keras models on your own files.
 
   hornwork train    --preset=digits                      built-in data, no download
   hornwork train    --task=TASK --data=DIR [--run_dir=RUN] [--preset=NAME] [--flagfile=FILE] ...
+  hornwork train    --run_dir=RUN --resume               go on from the latest checkpoint
   hornwork evaluate --run_dir=RUN [--data=PATH] [--json]
   hornwork predict  --run_dir=RUN [--output=FILE] INPUT...
   hornwork export   --run_dir=RUN [--format=saved_model]

@@ -57,7 +57,8 @@ def write_report(
 
 
 def _curves(history: Sequence[Mapping[str, float]]) -> str:
-    names = list(dict.fromkeys(x.removeprefix("val_") for x in history[0] if x != "epoch"))
+    shown = [x for x in history[0] if x != "epoch" and "/" not in x]
+    names = list(dict.fromkeys(x.removeprefix("val_") for x in shown))
     rows = -(-len(names) // _COLUMNS)
     figure = Figure(figsize=(2.6 * _COLUMNS, 2.2 * rows), layout="constrained")
     epochs = [row["epoch"] for row in history]

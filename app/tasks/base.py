@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag
@@ -40,13 +40,24 @@ def absolute(data: str) -> str:
 class Task(Recipe, abc.ABC):
     """Flags, and what follows from them. It holds no state; its examples may be of any type."""
 
-    data: str = flag("", "The training data; `hornwork tasks` gives each task's layout.")
+    data: str = flag(
+        "", "The training data; `hornwork tasks` gives each task's layout.", also_for=("resume",)
+    )
+    init_from: str = flag(
+        "",
+        "A finished run whose weights to start from. With other classes, the head is new.",
+        also_for=("resume",),
+    )
+
+    # The name of the layer whose weights belong to the classes.
+    head: ClassVar[str]
 
     def resolved(self) -> Self:
         """The same task, so described that it means the same in any working directory."""
         if not self.data:
             raise UserError("--data is required. `hornwork tasks` says what each task reads.")
-        return dataclasses.replace(self, data=absolute(self.data))
+        init_from = self.init_from and absolute(self.init_from)
+        return dataclasses.replace(self, data=absolute(self.data), init_from=init_from)
 
     @abc.abstractmethod
     def read_training(self, seed: int) -> tuple[Sized, Sized, Facts]:

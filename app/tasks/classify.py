@@ -3,7 +3,7 @@ Data: DATA/{train,val}/<class>/<image>, or DATA/<class>/<image> for a seeded spl
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import keras
 import numpy as np
@@ -26,6 +26,8 @@ class Classify(ImageFolderTask):
     """A small ResNet, trained on cross-entropy with label smoothing."""
 
     label_smoothing: float = flag(0.1, "The target's share for all classes.", at_least=0, below=1)
+
+    head: ClassVar[str] = "logits"
 
     def check_validation(self, examples: ImageSet, facts: Facts) -> None:
         for name in sorted(set(examples.class_names) - set(facts["class_names"])):

@@ -20,6 +20,7 @@ from hornwork.report import embeddings as pictures
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Facts, Serving
 from hornwork.tasks.image_folders import ImageFolderTask
+from hornwork.training.inference import infer
 
 
 @final
@@ -42,9 +43,12 @@ class Identify(ImageFolderTask):
         False, "Train on each quarter turn and mirror image as a new identity, as suits symbols."
     )
     gallery: str = flag(
-        "", "A folder of <identity>/<image> for `predict` to match against.", also_for=("predict",)
+        "",
+        "A folder of <identity>/<image> for `predict` to match against.",
+        also_for=("predict", "resume"),
     )
 
+    head: ClassVar[str] = "head"
     fewest_held_out: ClassVar[int] = 2  # An identity is scored by its pairs.
 
     def __post_init__(self) -> None:
@@ -93,10 +97,10 @@ class Identify(ImageFolderTask):
         if not set(examples.class_names) <= set(facts["class_names"]):
             return scores  # An unseen identity has no centre, and so no loss.
         labels = examples.labels_among(facts["class_names"])
-        starts = range(0, len(labels), self.batch_size)
-        batches = (slice(start, start + self.batch_size) for start in starts)
-        losses = [keras.ops.convert_to_numpy(model.head(embeddings[x], labels[x])) for x in batches]
-        return {"loss": float(np.concatenate(losses).mean()), **scores}
+        losses = infer(
+            model.head, lambda rows: (embeddings[rows], labels[rows]), len(labels), self.batch_size
+        )
+        return {"loss": float(losses.mean()), **scores}
 
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Facts) -> list[Section]:
         embeddings = self.outputs(model, examples)

@@ -18,7 +18,7 @@ from hornwork.models.resnet import resnet_features
 from hornwork.tasks.base import Facts, Serving, Task, absolute
 from hornwork.training.inference import infer
 
-_LATER = ("evaluate", "predict")
+_LATER = ("evaluate", "predict", "resume")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,9 @@ class ImageFolderTask(Augmentation, Task):
     non_local_after: tuple[int, ...] = flag(
         (), "The stages, counted from 1, that end in a non-local block.", at_least=1
     )
-    top_k: int = flag(5, "How many classes `predict` names.", at_least=1, also_for=("predict",))
+    top_k: int = flag(
+        5, "How many classes `predict` names.", at_least=1, also_for=("predict", "resume")
+    )
 
     # The fewest images that a seeded split takes from a class, if it takes any.
     fewest_held_out: ClassVar[int] = 1
@@ -100,7 +102,7 @@ class ImageFolderTask(Augmentation, Task):
     def outputs(self, model: keras.Model, examples: ImageSet) -> np.ndarray:
         return infer(
             model,
-            lambda rows: examples.pixels(rows).astype("float32"),
+            lambda rows: (examples.pixels(rows).astype("float32"),),
             len(examples),
             self.batch_size,
         )

@@ -1,71 +1,107 @@
-"""One `model.fit`, for every task."""
+"""`model.fit` by a recipe, from a checkpoint if there is one. Tasks and notebooks share it."""
 
-from collections.abc import Iterator, Sized
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
-import numpy as np
-import tensorflow as tf
 
-from hornwork import atomic
+from hornwork.console import say
+from hornwork.errors import UserError
+from hornwork.flags.fields import changes, fixed_values
+from hornwork.models import GAN
+from hornwork.models.loss_scale import LossScale
 from hornwork.runs import Run
-from hornwork.tasks.base import Facts, Task
-from hornwork.training.progress import Progress
+from hornwork.training import checkpoints, devices, signals, state
+from hornwork.training.batches import Batches
+from hornwork.training.checkpoints import Checkpoint
+from hornwork.training.gradient_norms import GradientNorms
+from hornwork.training.recipe import Recipe
+from hornwork.training.selection import Selection
+from hornwork.training.sublayers import sublayers
+from hornwork.training.supervisor import Supervisor
 
 
-def fit(
+def compile_model(model: keras.Model, recipe: Recipe, batches: Batches, **options: Any) -> None:
+    steps = recipe.epochs * batches.steps
+    if recipe.accumulate > steps:
+        raise UserError(f"--accumulate={recipe.accumulate} is more than the run's {steps} steps.")
+    if isinstance(model, GAN):
+        generator = recipe.build_optimizer(max(steps // model.critic_steps, 1))
+        model.compile(generator, recipe.build_optimizer(steps), **options)
+    else:
+        optimizer = recipe.build_optimizer(steps)
+        is_half = any(layer.compute_dtype == "float16" for layer in sublayers(model))
+        model.compile(LossScale(optimizer) if is_half else optimizer, **options)
+    model.optimizer.build(model.trainable_variables)
+
+
+def starting_point(
+    model: keras.Model, recipe: Recipe, batches: Batches, run: Run | None, resume: bool
+) -> Checkpoint:
+    """Put the compiled model in the state of the run's latest checkpoint, if it is to resume."""
+    settings = {
+        **fixed_values(recipe, Recipe),
+        "monitor": Selection(recipe).metric,
+        "batch_size": batches.size,
+        "seed": batches.seed,
+        "training examples": batches.count,
+    }
+    found = checkpoints.latest(run.checkpoints) if run and resume else None
+    devices.current().check_same(
+        [settings, found and found.step],
+        "The processes differ in their flags, data or checkpoints. To resume, all of them must "
+        "see the same --run_dir.",
+    )
+    if found is None:
+        return Checkpoint(0, [], settings, {})
+    if changed := changes(found.settings, settings):
+        raise UserError(f"Cannot resume with other settings: {changed}.")
+    state.write(model.variables, found.arrays.pop("model"))
+    state.write(model.optimizer.variables, found.arrays.pop("optimizer"))
+    say(f"Resuming after step {found.step:,}.")
+    return found
+
+
+def train(
     model: keras.Model,
-    task: Task,
-    training: Sized,
-    validation: Sized,
-    facts: Facts,
-    seed: int,
-    run: Run,
+    recipe: Recipe,
+    batches: Batches,
+    validate: Callable[[], dict[str, float]],
+    run: Run | None,
+    start: Checkpoint,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> list[dict[str, float]]:
-    """Train `model`, and return a row of metrics for each epoch."""
-    batch_size = min(task.batch_size, len(training))
-    steps = len(training) // batch_size
+    """Return a row of metrics for each epoch, and leave the model with the chosen weights."""
+    selection, steps = Selection(recipe), batches.steps
+    with signals.deferred() as received, devices.current().training(model):
+        supervisor = Supervisor(recipe, batches, validate, run, start, received)
+        norms = [GradientNorms()] if recipe.log_gradient_norms else []
+        fit = functools.partial(
+            model.fit, callbacks=[*norms, supervisor, *callbacks], shuffle=False, verbose=0
+        )
+        model.stop_training = selection.is_exhausted(start.history)
+        # Keras' epochs are all of one length, so the rest of a broken one takes its own call.
+        while (step := supervisor.step) < recipe.epochs * steps and not model.stop_training:
+            epoch, done = divmod(step, steps)
+            end = epoch + 1 if done else recipe.epochs
+            with batches.dataset(range(step, end * steps)) as dataset:
+                fit(dataset, initial_epoch=epoch, epochs=end, steps_per_epoch=steps - done)
 
-    def batches() -> Iterator[tuple]:
-        for epoch in range(task.epochs):
-            order = np.random.default_rng([seed, epoch]).permutation(len(training))
-            for step, rows in enumerate(order[: steps * batch_size].reshape(steps, -1)):
-                yield task.training_batch(
-                    training, rows, np.random.default_rng([seed, epoch, step, 1])
-                )
+    history = supervisor.history
+    state.write(model.weights, supervisor.best_weights or state.evaluated_weights(model))
+    if selection.is_exhausted(history):
+        say(f"Stopped early: no better {selection.metric} in {recipe.patience} epoch(s).")
+    if supervisor.best_weights:
+        extreme = "lowest" if selection.mode == "min" else "highest"
+        say(
+            f"Keeping epoch {selection.best_epoch(history)}, with the {extreme} {selection.metric}."
+        )
+    return history
 
-    signature = tf.nest.map_structure(
-        tf.TensorSpec.from_tensor, tf.nest.map_structure(tf.constant, next(batches()))
-    )
-    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature).prefetch(4)
-    warmup = round(task.warmup * task.epochs * steps)
-    schedule = keras.optimizers.schedules.CosineDecay(
-        0.0,
-        max(task.epochs * steps - warmup, 1),
-        warmup_target=task.learning_rate,
-        warmup_steps=warmup,
-    )
-    optimizer = keras.optimizers.AdamW(schedule, weight_decay=task.weight_decay)
-    optimizer.exclude_from_weight_decay([x for x in model.trainable_weights if x.ndim < 2])
-    model.compile(optimizer=optimizer, **task.objective())
 
-    def save_checkpoint(epoch: int, logs: dict) -> None:
-        run.checkpoints.mkdir(exist_ok=True)
-        with atomic.replacing(run.checkpoints / "last.weights.h5") as draft:
-            model.save_weights(draft)
-
-    progress = Progress(
-        lambda: task.score(model, validation, facts),
-        schedule,
-        batch_size,
-        run.history,
-        run.tensorboard,
-    )
-    model.fit(
-        dataset,
-        epochs=task.epochs,
-        steps_per_epoch=steps,
-        shuffle=False,
-        verbose=0,
-        callbacks=[progress, keras.callbacks.LambdaCallback(on_epoch_end=save_checkpoint)],
-    )
-    return progress.history
+def check_monitor(recipe: Recipe, validate: Callable[[], dict[str, float]]) -> None:
+    """Refuse a mistyped metric before training, at the cost of one validation."""
+    selection = Selection(recipe)
+    if selection.metric:
+        selection.check(validate())

@@ -1,18 +1,113 @@
-"""The flags that say how any task is optimised."""
+"""The flags that say how any model is optimised. Keras is imported late, as for the runtime."""
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 from hornwork.flags.fields import Flags, flag
+
+if TYPE_CHECKING:
+    import keras
+
+    from hornwork.training.optimizer import ExactOptimizer
+
+_RESUME = ("resume",)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe(Flags):
-    epochs: int = flag(30, "Passes over the training data.", at_least=1)
+    """The optimizer, schedule, selection and checkpoints. Its fields are flags of every task."""
+
+    epochs: int = flag(30, "Passes over the training data.", at_least=1, also_for=_RESUME)
     batch_size: int = flag(
         64, "Examples in a step, over all devices.", at_least=1, also_for=("evaluate", "predict")
     )
-    learning_rate: float = flag(0.003, "The schedule's highest rate.", above=0)
-    warmup: float = flag(
-        0.1, "The share of the steps over which the rate rises.", at_least=0, below=1
+    optimizer: str = flag("adamw", "Keras' own.", choices=("sgd", "adam", "adamw", "adadelta"))
+    momentum: float = flag(0.9, "SGD's momentum, or Adam's β₁.", at_least=0, below=1)
+    learning_rate: float = flag(0.003, "The schedule's highest rate.", above=0, also_for=_RESUME)
+    schedule: str = flag(
+        "cosine",
+        "How the rate changes from update to update.",
+        choices=("cosine", "linear", "one_cycle", "noam", "constant"),
+        also_for=_RESUME,
     )
-    weight_decay: float = flag(0.05, "Decoupled; biases and norms are left out.", at_least=0)
+    warmup: float = flag(
+        0.1,
+        "The share of the updates over which the rate rises.",
+        at_least=0,
+        below=1,
+        also_for=_RESUME,
+    )
+    weight_decay: float = flag(
+        0.05,
+        "Decoupled, for every optimizer. Biases and norms are left out.",
+        at_least=0,
+        also_for=_RESUME,
+    )
+    clip_norm: float = flag(
+        0.0,
+        "The largest global norm of a gradient, or 0 for no limit.",
+        at_least=0,
+        also_for=_RESUME,
+    )
+    accumulate: int = flag(1, "Batches whose gradients are averaged for one update.", at_least=1)
+    ema_momentum: float = flag(
+        0.0,
+        "Above 0, validate and store a moving average of the weights, with this momentum.",
+        at_least=0,
+        below=1,
+    )
+    monitor: str = flag(
+        "", "Store the epoch that is best by this validation metric, rather than the last."
+    )
+    monitor_mode: str = flag(
+        "auto",
+        "Whether less or more of it is better. auto goes by its name.",
+        choices=("auto", "min", "max"),
+    )
+    patience: int = flag(
+        0,
+        "Above 0, stop after this many epochs with no better --monitor, or else loss.",
+        at_least=0,
+        also_for=_RESUME,
+    )
+    checkpoint_steps: int = flag(
+        0, "Above 0, save this often as well as after each epoch.", at_least=0, also_for=_RESUME
+    )
+    keep_checkpoints: int = flag(3, "How many of the latest to keep.", at_least=1, also_for=_RESUME)
+    log_gradient_norms: bool = flag(False, "Record them for each layer.", also_for=_RESUME)
+
+    def build_schedule(self, steps: int) -> "keras.optimizers.schedules.LearningRateSchedule":
+        """The schedule for a training of `steps` batches in all."""
+        import keras
+
+        from hornwork.training import schedules
+
+        rate, updates = self.learning_rate, max(steps // self.accumulate, 1)
+        warmup = min(round(self.warmup * updates), updates - 1)
+        match self.schedule:
+            case "cosine":
+                return keras.optimizers.schedules.CosineDecay(
+                    0.0, updates - warmup, warmup_target=rate, warmup_steps=warmup
+                )
+            case "one_cycle":
+                return schedules.OneCycle(rate, updates, self.warmup)
+            case "noam":
+                return schedules.Noam(rate, max(warmup, 1))
+        return schedules.Linear(rate, updates, warmup, rate if self.schedule == "constant" else 0)
+
+    def build_optimizer(self, steps: int) -> "ExactOptimizer":
+        """A new optimizer for a training of `steps` batches in all."""
+        import keras
+
+        from hornwork.training.optimizer import ExactOptimizer
+
+        cls, options = {
+            "sgd": (keras.optimizers.SGD, {"momentum": self.momentum}),
+            "adam": (keras.optimizers.Adam, {"beta_1": self.momentum}),
+            "adamw": (keras.optimizers.AdamW, {"beta_1": self.momentum}),
+            "adadelta": (keras.optimizers.Adadelta, {}),
+        }[self.optimizer]
+        inner = cls(self.build_schedule(steps), weight_decay=self.weight_decay, **options)
+        return ExactOptimizer(
+            inner, self.clip_norm or None, self.accumulate, self.ema_momentum or None
+        )

@@ -2,22 +2,36 @@
 
 import contextlib
 import dataclasses
+import os
+import re
 from collections.abc import Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from hornwork.errors import UserError
-from hornwork.flags.fields import Flags, flag
+from hornwork.flags.fields import FlagError, Flags, flag
+
+if TYPE_CHECKING:
+    from hornwork.training.devices import Devices
+
+_ANY_TIME = ("evaluate", "predict", "resume")
+
+# These describe one start of one process, so a run does not store them.
+CLUSTER_FLAGS = ("coordinator_address", "num_processes", "process_id", "peer_timeout")
+
+
+def torchrun_processes() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "MASTER_ADDR" in os.environ else 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Runtime(Flags):
-    """The flags that are the same for every task."""
+    """The backend, devices, precision and seed. Build and train a model inside `scope()`."""
 
     backend: str = flag(
         "",
         "By default Keras' own setting, which is tensorflow unless you have changed it.",
         choices=("", "tensorflow", "jax", "torch"),
-        also_for=("evaluate", "predict", "export"),
+        also_for=(*_ANY_TIME, "export"),
     )
     precision: str = flag(
         "float32",
@@ -25,9 +39,51 @@ class Runtime(Flags):
         choices=("float32", "mixed_float16", "mixed_bfloat16"),
     )
     seed: int = flag(0, "For weights, splits, order and augmentation.", at_least=0, below=2**31)
+    devices: int = flag(
+        0,
+        "How many of this host's GPUs to use, or 0 for all. With no GPU, logical CPU devices.",
+        at_least=0,
+        at_most=64,
+        also_for=_ANY_TIME,
+    )
+    model_parallel: int = flag(
+        1,
+        "On JAX, how many devices share one copy of the large weights.",
+        at_least=1,
+        at_most=64,
+        also_for=_ANY_TIME,
+    )
+    coordinator_address: str = flag(
+        "",
+        "For several hosts on JAX: the IP:PORT at which process 0 listens.",
+        also_for=("resume",),
+    )
+    num_processes: int = flag(1, "The number of hosts.", at_least=1, also_for=("resume",))
+    process_id: int = flag(0, "This host's number, from 0.", at_least=0, also_for=("resume",))
+    peer_timeout: int = flag(
+        300, "Seconds to wait for a process that is silent.", at_least=1, also_for=("resume",)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.num_processes > 1) != bool(self.coordinator_address):
+            raise FlagError("Give --coordinator_address and a --num_processes above 1 together.")
+        if self.coordinator_address and not re.fullmatch(r"\S+:\d{1,5}", self.coordinator_address):
+            raise FlagError(
+                f"--coordinator_address must be IP:PORT, not {self.coordinator_address!r}."
+            )
+        if self.process_id >= self.num_processes:
+            raise FlagError(
+                f"--process_id must be below --num_processes={self.num_processes}, "
+                f"not {self.process_id}."
+            )
+
+    @property
+    def has_peers(self) -> bool:
+        return self.num_processes > 1 or torchrun_processes() > 1
 
     def resolved(self) -> Self:
-        """The same runtime, with what was left to defaults filled in."""
+        """The same runtime with its backend named, if that backend supports it."""
         import keras
 
         backend = keras.backend.backend()
@@ -36,17 +92,39 @@ class Runtime(Flags):
                 f"Keras already runs on {backend}. To use {self.backend}, set the environment "
                 f"variable KERAS_BACKEND={self.backend} before Keras is imported."
             )
+        if self.model_parallel > 1 and backend != "jax":
+            raise UserError(f"--model_parallel needs --backend=jax, not {backend}.")
+        if self.num_processes > 1 and backend != "jax":
+            raise UserError(
+                f"--num_processes needs --backend=jax, not {backend}. On torch, use torchrun."
+            )
+        if torchrun_processes() > 1 and backend != "torch":
+            raise UserError(
+                f"torchrun needs --backend=torch. On {backend}, use --devices without it."
+            )
         return dataclasses.replace(self, backend=backend)
+
+    def connect(self) -> "Devices":
+        """Set up the devices, and meet the other processes."""
+        from hornwork.training import devices
+
+        return devices.connect(self.resolved())
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Build and train models inside this."""
-        import keras
-
-        previous = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(self.precision)
-        keras.utils.set_random_seed(self.seed)
-        try:
+        """Logical CPU devices and other hosts can be set up only before anything is computed."""
+        with self.connect().scope(), numerics(self.precision, self.seed):
             yield
-        finally:
-            keras.config.set_dtype_policy(previous)
+
+
+@contextlib.contextmanager
+def numerics(precision: str, seed: int) -> Iterator[None]:
+    import keras
+
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision)
+    keras.utils.set_random_seed(seed)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)

@@ -14,6 +14,11 @@
 - `input_gradient(function, x)` is the gradient of `sum(function(x))`, itself differentiable.
 - `replica()` is this replica's index and the number of replicas, and `replica_sum(x)` adds `x`
   over them. JAX's code sees the global batch, so it counts as one replica.
+- `whole_gradients(grads)` gives the dense gradients of the global batch, and how many copies of
+  them an optimizer's `apply` will add up.
+- `model_shards()` is the size of the device mesh's "model" axis. Only JAX has one, and there
+  `map_shards(function, split, by_example, shared)` stacks `function(index, …)` for each shard's
+  rows of `split`. `by_example` and the results are nests of (batch, …).
 """
 
 import importlib

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
+from hornwork.ops import sizes
 from hornwork.ops.types import Index, Tensor
 
 
@@ -46,7 +47,11 @@ def loop(count: Index, body: Callable, state: Any) -> Any:
 
 def read(x: Tensor, start: Sequence[Index], shape: Sequence[Index]) -> Tensor:
     known = [size if isinstance(size, int) else None for size in shape]
-    return tf.ensure_shape(tf.slice(x, tf.stack(start), tf.stack(shape)), known)
+    first, size = tf.stack(start), tf.stack(shape)
+    # Under XLA only tf.slice takes a loop's index, and only the other has a second derivative.
+    is_dense = sizes.is_always_dense()
+    part = tf.strided_slice(x, first, first + size) if is_dense else tf.slice(x, first, size)
+    return tf.ensure_shape(part, known)
 
 
 def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
@@ -96,3 +101,11 @@ def replica() -> tuple[Index, int]:
 
 def replica_sum(x: Tensor) -> Tensor:
     return x if replica()[1] == 1 else tf.distribute.get_replica_context().all_reduce("sum", x)
+
+
+def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
+    return replica_sum([tf.convert_to_tensor(grad) for grad in grads]), replica()[1]
+
+
+def model_shards() -> int:
+    return 1

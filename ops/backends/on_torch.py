@@ -88,3 +88,11 @@ def replica_sum(x: Tensor) -> Tensor:
         x = x.detach().clone()
         torch.distributed.all_reduce(x)
     return x
+
+
+def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
+    return list(grads), 1  # DistributedDataParallel has averaged them already.
+
+
+def model_shards() -> int:
+    return 1

@@ -7,8 +7,7 @@ import pytest
 import hornwork
 from hornwork.runs import Run
 from hornwork.tasks import Classify
-from hornwork.training.runtime import Runtime
-from tests.app.examples import TINY_FLAGS
+from tests.app.examples import TINY, TINY_FLAGS
 from tests.support import python
 
 SERVE_ALONE = """
@@ -74,6 +73,11 @@ assert not {"keras", "tensorflow", "numpy"} & set(sys.modules)
         ("train --preset=digits --blocks=1,x", "--blocks"),
         ("train --preset=digits --flip false", "Unexpected argument 'false'"),
         ("train --preset=digits --backend=theano", "tensorflow, jax, torch"),
+        ("train --preset=digits --model_parallel=2", "needs --backend=jax"),
+        ("train --preset=digits --num_processes=2", "--coordinator_address"),
+        ("train --preset=digits --process_id=1", "below --num_processes=1"),
+        ("train --preset=digits --resume --overwrite", "not both"),
+        ("train --resume --run_dir=nope", "not a run directory"),
         ("train --flagfile=nope.flags", "nope.flags"),
         ("evaluate", "--run_dir is required"),
         ("evaluate --run_dir=.", "not a run directory"),
@@ -97,12 +101,17 @@ def test_a_missing_backend_is_one_line(backend, message):
     assert message in result.stderr
 
 
-def test_a_run_that_comes_second_does_not_take_the_directory(tmp_path):
-    run = Run(tmp_path / "run")
-    run.start(Classify(epochs=1), Runtime().resolved(), {}, overwrite=False)
+def test_a_run_that_comes_second_does_not_take_the_directory(runs, data, tmp_path, monkeypatch):
+    first, read = runs("classify"), Classify.read_training
+
+    def read_slowly(task, seed):
+        shutil.copytree(first, tmp_path / "run")
+        return read(task, seed)
+
+    monkeypatch.setattr(Classify, "read_training", read_slowly)
     with pytest.raises(hornwork.UserError, match="already holds a run"):
-        run.start(Classify(epochs=2), Runtime().resolved(), {}, overwrite=False)
-    assert run.read()[0].epochs == 1
+        hornwork.train(Classify(data=data, **{**TINY, "epochs": 1}), tmp_path / "run")
+    assert Run(tmp_path / "run").read()[0].epochs == TINY["epochs"]
 
 
 def test_another_programs_run_is_not_overwritten(command, tmp_path):

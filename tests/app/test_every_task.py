@@ -47,7 +47,7 @@ def test_presets_are_valid(preset):
 @every_task
 def test_learns_and_writes_the_run_directory(name, runs):
     run = runs(name)
-    assert {x.name for x in run.iterdir()} == {
+    assert {x.name for x in run.glob("[!.]*")} == {
         *("run.flags", "run.json", "metrics.json", "history.csv", "report.html", "model.keras"),
         *("tensorboard", "checkpoints", "saved_model"),
     }

@@ -118,6 +118,11 @@ def peaks(batch, length):
     }
 
 
+@keras.saving.register_keras_serializable(package="tests")
+def squashed(gradient):
+    return keras.ops.tanh(gradient)
+
+
 HEADS = {"num_heads": 2, "head_dim": 3}
 DROPOUT = {"dropout": 0.2, "seed": 1}
 BAD_HEADS = {"num_heads": 0, "head_dim": 2.5, "causal": "yes", "dropout": 1.0}
@@ -211,6 +216,13 @@ CASES = [
         {"num_classes": 11, "cutoffs": [3, 7], "div_value": 2.0, "head_bias": True},
         lambda batch, length: {**sequence(batch, length), "labels": integers(11, batch, length)},
         bad={"num_classes": 0, "cutoffs": [7, 3], "div_value": 0.5, "head_bias": "no"},
+    ),
+    Case(
+        layers.GradientHook,
+        {"scale": -0.5},
+        sequence,
+        bad={"function": "print", "scale": None},
+        parts=lambda: {"function": squashed},
     ),
     Case(
         layers.HeatmapEncoder,

@@ -1,0 +1,131 @@
+"""Training: from a task to a whole run directory."""
+
+import contextlib
+import functools
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from hornwork import atomic
+from hornwork.commands.loading import load
+from hornwork.commands.on_run import export
+from hornwork.commands.options import refuse_unknown
+from hornwork.console import say
+from hornwork.errors import UserError
+from hornwork.flags.fields import fields_of, fixed_values
+from hornwork.report.page import write_report
+from hornwork.runs import Run, write_json
+from hornwork.tasks.base import Facts, Task
+from hornwork.training import devices, loop, state, transfer
+from hornwork.training.batches import Batches
+from hornwork.training.devices import Devices
+from hornwork.training.layouts import split_axis
+from hornwork.training.runtime import Runtime, numerics
+
+
+def train(
+    task: Task,
+    run_dir: str | Path,
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+    **runtime_flags: Any,
+) -> dict[str, float]:
+    """Train `task`, write the run directory, and return the final validation metrics.
+
+    `runtime_flags` are those of the command line, such as `seed`, `precision` and `devices`. Of
+    several processes, the first writes the files and returns the metrics, and the others none.
+    """
+    refuse_unknown(runtime_flags, fields_of(Runtime), "train")
+    if resume and overwrite:
+        raise UserError("Give --resume or --overwrite, not both.")
+    run, runtime, task = Run(run_dir), Runtime(**runtime_flags).resolved(), task.resolved()
+    spread = runtime.connect()
+    with contextlib.ExitStack() as lock:
+        with spread.scope(), numerics(runtime.precision, runtime.seed):
+            if spread.is_chief:
+                _check_directory(run, task, runtime, overwrite, resume)
+            training, validation, facts = task.read_training(runtime.seed)
+            spread.check_same(
+                [fixed_values(task, type(task)), runtime.precision, facts, len(validation)],
+                "The processes differ in their flags or their data.",
+            )
+            batches = Batches(
+                functools.partial(task.training_batch, training),
+                len(training),
+                task.batch_size,
+                runtime.seed,
+            )
+            say(f"Training on {len(training):,} examples, validating on {len(validation):,}.")
+            model = task.build_model(facts)
+            _report_spread(model, spread, runtime)
+            validate = functools.partial(task.score, model, validation, facts)
+            loop.compile_model(model, task, batches, **task.objective())
+            loop.check_monitor(task, validate)
+
+            if spread.is_chief:  # Another run may have come here while this one read its data.
+                lock.enter_context(run.locked())
+                _check_directory(run, task, runtime, overwrite, resume, facts)
+            start = loop.starting_point(model, task, batches, run, resume)
+            if task.init_from and not start.step:
+                transfer.start_from(model, _weights_to_start_from(task, facts), task.init_from)
+            if spread.is_chief:
+                if not start.step:
+                    run.set_aside()
+                run.describe(task, runtime, facts)
+            history = loop.train(model, task, batches, validate, run, start)
+            weights = state.read(model.weights)
+        spread.disconnect()
+        return _store(run, task, facts, weights, validation, history) if spread.is_chief else {}
+
+
+def _check_directory(
+    run: Run,
+    task: Task,
+    runtime: Runtime,
+    overwrite: bool,
+    resume: bool,
+    facts: Facts | None = None,
+) -> None:
+    if not resume:
+        run.check_free(overwrite)
+    elif (old := run.check_resumable(task, runtime)) and facts:
+        for name in (x for x in facts if facts[x] != old.get(x)):
+            raise UserError(f"Cannot resume: the data has changed, and with it the run's {name}.")
+
+
+def _report_spread(model: keras.Model, spread: Devices, runtime: Runtime) -> None:
+    if (count := spread.replicas * runtime.model_parallel) > 1:
+        say(f"Using {count} devices, with each batch in {spread.replicas} part(s).")
+    if runtime.model_parallel > 1:
+        split = [x.path for x in model.weights if split_axis(x, runtime.model_parallel) is not None]
+        say(f"Split {runtime.model_parallel} ways: {', '.join(split) or 'no weight'}.")
+
+
+def _weights_to_start_from(task: Task, facts: Facts) -> dict[str, Any]:
+    source, _, source_facts = Run(task.init_from).read()
+    is_same_head = source_facts.get("class_names") == facts.get("class_names")
+    # Loading gives weights other paths than building does.
+    built = source.build_model(source_facts)
+    values = state.read(load(task.init_from).weights)
+    return transfer.by_path(built, "" if is_same_head else source.head, values)
+
+
+def _store(
+    run: Run, task: Task, facts: Facts, weights: list, validation: Any, history: list
+) -> dict[str, float]:
+    """What is stored and served is float32, on one device, and free of the optimizer."""
+    with numerics("float32", seed=0):
+        model = task.build_model(facts)
+    model.set_weights(weights)
+    with atomic.replacing(run.model) as draft:
+        model.save(draft)
+    with devices.current().scope():
+        scores = task.score(model, validation, facts)
+        write_json(run.metrics, scores)
+        write_report(run, scores, history, task.illustrate(model, validation, facts))
+    export(run.path)
+    run.finish()
+    say(f"Wrote {run.path}. Open {run.report} to see how it went.")
+    return scores

@@ -1,0 +1,59 @@
+"""The commands that use a finished run."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from hornwork import serving
+from hornwork.commands.loading import load
+from hornwork.commands.options import refuse_unknown
+from hornwork.errors import UserError
+from hornwork.flags.fields import fields_of, pick
+from hornwork.runs import Run
+from hornwork.tasks.base import Facts, Task
+from hornwork.training.devices import Devices
+from hornwork.training.runtime import Runtime
+
+
+def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[str, float]:
+    """Score a run on its own validation examples, or on those in `data`."""
+    task, facts, spread = _open(run_dir, "evaluate", flags)
+    with spread.scope():
+        return task.score(load(run_dir), task.read_validation(str(data), facts), facts)
+
+
+def predict(
+    run_dir: str | Path, inputs: str | Path | Iterable[str | Path], **flags: Any
+) -> list[dict[str, Any]]:
+    """Return one JSON-ready record for each input. `flags` are the task's, such as `gallery`."""
+    return list(stream_predictions(run_dir, inputs, **flags))
+
+
+def stream_predictions(
+    run_dir: str | Path, inputs: str | Path | Iterable[str | Path], **flags: Any
+) -> Iterator[dict[str, Any]]:
+    task, facts, spread = _open(run_dir, "predict", flags)
+    given = [inputs] if isinstance(inputs, str | Path) else inputs
+    with spread.scope():
+        yield from task.predict(load(run_dir), [os.fspath(x) for x in given], facts)
+
+
+def export(run_dir: str | Path, format: str = "saved_model") -> Path:
+    """Write the run's SavedModel, check it against the Keras model, and return its path."""
+    if format != "saved_model":
+        raise UserError(f"--format must be saved_model, not {format!r}.")
+    run = Run(run_dir)
+    task, _, facts = run.read()
+    serving.export(load(run_dir), task.serving(facts), run)
+    return run.saved_model
+
+
+def _open(run_dir: str | Path, command: str, flags: dict[str, Any]) -> tuple[Task, Facts, Devices]:
+    task, _, facts = Run(run_dir).read()
+    refuse_unknown(flags, fields_of(type(task), Runtime, command=command), command)
+    runtime = Runtime(**pick(Runtime, flags))
+    if runtime.has_peers:
+        raise UserError(f"Run {command} as one process, without torchrun.")
+    return dataclasses.replace(task, **pick(type(task), flags)), facts, runtime.connect()

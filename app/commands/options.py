@@ -1,0 +1,14 @@
+"""The check of a notebook's keyword options, which the parser does for the command."""
+
+import dataclasses
+from typing import Any
+
+from hornwork.errors import UserError
+from hornwork.flags.parsing import suggestion
+
+
+def refuse_unknown(flags: dict[str, Any], fields: list[dataclasses.Field], command: str) -> None:
+    known = [field.name for field in fields]
+    for name in flags:
+        if name not in known:
+            raise UserError(f"{command} has no option {name!r}.{suggestion(name, known)}")

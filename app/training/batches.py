@@ -1,0 +1,70 @@
+"""Training batches, each a function of the seed and its step, so that any step can come first."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from hornwork.errors import UserError
+from hornwork.training import devices
+
+
+class Batches:
+    """Each epoch is a new shuffle of `count` examples, less those that fill no batch.
+
+    `make(rows, rng)` gives the arrays (x, y) or (x, y, sample_weight) of a global batch.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[np.ndarray, np.random.Generator], tuple],
+        count: int,
+        batch_size: int,
+        seed: int,
+    ) -> None:
+        self._make, self._devices = make, devices.current()
+        self.count, self.seed, replicas = count, seed, self._devices.replicas
+        self.size = min(batch_size, count - count % replicas)
+        if not self.size:
+            raise UserError(f"{count} training examples are too few for {replicas} device(s).")
+        if self.size % replicas:
+            raise UserError(
+                f"--batch_size={batch_size} does not split evenly over {replicas} devices. Try "
+                f"--batch_size={batch_size + -batch_size % replicas}."
+            )
+        self.steps = count // self.size
+        self._order = functools.lru_cache(1)(
+            lambda epoch: np.random.default_rng([seed, epoch]).permutation(count)
+        )
+
+    def at(self, step: int) -> tuple:
+        """This process's share of the batch for a step, counted from the start of training."""
+        epoch, step = divmod(step, self.steps)
+        rows = self._order(epoch)[step * self.size :][: self.size]
+        batch = self._make(rows, np.random.default_rng([self.seed, epoch, step, 1]))
+        return self._devices.own_share(batch)
+
+    @contextlib.contextmanager
+    def dataset(self, steps: range) -> Iterator[tf.data.Dataset]:
+        """Made ahead of their use. An error in making one comes out as itself."""
+        failures: list[Exception] = []
+
+        def generate() -> Iterator[Any]:
+            try:
+                yield from map(self.at, steps)
+            except Exception as error:
+                failures.append(error)
+                raise
+
+        signature = tf.nest.map_structure(
+            lambda x: tf.TensorSpec(x.shape, x.dtype), self.at(steps.start)
+        )
+        try:
+            yield tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(4)
+        except tf.errors.OpError:
+            if failures:
+                raise failures[0] from None
+            raise

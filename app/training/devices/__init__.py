@@ -1,0 +1,22 @@
+"""The devices and processes that a model is spread over, once for each backend."""
+
+import importlib
+
+import keras
+
+from hornwork.training.devices.base import ACTIVE, Devices
+from hornwork.training.runtime import Runtime
+
+
+def _class() -> type[Devices]:
+    return importlib.import_module(f"{__name__}.on_{keras.backend.backend()}").BackendDevices
+
+
+def connect(runtime: Runtime) -> Devices:
+    """The devices that `runtime` asks for. Call this before anything is computed."""
+    return _class().connect(runtime)
+
+
+def current() -> Devices:
+    """Those of the enclosing scope, or else the backend's default device."""
+    return ACTIVE.get() or _class()()

@@ -1,0 +1,114 @@
+"""What the runner asks of a backend's devices. The defaults are for one process."""
+
+import abc
+import contextlib
+import contextvars
+import json
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from hornwork.errors import UserError
+from hornwork.training.runtime import Runtime
+
+ACTIVE: "contextvars.ContextVar[Devices | None]" = contextvars.ContextVar("devices", default=None)
+
+
+class Devices(abc.ABC):
+    """With several processes, all of them must call each method, and in the same order."""
+
+    replicas = 1  # How many ways a batch is split, over all processes.
+    processes = 1
+    process_id = 0
+
+    def __init__(self) -> None:
+        self._functions: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+
+    @classmethod
+    @abc.abstractmethod
+    def connect(cls, runtime: Runtime) -> Self:
+        """Set the backend up for `runtime`, or refuse it."""
+
+    @abc.abstractmethod
+    def _distributing(self) -> contextlib.AbstractContextManager:
+        """The backend's own scope."""
+
+    @abc.abstractmethod
+    def _compile(self, layer: "weakref.ProxyType[keras.Layer]") -> Callable:
+        """A function from a global batch's arguments to the layer's outputs, as arrays."""
+
+    @property
+    def is_chief(self) -> bool:
+        """Whether this is the one process that writes files."""
+        return self.process_id == 0
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        token = ACTIVE.set(self)
+        try:
+            with self._distributing():
+                yield
+        finally:
+            ACTIVE.reset(token)
+
+    def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
+        """Holds whatever `model` needs to train as it would on one device."""
+        return contextlib.nullcontext()
+
+    def begin_step(self, seed: int, step: int) -> None:  # noqa: B027
+        """Fix whatever is random in a step but held in no variable."""
+
+    def undistributed(self) -> contextlib.AbstractContextManager:
+        """In this, a loss takes the arrays that it is given for the whole batch."""
+        return contextlib.nullcontext()
+
+    def forward(self, layer: keras.Layer, *arguments: Any) -> Any:
+        """The outputs for a global batch, whose size `replicas` must divide."""
+        if layer not in self._functions:
+            self._functions[layer] = self._compile(weakref.proxy(layer))
+        return self._functions[layer](arguments)
+
+    def own_share(self, batch: Any) -> Any:
+        """This process's rows of a nest of arrays."""
+        return keras.tree.map_structure(
+            lambda x: np.split(x, self.processes)[self.process_id], batch
+        )
+
+    def read(self, variable: keras.Variable) -> np.ndarray:
+        """A copy of the whole value, which does not depend on the number of devices."""
+        return np.array(variable.numpy())
+
+    def write(self, variable: keras.Variable, value: np.ndarray) -> None:
+        variable.assign(value)
+
+    def gather(self, number: int) -> list[int]:
+        """Each process's `number`, which is from 0 to 2³¹ − 1."""
+        return [number]
+
+    def check_same(self, value: Any, problem: str) -> None:
+        digest = zlib.crc32(json.dumps(value, sort_keys=True).encode()) >> 1
+        if len(set(self.gather(digest))) > 1:
+            raise UserError(problem)
+
+    def disconnect(self) -> None:  # noqa: B027
+        """Let the processes go their own ways."""
+
+
+def choose(available: list, runtime: Runtime, kind: str) -> list:
+    """The first of this host's devices, as many as `runtime` asks for."""
+    count = runtime.devices or (max(runtime.model_parallel, 1) if kind == "CPU" else len(available))
+    if count > len(available):
+        hint = " Enter the runtime's scope before anything is computed." if kind == "CPU" else ""
+        raise UserError(
+            f"--devices={count} asks for more than the {len(available)} {kind} device(s).{hint}"
+        )
+    if count % runtime.model_parallel:
+        raise UserError(
+            f"--model_parallel={runtime.model_parallel} must divide this host's {count} devices. "
+            "Set --devices to a multiple of it."
+        )
+    return available[:count]

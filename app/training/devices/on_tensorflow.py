@@ -1,0 +1,73 @@
+"""Data parallelism on one host, by `MirroredStrategy`."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.training.devices.base import Devices, choose
+from hornwork.training.runtime import Runtime
+from hornwork.training.sublayers import sublayers
+
+
+class BackendDevices(Devices):
+    def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
+        super().__init__()
+        self._strategy = strategy or tf.distribute.get_strategy()
+        self.replicas = self._strategy.num_replicas_in_sync
+
+    @classmethod
+    def connect(cls, runtime: Runtime) -> Self:
+        kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+        if kind == "CPU" and runtime.devices > 1:
+            with contextlib.suppress(RuntimeError):  # Too late; there may be enough already.
+                tf.config.set_logical_device_configuration(
+                    tf.config.list_physical_devices("CPU")[0],
+                    [tf.config.LogicalDeviceConfiguration()] * runtime.devices,
+                )
+        devices = choose(tf.config.list_logical_devices(kind), runtime, kind)
+        if len(devices) == 1:
+            return cls()  # A strategy would turn XLA off.
+        # The default's collectives allow a process only one number of devices in its life.
+        sums = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
+        return cls(tf.distribute.MirroredStrategy(devices, cross_device_ops=sums))
+
+    def _distributing(self) -> contextlib.AbstractContextManager:
+        return self._strategy.scope() if self.replicas > 1 else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def training(self, model: keras.Model) -> Iterator[None]:
+        norms = [x for x in sublayers(model) if isinstance(x, keras.layers.BatchNormalization)]
+        local = [norm for norm in norms if self.replicas > 1 and not norm.synchronized]
+        for norm in local:
+            norm.synchronized = True
+        try:
+            yield
+        finally:  # The other backends refuse a saved model that has this on.
+            for norm in local:
+                norm.synchronized = False
+
+    def _compile(self, layer: Any) -> Callable:
+        strategy, replicas = self._strategy, self.replicas
+
+        def on_replica(arguments: tuple) -> Any:
+            index = tf.distribute.get_replica_context().replica_id_in_sync_group
+            share = tf.nest.map_structure(lambda x: _rows(x, index, replicas), arguments)
+            return layer(*share, training=False)
+
+        @tf.function(reduce_retracing=True, autograph=False)
+        def run(arguments: tuple) -> tuple:
+            return strategy.experimental_local_results(strategy.run(on_replica, (arguments,)))
+
+        def forward(arguments: tuple) -> Any:
+            parts = run(tf.nest.map_structure(tf.constant, arguments))
+            return tf.nest.map_structure(lambda *x: np.concatenate(x), *parts)
+
+        return forward
+
+
+def _rows(x: tf.Tensor, index: tf.Tensor, replicas: int) -> tf.Tensor:
+    return x if replicas == 1 else tf.stack(tf.split(x, replicas))[index]

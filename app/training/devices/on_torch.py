@@ -1,0 +1,117 @@
+"""Data parallelism with one process for each device, as torchrun starts them."""
+
+import contextlib
+import datetime
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import keras
+import numpy as np
+import torch
+
+from hornwork.console import say
+from hornwork.errors import PeerError, UserError
+from hornwork.training.devices.base import Devices
+from hornwork.training.runtime import Runtime, torchrun_processes
+
+_LAUNCH = "torchrun --nproc_per_node={} -m hornwork train --backend=torch …"
+
+
+class BackendDevices(Devices):
+    def __init__(self, distribution: keras.distribution.DataParallel | None = None) -> None:
+        super().__init__()
+        self._distribution = distribution
+        if distribution is not None:
+            self.replicas = self.processes = torch.distributed.get_world_size()
+            self.process_id = torch.distributed.get_rank()
+
+    @classmethod
+    def connect(cls, runtime: Runtime) -> Self:
+        is_launched = torchrun_processes() > 1
+        if (is_launched or runtime.devices > 1) and _keras_version() < (3, 16):
+            raise UserError(
+                f"Several devices on torch need Keras 3.16 or later, not {keras.version()}. "
+                "Upgrade Keras, or use --backend=jax or tensorflow."
+            )
+        local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        if runtime.devices not in (0, local):
+            launch = _LAUNCH.format(runtime.devices)
+            raise UserError(f"On torch, --devices={runtime.devices} takes a launcher: {launch}")
+        if not is_launched:
+            if not runtime.devices and (gpus := torch.cuda.device_count()) > 1:
+                say(f"Using 1 of {gpus} GPUs. To use all: {_LAUNCH.format(gpus)}")
+            return cls()
+        if not torch.distributed.is_initialized():  # Keras' own call takes no timeout.
+            if torch.cuda.is_available():
+                torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+            torch.distributed.init_process_group(
+                "nccl" if torch.cuda.is_available() else "gloo",
+                timeout=datetime.timedelta(seconds=runtime.peer_timeout),
+            )
+        return cls(keras.distribution.DataParallel(auto_shard_dataset=False))
+
+    @contextlib.contextmanager
+    def _distributing(self) -> Iterator[None]:
+        with self._distribution.scope() if self._distribution else contextlib.nullcontext():
+            try:
+                yield
+            except RuntimeError as error:
+                if self.processes > 1 and any(x in str(error) for x in ("gloo", "NCCL")):
+                    raise PeerError(error) from error
+                raise
+
+    def begin_step(self, seed: int, step: int) -> None:
+        # Keras' dropout without a seed of its own draws from torch's global generator.
+        torch.manual_seed(np.random.default_rng([seed, step, self.process_id, 2]).integers(2**63))
+
+    @contextlib.contextmanager
+    def undistributed(self) -> Iterator[None]:
+        previous = keras.distribution.distribution()
+        keras.distribution.set_distribution(None)
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            keras.distribution.set_distribution(previous)
+
+    def _compile(self, layer: Any) -> Callable:
+        @torch.no_grad()
+        def forward(arguments: tuple) -> Any:
+            share = keras.tree.map_structure(keras.ops.convert_to_tensor, self.own_share(arguments))
+            return keras.tree.map_structure(
+                lambda x: keras.ops.convert_to_numpy(torch.cat(self._of_all(x))),
+                layer(*share, training=False),
+            )
+
+        return forward
+
+    def _of_all(self, x: torch.Tensor) -> list[torch.Tensor]:
+        if self.processes == 1:
+            return [x]
+        parts = [torch.empty_like(x) for _ in range(self.processes)]
+        torch.distributed.all_gather(parts, x.detach().contiguous())
+        return parts
+
+    def read(self, variable: keras.Variable) -> np.ndarray:
+        # Each process has metrics and running statistics of its own.
+        if self.processes == 1 or variable.aggregation not in ("sum", "mean"):
+            return super().read(variable)
+        total = keras.ops.convert_to_numpy(sum(self._of_all(variable.value)))
+        return total if variable.aggregation == "sum" else total / self.processes
+
+    def write(self, variable: keras.Variable, value: np.ndarray) -> None:
+        is_counted_elsewhere = variable.aggregation == "sum" and not self.is_chief
+        variable.assign(np.zeros_like(value) if is_counted_elsewhere else value)
+
+    def gather(self, number: int) -> list[int]:
+        return [int(x) for x in self._of_all(keras.ops.convert_to_tensor([number]))]
+
+    def disconnect(self) -> None:
+        if self.processes > 1:
+            torch.distributed.barrier()
+            torch.distributed.destroy_process_group()
+
+
+def _keras_version() -> tuple[int, ...]:
+    return tuple(map(int, keras.version().split(".")[:2]))

@@ -1,0 +1,53 @@
+"""history.csv and TensorBoard's scalars."""
+
+import csv
+import io
+import shutil
+import time
+from pathlib import Path
+
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from hornwork import atomic
+from hornwork.runs import Run
+from hornwork.training.selection import History
+
+
+class Journal:
+    """Starts again from a checkpoint's history, so that no epoch is missing or there twice."""
+
+    def __init__(self, run: Run, history: History) -> None:
+        self._table = run.history
+        self._events = run.tensorboard / f"events.out.tfevents.{time.time():.0f}.hornwork"
+        shutil.rmtree(run.tensorboard, ignore_errors=True)
+        run.tensorboard.mkdir()
+        _append(self._events, [event_pb2.Event(file_version="brain.Event:2")])
+        self._written = 0
+        self.write(history)
+
+    def write(self, history: History) -> None:
+        events = []
+        for row in history[self._written :]:
+            values = [
+                {"tag": name, "simple_value": x} for name, x in row.items() if name != "epoch"
+            ]
+            summary = summary_pb2.Summary(value=values)
+            events.append(
+                event_pb2.Event(wall_time=time.time(), step=row["epoch"], summary=summary)
+            )
+        _append(self._events, events)
+        self._written = len(history)
+
+        text = io.StringIO()
+        writer = csv.DictWriter(text, dict.fromkeys(name for row in history for name in row))
+        writer.writeheader()
+        writer.writerows(history)
+        atomic.write_text(self._table, text.getvalue())
+
+
+def _append(path: Path, events: list) -> None:
+    # TensorFlow's writer works in the background, where a full disk would go unreported.
+    with atomic.naming(path), path.open("ab") as file:
+        for event in events:
+            RecordWriter(file).write(event.SerializeToString())

@@ -1,0 +1,42 @@
+"""Which epoch is the best, and when to give up on a better one."""
+
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from hornwork.errors import UserError
+from hornwork.flags.parsing import suggestion
+from hornwork.training.recipe import Recipe
+
+History = Sequence[Mapping[str, float]]
+
+_LESS_IS_BETTER = re.compile(
+    r"loss|error|entropy|divergence|hinge|perplexity|bits|false_|(^|_)(r?mse|mae|mape|msle)($|_)"
+)
+
+
+class Selection:
+    """It reads only the history, so a resumed run chooses as one that never stopped."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.metric = recipe.monitor.removeprefix("val_") or ("loss" if recipe.patience else "")
+        self._patience = recipe.patience
+        by_name = "min" if _LESS_IS_BETTER.search(self.metric) else "max"
+        self.mode = by_name if recipe.monitor_mode == "auto" else recipe.monitor_mode
+
+    def check(self, metrics: Collection[str]) -> None:
+        if self.metric not in metrics:
+            known = f"Validation gives {', '.join(metrics) or 'nothing'}."
+            hint = suggestion(self.metric, metrics)
+            raise UserError(f"--monitor cannot watch {self.metric!r}. {known}{hint}")
+
+    def best_epoch(self, history: History) -> int:
+        """Counted from 1. Of equals, the first; with no metric to watch, the last."""
+        if not self.metric:
+            return len(history)
+        costs = [row[f"val_{self.metric}"] * (1 if self.mode == "min" else -1) for row in history]
+        costs = [math.inf if math.isnan(x) else x for x in costs]
+        return costs.index(min(costs)) + 1
+
+    def is_exhausted(self, history: History) -> bool:
+        return bool(history) and 0 < self._patience <= len(history) - self.best_epoch(history)

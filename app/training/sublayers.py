@@ -1,0 +1,17 @@
+"""Every layer inside a model. Keras lists only a model's own, and none of a plain layer's."""
+
+import keras
+
+
+def sublayers(model: keras.Layer) -> list[keras.Layer]:
+    """`model` and all the layers that it holds, each once."""
+    found, waiting = {}, [model]
+    while waiting:
+        layer = waiting.pop()
+        if id(layer) not in found:
+            found[id(layer)] = layer
+            for value in vars(layer).values():
+                held = value.values() if isinstance(value, dict) else value
+                items = held if isinstance(value, dict | list | tuple) else [value]
+                waiting += [x for x in items if isinstance(x, keras.Layer)]
+    return list(found.values())

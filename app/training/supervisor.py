@@ -1,0 +1,129 @@
+"""The callback that validates, records, saves and stops a training."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from hornwork.errors import UserError
+from hornwork.runs import Run
+from hornwork.training import checkpoints, devices, state
+from hornwork.training.batches import Batches
+from hornwork.training.checkpoints import Checkpoint
+from hornwork.training.journal import Journal
+from hornwork.training.progress import Progress
+from hornwork.training.recipe import Recipe
+from hornwork.training.selection import Selection
+from hornwork.training.signals import Stopped
+
+# Processes must stop at the same step, and asking each other costs a round trip.
+_STEPS_BETWEEN_VOTES = 10
+
+
+class Supervisor(keras.callbacks.Callback):
+    """Carries a training on from `start`. `signals` fills up when it is asked to stop."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        batches: Batches,
+        validate: Callable[[], dict[str, float]],
+        run: Run | None,
+        start: Checkpoint,
+        signals: list[int],
+    ) -> None:
+        super().__init__()
+        self._recipe, self._batches, self._validate = recipe, batches, validate
+        self._run, self._settings, self._signals = run, start.settings, signals
+        self.step, self.history = start.step, list(start.history)
+        self.best_weights = start.arrays.get("best", [])
+        self._metrics_so_far = start.arrays.get("metrics", [])
+        self._devices, self._selection = devices.current(), Selection(recipe)
+        self._schedule = recipe.build_schedule(recipe.epochs * batches.steps)
+        self._journal = Journal(run, self.history) if run and self._devices.is_chief else None
+        self._progress: Progress | None = None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._metrics_so_far:  # The run was stopped in this epoch.
+            state.write(self.model.metrics_variables, self._metrics_so_far)
+            self._metrics_so_far = []
+        if self._devices.is_chief:
+            self._progress = Progress(epoch + 1, self._recipe.epochs, self._batches.steps)
+        self._first_step, self._started = self.step, time.perf_counter()
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._devices.begin_step(self._batches.seed, self.step)
+
+    def on_train_batch_end(self, batch: int, logs: dict) -> None:
+        self.step += 1
+        if not math.isfinite(logs["loss"]):
+            raise self._diverged("The loss is")
+        if not (in_epoch := self.step % self._batches.steps):
+            return  # The epoch's end follows, and does the rest.
+        if self._progress:
+            self._progress.update(in_epoch, lambda: self._with_speed(logs))
+        is_vote = self._devices.processes == 1 or self.step % _STEPS_BETWEEN_VOTES == 0
+        signal = self._agreed_signal() if is_vote else 0
+        every = self._recipe.checkpoint_steps
+        if signal or (every and self.step % every == 0):
+            self._save(self._snapshot(with_metrics=True), signal)
+
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+        if self.step % self._batches.steps:
+            return  # Another callback has ended the training within the epoch.
+        row, arrays = self._with_speed(logs), self._snapshot(with_metrics=False)
+        with state.evaluating(self.model):
+            row.update({f"val_{name}": float(x) for name, x in self._validate().items()})
+        logs.update(row)
+        self.history.append({"epoch": epoch + 1, **row})
+        if self._selection.metric and self._selection.best_epoch(self.history) == epoch + 1:
+            self.best_weights = state.evaluated_weights(self.model)
+        if self._progress:
+            self._progress.show(self._batches.steps, row)
+        if self._journal:
+            self._journal.write(self.history)
+        self._save(arrays, self._agreed_signal())
+        if self._selection.is_exhausted(self.history):
+            self.model.stop_training = True
+
+    def _with_speed(self, logs: dict) -> dict[str, float]:
+        seconds = time.perf_counter() - self._started
+        update = max(self.step // self._recipe.accumulate - 1, 0)
+        return {
+            **{name: float(value) for name, value in logs.items()},
+            "learning_rate": float(self._schedule(update)),
+            "examples_per_second": (self.step - self._first_step) * self._batches.size / seconds,
+        }
+
+    def _agreed_signal(self) -> int:
+        return max(self._devices.gather(max(self._signals, default=0)))
+
+    def _snapshot(self, with_metrics: bool) -> dict[str, list[np.ndarray]]:
+        model = self.model  # On JAX this hands the step's values back to the variables.
+        arrays = {
+            "model": state.read(model.variables),
+            "optimizer": state.read(model.optimizer.variables),
+            "metrics": state.read(model.metrics_variables) if with_metrics else [],
+        }
+        # A step's loss comes before its update, and so does not vouch for it.
+        if not all(np.isfinite(x).all() for x in arrays["model"] + arrays["optimizer"]):
+            raise self._diverged("The weights or the optimizer's state are")
+        return arrays
+
+    def _save(self, arrays: dict[str, list[np.ndarray]], signal: int) -> None:
+        if self._run and self._devices.is_chief:
+            arrays = {**arrays, "best": self.best_weights}
+            checkpoint = Checkpoint(self.step, self.history, self._settings, arrays)
+            checkpoints.save(self._run.checkpoints, checkpoint, self._recipe.keep_checkpoints)
+        if signal:
+            self._devices.gather(0)  # A launcher may kill the writer once another process is gone.
+            raise Stopped(signal, self.step) if self._run else KeyboardInterrupt
+
+    def _diverged(self, subject: str) -> UserError:
+        return UserError(
+            f"{subject} not finite at step {self.step:,}; earlier checkpoints are intact. Try a "
+            "lower --learning_rate, or --clip_norm."
+        )

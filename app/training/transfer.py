@@ -1,0 +1,38 @@
+"""Starting from the weights of another run, for fine-tuning."""
+
+import keras
+import numpy as np
+
+from hornwork.console import say
+from hornwork.errors import UserError
+from hornwork.training import state
+
+
+def by_path(model: keras.Model, head: str, values: list[np.ndarray]) -> dict[str, np.ndarray]:
+    """`values`, by their weights' paths. Those of the layer `head` are left out."""
+    pairs = zip(model.weights, values, strict=True)
+    return {x.path: value for x, value in pairs if head not in x.path.split("/")}
+
+
+def start_from(model: keras.Model, values: dict[str, np.ndarray], source: str) -> None:
+    """Copy `values` into the weights that have their paths. The others stay as they were made."""
+    shared = [weight for weight in model.weights if weight.path in values]
+    for weight in shared:
+        if values[weight.path].shape != tuple(weight.shape):
+            raise UserError(
+                f"{weight.path} is {values[weight.path].shape} in {source}, and would be "
+                f"{tuple(weight.shape)} here. Give the flags that shape its network, as "
+                f"--flagfile={source}/run.flags does."
+            )
+    if not shared:
+        raise UserError(f"The network of {source} has no weight in common with this one.")
+    state.write(shared, [values[weight.path] for weight in shared])
+
+    def layers(paths: set[str]) -> str:
+        return ", ".join(sorted({path.partition("/")[0] for path in paths})) or "none"
+
+    own = {weight.path for weight in model.weights}
+    say(
+        f"Starting from {len(shared)} weights of {source}. "
+        f"New layers: {layers(own - set(values))}. Not used: {layers(set(values) - own)}."
+    )

@@ -1,0 +1,22 @@
+"""Loss scaling in which the replicas agree on whether a step overflowed."""
+
+from collections.abc import Sequence
+
+import keras
+from keras import ops
+
+from hornwork.ops.backends import native
+from hornwork.ops.types import Tensor
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class LossScale(keras.optimizers.LossScaleOptimizer):
+    """Keras' `LossScaleOptimizer`, which skips a step that overflows on any replica.
+
+    Under `MirroredStrategy` the stock one asks only the first, and another's infinity reaches
+    the weights.
+    """
+
+    def check_finite(self, grads: Sequence[Tensor]) -> Tensor:
+        overflows = 1 - ops.cast(super().check_finite(grads), "float32")
+        return ops.equal(native.replica_sum(overflows), 0)

@@ -1,0 +1,92 @@
+"""Small trainings whose results must not depend on the devices. torchrun runs this as a script."""
+
+import json
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from hornwork import layers, losses, models, training
+from tests.support import BACKEND, integers, normal
+
+L2 = keras.regularizers.L2(0.01)
+RECIPE = training.Recipe(
+    epochs=1, batch_size=8, optimizer="sgd", learning_rate=0.05, schedule="constant", clip_norm=0.5
+)
+
+
+def network(inputs, outputs, norm=None):
+    # Keras cannot share a batch norm's statistics between torch's processes.
+    norm = norm or (keras.layers.LayerNormalization if BACKEND == "torch" else batch_norm)
+    hidden, last = (keras.layers.Dense(n, kernel_regularizer=L2) for n in (4, outputs))
+    return keras.Sequential([keras.Input(inputs), hidden, norm(), last])
+
+
+def batch_norm():
+    return keras.layers.BatchNormalization(momentum=0.5)
+
+
+def margin():
+    model = models.MarginClassifier(network((3,), 4), 11, scale=4.0, sub_centers=2)
+    return model, normal(24, 3), integers(11, 24), {}
+
+
+def sampled_margin():
+    model = models.MarginClassifier(network((3,), 4), 40, scale=4.0, sample_rate=0.25)
+    return model, normal(24, 3), integers(40, 24), {}
+
+
+def ohem():
+    labels = integers(3, 24, 5)
+    labels[np.arange(24) % 3 > 0] = 255  # So some replica's whole share is ignored.
+    loss = losses.OHEMCrossEntropy(threshold=0.05, min_kept=4)
+    return network((5, 2), 3), normal(24, 5, 2), labels, {"loss": loss}
+
+
+def keypoints():
+    options = {"loss": losses.KeypointMSE(top_k=2), "metrics": ["mae"]}
+    return network((2, 2, 2), 3), normal(24, 2, 2, 2), normal(24, 2, 2, 3), options
+
+
+def landmarks():
+    return network((2,), 3), normal(24, 2), normal(24, 3), {"loss": losses.LandmarkLoss(0.5)}
+
+
+def attention():
+    tokens, relations = keras.Input((5,), dtype="int32"), keras.Input((5, 5), dtype="int32")
+    x = keras.layers.Embedding(12, 6, embeddings_regularizer=L2, name="tokens")(tokens)
+    x = layers.TransformerBlock(layers.RelativeAttention(4, 2), 8, name="block")(x)
+    x = layers.RelationalAttention(4, 2, 3, name="relational")(x, relations)
+    inputs = [integers(12, 24, 5), integers(3, 24, 5, 5)]
+    return keras.Model([tokens, relations], x), inputs, normal(24, 5, 6), {"loss": "mse"}
+
+
+def gan():
+    critic = network((3,), 1, keras.layers.LayerNormalization)
+    model = models.GAN(network((2,), 3), critic, "wgangp", critic_steps=2, ema_momentum=0.5)
+    return model, normal(24, 3), None, {}
+
+
+PROBLEMS = {x.__name__: x for x in (margin, sampled_margin, ohem, keypoints, landmarks, attention, gan)}
+
+
+def outcome(name, **runtime):
+    """The weights, the training metrics, and the scores and outputs for 9 examples, as one list."""
+    with training.Runtime(**runtime).scope():
+        model, x, y, options = PROBLEMS[name]()
+        (row,) = training.fit(model, x, y, recipe=RECIPE, **options)
+        del row["examples_per_second"]
+        parts = [*model.get_weights(), list(row.values())]
+        if y is not None:
+            x, y = keras.tree.map_structure(lambda array: array[:9], (x, y))
+            parts.append(list(training.evaluate(model, x, y, batch_size=4).values()))
+            parts.append(training.predict(model, x, batch_size=4))
+    return np.concatenate([np.ravel(part) for part in parts]).tolist()
+
+
+if __name__ == "__main__":
+    results = {name: outcome(name) for name in PROBLEMS}
+    devices = training.Runtime().connect()
+    Path(sys.argv[1], f"{devices.process_id}.json").write_text(json.dumps(results))
+    devices.disconnect()

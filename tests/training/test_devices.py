@@ -1,0 +1,115 @@
+import dataclasses
+import json
+
+import keras
+import numpy as np
+import pytest
+
+from hornwork import UserError, models, training
+from hornwork.training import Runtime, checkpoints
+from tests.support import BACKEND, integers, normal, torchrun
+from tests.training.problems import PROBLEMS, RECIPE, margin, outcome
+
+logical_devices = pytest.mark.skipif(BACKEND == "torch", reason="torch has no logical devices")
+
+
+def assert_same(actual, expected, name=""):
+    np.testing.assert_allclose(actual, expected, 1e-6, 1e-5, equal_nan=False, err_msg=name)
+
+
+@logical_devices
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_devices_train_as_one_does(name, use_path):
+    use_path("tiled")
+    spreads = [{"devices": 2}, {"devices": 4}]
+    if BACKEND == "jax" and name in ("margin", "sampled_margin", "attention"):
+        spreads += [{"devices": 4, "model_parallel": 2}, {"model_parallel": 4}]
+    expected = outcome(name, devices=1)
+    for spread in spreads:
+        assert_same(outcome(name, **spread), expected, str(spread))
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="torchrun is for torch")
+def test_processes_train_as_one_does(tmp_path):
+    torchrun(2, "-m", "tests.training.problems", tmp_path)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert first == second
+    for name in PROBLEMS:
+        assert_same(first[name], outcome(name), name)
+
+
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=logical_devices)])
+def test_nine_examples_in_batches_of_four_are_each_counted_once(devices):
+    x, y = np.arange(1.0, 10)[:, None], np.zeros((9, 1))
+    with Runtime(devices=devices).scope():
+        same = keras.layers.Dense(1, kernel_initializer="ones", kernel_regularizer="l2")
+        model = keras.Sequential([keras.Input((1,)), same])
+        model.compile(loss="mse", metrics=["mae", keras.metrics.FalsePositives(name="count")])
+        assert training.predict(model, x, batch_size=4).tolist() == x.tolist()
+        for _ in range(2):
+            scores = training.evaluate(model, x, y, batch_size=4)
+            assert scores == pytest.approx({"loss": 285 / 9 + 0.01, "mae": 5, "count": 9})
+
+
+@logical_devices
+def test_a_checkpoint_of_four_devices_goes_on_with_one_or_two(tmp_path):
+    def train(run_dir, epochs, **runtime):
+        with Runtime(**runtime).scope():
+            model, x, y, _ = margin()
+            recipe = dataclasses.replace(RECIPE, epochs=epochs, warmup=0, accumulate=2)
+            history = training.fit(model, x, y, recipe=recipe, run_dir=run_dir, resume=True)
+        arrays = checkpoints.latest(run_dir / "checkpoints").arrays
+        parts = [history[-1]["loss"], *arrays["model"], *arrays["optimizer"]]
+        return np.concatenate([np.ravel(x) for x in parts])
+
+    expected = train(tmp_path / "whole", 2, devices=1)
+    train(tmp_path / "run", 1, devices=4, model_parallel=4 if BACKEND == "jax" else 1)
+    for devices in (1, 2):
+        assert_same(train(tmp_path / "run", 2, devices=devices), expected)
+        checkpoints.saved(tmp_path / "run/checkpoints")[-1].unlink()
+
+
+@logical_devices
+def test_an_overflow_on_one_replica_skips_the_step_on_all():
+    x = np.full((4, 1), 1e-3, "float32")
+    x[np.random.default_rng([0, 0]).permutation(4)[-1]] = 100  # The second replica gets this.
+    with Runtime(devices=2, precision="mixed_float16").scope():
+        layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+        model = keras.Sequential([keras.Input((1,)), layer])
+        training.fit(model, x, 0 * x, recipe=training.Recipe(epochs=1, warmup=0), loss="mae")
+    assert model.get_weights() == [1]
+    assert model.optimizer.dynamic_scale.numpy() == 2**14
+
+
+@logical_devices
+def test_a_batch_that_the_devices_do_not_divide_is_refused():
+    with Runtime(devices=4).scope(), pytest.raises(UserError, match="Try --batch_size=8"):
+        model = models.MarginClassifier(keras.layers.Dense(2), 3)
+        training.fit(model, normal(9, 2), integers(3, 9), recipe=training.Recipe(batch_size=6))
+
+
+@logical_devices
+def test_batch_norms_are_left_so_that_any_backend_loads_them():
+    with Runtime(devices=2).scope():
+        model = keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])
+        training.fit(model, normal(8, 1), normal(8, 1), recipe=RECIPE, loss="mse")
+    assert not model.layers[0].get_config()["synchronized"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "runtime", "message"),
+    [
+        ("tensorflow", {"model_parallel": 2}, "needs --backend=jax"),
+        ("torch", {"num_processes": 2, "coordinator_address": "127.0.0.1:1"}, "use torchrun"),
+        ("torch", {"devices": 2}, "Keras 3.16 or later|torchrun --nproc_per_node=2"),
+        ("jax", {"devices": 4, "model_parallel": 3}, "must divide this host's 4 devices"),
+        ("jax", {"devices": 5}, "before anything is computed"),
+        ("tensorflow", {"devices": 5}, "before anything is computed"),
+    ],
+)
+def test_what_is_not_supported_is_refused(backend, runtime, message):
+    if backend != BACKEND:
+        pytest.skip(f"for {backend}")
+    keras.ops.ones(1)
+    with pytest.raises(UserError, match=message):
+        Runtime(**runtime).connect()

@@ -1,0 +1,167 @@
+"""The runner around a user's own model."""
+
+import csv
+import os
+import signal
+
+import keras
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from hornwork import UserError, training
+from hornwork.runs import Run
+from hornwork.training import Recipe, Runtime, checkpoints
+from hornwork.training.batches import Batches
+from tests.support import normal
+
+X, Y = normal(12, 3), normal(12, 1)
+EVERYTHING = {"ema_momentum": 0.8, "accumulate": 2, "clip_norm": 1.0, "log_gradient_norms": True}
+
+
+def train(run_dir, recipe=None, precision="float32", x=X, **options):
+    with Runtime(devices=1, precision=precision).scope():
+        stack = [keras.layers.Dense(4, name="a"), keras.layers.Dropout(0.3)]
+        model = keras.Sequential([*stack, keras.layers.Dense(1, name="b")], name="model")
+        recipe = Recipe(**{"epochs": 2, "batch_size": 4, "learning_rate": 0.1, **(recipe or {})})
+        options = {"run_dir": run_dir, "loss": "mse", "validation": (X, Y), **options}
+        history = training.fit(model, x, Y, recipe=recipe, **options)
+    for row in history:
+        assert row.pop("examples_per_second") > 0
+    return model, history
+
+
+def signal_at(step, number=signal.SIGTERM):
+    steps = iter(range(1, 100))
+    return keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_, **__: next(steps) == step and os.kill(os.getpid(), number)
+    )
+
+
+def assert_equal_arrays(actual, expected):
+    for a, e in zip(keras.tree.flatten(actual), keras.tree.flatten(expected), strict=True):
+        np.testing.assert_array_equal(a, e)
+
+
+def latest(run_dir):
+    return checkpoints.latest(run_dir / "checkpoints")
+
+
+@pytest.mark.parametrize(
+    ("precision", "step", "number"),
+    [("float32", 3, signal.SIGINT), ("mixed_float16", 5, signal.SIGTERM)],
+)
+def test_a_stopped_run_ends_as_one_never_stopped(precision, step, number, tmp_path):
+    recipe = {**EVERYTHING, "epochs": 4}
+    whole, expected = train(tmp_path / "whole", recipe, precision)
+    with pytest.raises(training.Stopped, match=f"{number.name}, and saved after step {step}"):
+        train(tmp_path / "run", recipe, precision, callbacks=[signal_at(step, number)])
+    resumed, history = train(tmp_path / "run", recipe, precision, resume=True)
+    assert history == expected
+    assert_equal_arrays(resumed.get_weights(), whole.get_weights())
+    assert_equal_arrays(latest(tmp_path / "run").arrays, latest(tmp_path / "whole").arrays)
+
+    rows = list(csv.DictReader((tmp_path / "run/history.csv").read_text().splitlines()))
+    assert [float(row["val_loss"]) for row in rows] == [row["val_loss"] for row in expected]
+    events = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
+    for name in ("learning_rate", "examples_per_second", "val_loss", "gradient_norm/model/a"):
+        assert [x.step for x in events.Scalars(name)] == [1, 2, 3, 4]
+        assert [x.value for x in events.Scalars(name)] == pytest.approx([float(x[name]) for x in rows])
+
+
+def scripted(*losses):
+    """The first is for the check of the metric's name."""
+    losses = iter([0, *losses])
+    return lambda: {"loss": next(losses)}
+
+
+def test_the_best_epoch_stays_the_best_over_a_restart(tmp_path):
+    recipe = {"monitor": "val_loss", "schedule": "constant"}
+    first, _ = train(tmp_path, {**recipe, "epochs": 1}, validation=scripted(0.2))
+    second, history = train(tmp_path, recipe, validation=scripted(0.5), resume=True)
+    assert [row["val_loss"] for row in history] == [0.2, 0.5]
+    assert_equal_arrays(second.get_weights(), first.get_weights())
+    assert (latest(tmp_path).arrays["model"][0] != first.get_weights()[0]).all()
+
+
+def test_early_stopping_holds_over_a_restart(tmp_path):
+    recipe = {"patience": 2, "epochs": 9}
+    assert len(train(tmp_path, recipe, validation=scripted(3, 4, 2, 2, 5))[1]) == 5
+    assert len(train(tmp_path, recipe, validation=scripted(), resume=True)[1]) == 5
+    assert [x.name for x in checkpoints.saved(tmp_path / "checkpoints")] == [
+        f"step-{step:08}.npz" for step in (9, 12, 15)
+    ]
+
+
+def test_the_average_is_validated_and_kept(tmp_path):
+    model, history = train(tmp_path, {"ema_momentum": 0.9, "schedule": "constant"})
+    kernel, bias, last_kernel, last_bias = model.get_weights()
+    assert (kernel == model.optimizer.averages[0].numpy()).all()
+    assert (kernel != latest(tmp_path).arrays["model"][0]).all()
+    loss = np.mean(((X @ kernel + bias) @ last_kernel + last_bias - Y) ** 2)
+    assert history[-1]["val_loss"] == pytest.approx(loss, rel=1e-5)
+
+
+def test_every_epoch_has_its_own_order():
+    orders = []
+    batches = Batches(lambda rows, _: orders.append(rows) or (rows,), 9, 4, seed=0)
+    for step in range(4):
+        batches.at(step)
+    first, second = np.reshape(orders, (2, 8)).tolist()
+    assert first != second
+    assert len(set(first)) == len(set(second)) == 8
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, capsys):
+    whole, _ = train(tmp_path, {"checkpoint_steps": 1})
+    *_, before, newest = checkpoints.saved(tmp_path / "checkpoints")
+    newest.write_bytes(newest.read_bytes()[:500])
+    kernel = np.load(before)["model/0"].tobytes()
+    before.write_bytes(before.read_bytes().replace(kernel, bytes(len(kernel))))
+    assert_equal_arrays(train(tmp_path, resume=True)[0].get_weights(), whole.get_weights())
+    messages = capsys.readouterr().err
+    assert messages.count("which is damaged") == 2
+    assert "Resuming after step 4" in messages
+
+
+def test_a_pickle_in_a_checkpoint_is_not_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    np.savez(tmp_path / "step-1.npz", record=np.array(Trap(), object))
+    with pytest.raises(UserError, match="can be read"):
+        checkpoints.latest(tmp_path)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_loss_that_is_not_finite_spoils_no_checkpoint(tmp_path):
+    train(tmp_path)
+    before = latest(tmp_path)
+    with pytest.raises(UserError, match="loss is not finite at step 7"):
+        train(tmp_path, {"epochs": 3, "checkpoint_steps": 1}, x=X * np.nan, resume=True)
+    with pytest.raises(UserError, match=r"weights .* not finite at step 7"):
+        train(
+            tmp_path,
+            {"epochs": 3, "checkpoint_steps": 1},
+            loss=lambda y, output: keras.ops.sqrt(output - output)[:, 0],
+            resume=True,
+        )
+    assert_equal_arrays(latest(tmp_path).arrays, before.arrays)
+
+
+def test_mistakes(tmp_path):
+    with pytest.raises(UserError, match="cannot watch 'los'.*Did you mean loss"):
+        train(tmp_path, {"monitor": "los"})
+    with pytest.raises(UserError, match=r"one length.*\[5, 12\]"):
+        train(tmp_path, x=X[:5])
+    assert not list(tmp_path.iterdir())
+    train(tmp_path, {"epochs": 1})
+    with pytest.raises(UserError, match="resume=True"):
+        train(tmp_path)
+    with pytest.raises(UserError, match="optimizer was 'adamw' and is 'sgd'; seed was 0 and is 1"):
+        train(tmp_path, {"optimizer": "sgd"}, seed=1, resume=True)
+    with pytest.raises(UserError, match="another model"):
+        train(tmp_path, x=X[:, :2], validation=None, resume=True)
+    with Run(tmp_path).locked(), pytest.raises(UserError, match="Another run is writing"):
+        train(tmp_path, resume=True)
