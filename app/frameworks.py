@@ -16,7 +16,8 @@ def start(backend: str) -> None:
     if backend:
         os.environ["KERAS_BACKEND"] = backend
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _native_logs_dropped():
+    # TensorFlow's C++ writes to the descriptor before it reads its own log level.
+    with open(os.devnull, "w") as nowhere, _redirected(2, nowhere.fileno()):  # noqa: PTH123
         keras = _import_keras()
         tf = importlib.import_module("tensorflow")
         if keras.backend.backend() != "tensorflow":
@@ -44,14 +45,20 @@ def _import_keras() -> ModuleType:
 
 
 @contextlib.contextmanager
-def _native_logs_dropped() -> Iterator[None]:
-    """TensorFlow's C++ writes to the descriptor before it reads its own log level."""
+def output_on_stderr() -> Iterator[None]:
+    """Keep standard output for results. Keras draws its bar there, and Gloo's C++ logs there."""
+    with _redirected(1, 2), contextlib.redirect_stdout(sys.stderr):
+        yield
+
+
+@contextlib.contextmanager
+def _redirected(descriptor: int, target: int) -> Iterator[None]:
+    sys.stdout.flush()
     sys.stderr.flush()
-    saved = os.dup(2)
+    saved = os.dup(descriptor)
     try:
-        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-            os.dup2(nowhere.fileno(), 2)
-            yield
+        os.dup2(target, descriptor)
+        yield
     finally:
-        os.dup2(saved, 2)
+        os.dup2(saved, descriptor)
         os.close(saved)

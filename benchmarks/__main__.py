@@ -14,7 +14,7 @@ from absl import app, flags
 
 from benchmarks.workloads import WORKLOADS
 
-_PARTS = ["table", "small", "scale", "growth"]
+_PARTS = ["table", "small", "scale", "growth", "runner"]
 _INSTALLED = [x for x in ("tensorflow", "jax", "torch") if importlib.util.find_spec(x)]
 _FLAGS = flags.FLAGS
 flags.DEFINE_list("parts", _PARTS, "What to measure.")
@@ -138,10 +138,17 @@ def growth(backends: Sequence[str], names: Sequence[str]) -> None:
     figure.savefig(_FLAGS.picture, dpi=90)
 
 
+def runner(backends: Sequence[str], names: Sequence[str]) -> None:
+    _header("A step of the digits preset", "`hornwork train`", "Bare `model.fit`", "Ratio")
+    for backend in backends:
+        ours, bare = _measure(backend, "runner_step").values()
+        _row(backend, f"{ours * 1e3:.1f} ms", f"{bare * 1e3:.1f} ms", f"{ours / bare:.2f}")
+
+
 def main(arguments: Sequence[str]) -> None:
     if arguments[1:]:
         raise app.UsageError(f"Unexpected argument {arguments[1]!r}.")
-    for part in (table, small, scale, growth):
+    for part in (table, small, scale, growth, runner):
         if part.__name__ in _FLAGS.parts:
             part(_FLAGS.backends, _FLAGS.workloads)
 

@@ -119,6 +119,13 @@ def fit_step(classes: int, sample_rate: float) -> dict:
     return {"seconds": float(np.median(np.diff(ends))), "bytes": _process_bytes()[1]}
 
 
+def runner_step() -> dict:
+    from benchmarks import runner
+
+    return runner.against_bare_fit()
+
+
 if __name__ == "__main__":
-    function = {x.__name__: x for x in (full, memory, small, floor, fit_step)}[sys.argv[1]]
+    functions = (full, memory, small, floor, fit_step, runner_step)
+    function = {x.__name__: x for x in functions}[sys.argv[1]]
     print(json.dumps(function(**json.loads(sys.argv[2]))))

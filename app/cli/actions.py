@@ -1,7 +1,6 @@
 """Each command's arguments, turned into a call of the function that notebooks use too."""
 
 import atexit
-import contextlib
 import itertools
 import json
 import os
@@ -79,7 +78,7 @@ def train(arguments: Sequence[str]) -> None:
     run_dir = options.run_dir or _default_run_dir(options.preset or options.task, options.resume)
     keywords = {"overwrite": options.overwrite, "resume": options.resume, **pick(Runtime, values)}
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # Keras draws its progress bar on stdout.
+        with frameworks.output_on_stderr():
             scores = hornwork.train(task, run_dir, **keywords)
     except Stopped as stop:
         stop.add_note(f"To go on: hornwork train --run_dir={shlex.quote(run_dir)} --resume")

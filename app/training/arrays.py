@@ -59,7 +59,10 @@ def fit(
     def validate() -> dict[str, float]:
         if callable(validation):
             return validation()
-        return evaluate(model, *validation, batch_size=recipe.batch_size) if validation else {}
+        if not validation:
+            return {}
+        inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(tuple(validation))
+        return evaluate(model, inputs, targets, weights, recipe.batch_size)
 
     run, active = None if run_dir is None else Run(run_dir), devices.current()
     with active.scope(), contextlib.ExitStack() as stack:

@@ -1,5 +1,6 @@
 import shutil
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -73,12 +74,9 @@ def test_a_class_missing_from_validation_renumbers_nothing(tmp_path):
     task = Classify(data=tmp_path, batch_size=2)
     _, validation, facts = task.read_training(0)
 
-    class ByColour:
-        def predict_on_batch(self, pixels):
-            return pixels.mean(axis=(1, 2))
-
+    by_colour = keras.layers.GlobalAveragePooling2D()
     assert validation.labels_among(facts["class_names"]).tolist() == [0, 2]
-    assert task.score(ByColour(), validation, facts)["top1"] == 1
+    assert task.score(by_colour, validation, facts)["top1"] == 1
 
 
 def test_a_class_only_in_validation_suits_identify_alone(tmp_path):

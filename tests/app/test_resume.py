@@ -136,7 +136,9 @@ def test_fine_tuning_keeps_the_trunk_and_renews_the_head(command, runs, tmp_path
 
 
 def test_a_model_with_code_in_it_is_not_loaded(run):
-    keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x)]).save(run / "model.keras")
+    keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x)]).save(
+        run / "model.keras"
+    )
     with pytest.raises(ValueError, match=r"(?i)lambda.*arbitrary code"):
         hornwork.evaluate(run)
 

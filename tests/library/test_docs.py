@@ -30,6 +30,12 @@ def test_readme_example_learns():
     assert names["embeddings"].shape == (1797, 32)
 
 
+def test_training_example_learns():
+    names = {}
+    exec(examples(TESTS.parent / "docs/training.md")[0], names)
+    assert names["scores"]["accuracy"] > 0.8
+
+
 @pytest.mark.parametrize("page", ["layers.md", "losses.md"])
 def test_manual_examples_run(page):
     blocks = examples(TESTS.parent / "docs" / page)

@@ -68,7 +68,9 @@ def gan():
     return model, normal(24, 3), None, {}
 
 
-PROBLEMS = {x.__name__: x for x in (margin, sampled_margin, ohem, keypoints, landmarks, attention, gan)}
+PROBLEMS = {
+    x.__name__: x for x in (margin, sampled_margin, ohem, keypoints, landmarks, attention, gan)
+}
 
 
 def outcome(name, **runtime):

@@ -66,7 +66,9 @@ def test_a_stopped_run_ends_as_one_never_stopped(precision, step, number, tmp_pa
     events = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
     for name in ("learning_rate", "examples_per_second", "val_loss", "gradient_norm/model/a"):
         assert [x.step for x in events.Scalars(name)] == [1, 2, 3, 4]
-        assert [x.value for x in events.Scalars(name)] == pytest.approx([float(x[name]) for x in rows])
+        assert [x.value for x in events.Scalars(name)] == pytest.approx(
+            [float(x[name]) for x in rows]
+        )
 
 
 def scripted(*losses):
@@ -151,7 +153,7 @@ def test_a_loss_that_is_not_finite_spoils_no_checkpoint(tmp_path):
 
 
 def test_mistakes(tmp_path):
-    with pytest.raises(UserError, match="cannot watch 'los'.*Did you mean loss"):
+    with pytest.raises(UserError, match=r"cannot watch 'los'.*Did you mean loss"):
         train(tmp_path, {"monitor": "los"})
     with pytest.raises(UserError, match=r"one length.*\[5, 12\]"):
         train(tmp_path, x=X[:5])

@@ -38,8 +38,8 @@ class Devices(abc.ABC):
         """The backend's own scope."""
 
     @abc.abstractmethod
-    def _compile(self, layer: "weakref.ProxyType[keras.Layer]") -> Callable:
-        """A function from a global batch's arguments to the layer's outputs, as arrays."""
+    def _compile(self, layer: Any) -> Callable:
+        """From a global batch's arguments to the outputs of `layer`, a weak proxy, as arrays."""
 
     @property
     def is_chief(self) -> bool:

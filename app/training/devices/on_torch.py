@@ -95,10 +95,13 @@ class BackendDevices(Devices):
 
     def read(self, variable: keras.Variable) -> np.ndarray:
         # Each process has metrics and running statistics of its own.
-        if self.processes == 1 or variable.aggregation not in ("sum", "mean"):
+        is_sum = variable.aggregation == "sum"
+        is_statistic = not variable.trainable and keras.backend.is_float_dtype(variable.dtype)
+        if self.processes == 1 or not (is_sum or is_statistic):
             return super().read(variable)
-        total = keras.ops.convert_to_numpy(sum(self._of_all(variable.value)))
-        return total if variable.aggregation == "sum" else total / self.processes
+        parts = keras.ops.convert_to_numpy(torch.stack(self._of_all(variable.value)))
+        # This form of the mean leaves equal values exactly as they are.
+        return np.array(parts.sum(axis=0) if is_sum else parts[0] + (parts - parts[0]).mean(axis=0))
 
     def write(self, variable: keras.Variable, value: np.ndarray) -> None:
         is_counted_elsewhere = variable.aggregation == "sum" and not self.is_chief
