@@ -14,5 +14,6 @@ def say(message: str) -> None:
 
 
 def table(scores: Mapping[str, float]) -> str:
-    width = max(map(len, scores))
+    scores = {printable(name): value for name, value in scores.items()}
+    width = max(map(len, scores), default=0)
     return "\n".join(f"{name:<{width}}  {value:.4f}" for name, value in scores.items())

@@ -16,6 +16,8 @@ def start(backend: str) -> None:
     if backend:
         os.environ["KERAS_BACKEND"] = backend
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow leaves oneDNN off on older CPUs, where its convolutions are the faster too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # TensorFlow's C++ writes to the descriptor before it reads its own log level.
     with open(os.devnull, "w") as nowhere, _redirected(2, nowhere.fileno()):  # noqa: PTH123
         keras = _import_keras()

@@ -34,6 +34,7 @@ class Run:
         self.history = self.path / "history.csv"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
+        self.samples = self.path / "samples"
         self.model = self.path / "model.keras"
         self.report = self.path / "report.html"
         self.saved_model = self.path / "saved_model"
@@ -99,6 +100,9 @@ class Run:
             for entry in sorted(self._entries, key=lambda x: x in (self.flags, self.record)):
                 if entry.exists():
                     entry.rename(old / entry.name)
+
+    def sample_at(self, epoch: int) -> Path:
+        return self.samples / f"epoch-{epoch:04}.png"
 
     def finish(self) -> None:
         shutil.rmtree(self.replaced, ignore_errors=True)

@@ -4,7 +4,7 @@ import errno
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,26 @@ from hornwork import atomic
 from hornwork.console import say
 from hornwork.errors import UserError
 from hornwork.runs import Run
-from hornwork.tasks.base import Serving
+from hornwork.tasks.base import Endpoint
+from hornwork.training import devices, inference
 
 # Relative to the largest output. A GPU's default matrix products keep only ten bits.
 _TOLERANCE = 5e-3
 
 
-def export(model: keras.Model, serving: Serving, run: Run) -> None:
+def names(values: Sequence[str]) -> Endpoint:
+    """An endpoint that takes nothing and gives these names."""
+    encoded = [name.encode(errors="surrogateescape") for name in values]
+    return Endpoint([], lambda _: tf.constant(encoded))
+
+
+def export(endpoints: Mapping[str, Endpoint], run: Run) -> None:
     with atomic.replacing(run.saved_model) as draft:
         if keras.backend.backend() == "tensorflow":
-            _write(model, serving, draft)
+            _write(endpoints, draft)
         else:
             _write_in_new_process(run, draft)
-        difference = _largest_difference(model, serving, draft)
+        difference = _largest_difference(endpoints, draft)
         if not difference <= _TOLERANCE:
             raise UserError(
                 f"The SavedModel differs from the Keras model by {difference:.2g}, so it was not "
@@ -37,23 +44,18 @@ def export(model: keras.Model, serving: Serving, run: Run) -> None:
     say(f"The SavedModel matches the Keras model within {difference:.1e}.")
 
 
-def _write(model: keras.Model, serving: Serving, path: Path) -> None:
+def _write(endpoints: Mapping[str, Endpoint], path: Path) -> None:
     archive = keras.export.ExportArchive()
-    archive.add_endpoint(
-        "serve",
-        lambda request: serving.finish(model(serving.prepare(request), training=False)),
-        [serving.request],
-    )
-    for name, value in serving.constants.items():
-        archive.add_endpoint(name, _constant(value), [])
+    for name, endpoint in endpoints.items():
+        archive.add_endpoint(name, _in_graph(endpoint), list(endpoint.signature))
     try:
         archive.write_out(str(path), verbose=False)
     except tf.errors.ResourceExhaustedError:  # TensorFlow's name for a full disk.
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
 
 
-def _constant(value: Any) -> Callable[[], Any]:
-    return lambda: tf.constant(value)
+def _in_graph(endpoint: Endpoint) -> Callable[..., Any]:
+    return lambda *request: endpoint.function(lambda layer, x: layer(x, training=False), *request)
 
 
 def _write_in_new_process(run: Run, path: Path) -> None:
@@ -70,14 +72,16 @@ def _write_in_new_process(run: Run, path: Path) -> None:
         raise RuntimeError(f"Writing the SavedModel failed:\n{process.stderr}")
 
 
-def _largest_difference(model: keras.Model, serving: Serving, path: Path) -> float:
+def _largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
     served = tf.saved_model.load(str(path))
     differences = []
-    for probe in serving.probes:
-        outputs = model.predict_on_batch(np.asarray(serving.prepare(probe)))
-        expected = np.asarray(serving.finish(outputs))
-        error = np.abs(served.serve(probe).numpy() - expected).max()
-        differences.append(error / max(np.abs(expected).max(), 1e-12))
+    with devices.current().scope():
+        for name, endpoint in endpoints.items():
+            for probe in endpoint.probes:
+                results = endpoint.function(inference.call, *probe), getattr(served, name)(*probe)
+                expected, actual = (np.asarray(x, np.float32)[endpoint.steady] for x in results)
+                error = np.maximum(np.abs(actual - expected).max() - endpoint.rounding, 0)
+                differences.append(error / max(np.abs(expected).max(), 1e-12))
     return float(np.max(differences))
 
 
@@ -86,7 +90,7 @@ if __name__ == "__main__":
 
     task, _, facts = Run(sys.argv[1]).read()
     try:
-        _write(load(sys.argv[1]), task.serving(facts), Path(sys.argv[2]))
+        _write(task.serving(load(sys.argv[1]), facts), Path(sys.argv[2]))
     except OSError as error:
         if error.errno == errno.ENOSPC:
             sys.exit(errno.ENOSPC)

@@ -14,7 +14,7 @@ from absl import app, flags
 
 from benchmarks.workloads import WORKLOADS
 
-_PARTS = ["table", "small", "scale", "growth", "runner"]
+_PARTS = ["table", "small", "scale", "growth", "runner", "files"]
 _INSTALLED = [x for x in ("tensorflow", "jax", "torch") if importlib.util.find_spec(x)]
 _FLAGS = flags.FLAGS
 flags.DEFINE_list("parts", _PARTS, "What to measure.")
@@ -145,10 +145,21 @@ def runner(backends: Sequence[str], names: Sequence[str]) -> None:
         _row(backend, f"{ours * 1e3:.1f} ms", f"{bare * 1e3:.1f} ms", f"{ours / bare:.2f}")
 
 
+def files(backends: Sequence[str], names: Sequence[str]) -> None:
+    _header(f"Files on {backends[0]}", "Peak memory", "A step", "With batches ready", "For input")
+    for count in (1_000, 10_000):
+        result = _measure(backends[0], "from_files", count=count)
+        streamed, ready = result["streamed"], result["ready"]
+        times = (f"{x * 1e3:.0f} ms" for x in (streamed, ready))
+        _row(
+            f"{count:,}", f"{result['bytes'] / 1e6:,.0f} MB", *times, f"{1 - ready / streamed:.0%}"
+        )
+
+
 def main(arguments: Sequence[str]) -> None:
     if arguments[1:]:
         raise app.UsageError(f"Unexpected argument {arguments[1]!r}.")
-    for part in (table, small, scale, growth, runner):
+    for part in (table, small, scale, growth, runner, files):
         if part.__name__ in _FLAGS.parts:
             part(_FLAGS.backends, _FLAGS.workloads)
 

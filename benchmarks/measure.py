@@ -125,7 +125,13 @@ def runner_step() -> dict:
     return runner.against_bare_fit()
 
 
+def from_files(count: int) -> dict:
+    from benchmarks import runner
+
+    return {**runner.from_files(count), "bytes": _process_bytes()[1]}
+
+
 if __name__ == "__main__":
-    functions = (full, memory, small, floor, fit_step, runner_step)
+    functions = (full, memory, small, floor, fit_step, runner_step, from_files)
     function = {x.__name__: x for x in functions}[sys.argv[1]]
     print(json.dumps(function(**json.loads(sys.argv[2]))))

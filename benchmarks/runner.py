@@ -1,21 +1,25 @@
-"""What the runner adds to a training step."""
+"""What the runner and the reading of files add to a training step."""
 
 import csv
+import io
 import statistics
 import tempfile
 import time
+from pathlib import Path
 
 import keras
 import numpy as np
+from PIL import Image
 
 import hornwork
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of
 from hornwork.runs import Run
-from hornwork.tasks import Identify
+from hornwork.tasks import Classify, Identify
 from hornwork.tasks.base import Task
+from hornwork.training.batches import Batches
 
-_ROUNDS, _EPOCHS = 3, 7
+_ROUNDS, _EPOCHS = 2, 6
 
 
 def against_bare_fit() -> dict[str, float]:
@@ -40,10 +44,49 @@ def _bare(task: Task) -> list[float]:
     examples, _, facts = task.read_training(0)
     steps = len(examples) // task.batch_size
     rows = np.arange(steps * task.batch_size)
-    arrays = task.training_batch(examples, rows, np.random.default_rng(0))
+    arrays = task.training_batch(examples, rows, np.random.default_rng(0), facts)
     model = task.build_model(facts)
-    model.compile(keras.optimizers.AdamW(task.learning_rate), **task.objective())
+    model.compile(keras.optimizers.AdamW(task.learning_rate), **task.objective(facts))
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
     model.fit(*arrays, batch_size=task.batch_size, epochs=task.epochs, verbose=0, callbacks=[clock])
     return list(np.diff(ends) / steps)
+
+
+def from_files(count: int) -> dict[str, float]:
+    """Seconds for a step on `count` JPEGs that stream from disk, and on a batch that is ready."""
+    with tempfile.TemporaryDirectory() as folder:
+        _write_photos(Path(folder), count)
+        task = Classify(data=folder, image_size=224, batch_size=32, validation_split=0.01)
+        examples, _, facts = task.read_training(0)
+        model = task.build_model(facts)
+        model.compile("adam", **task.objective(facts))
+
+        def make(rows: np.ndarray, rng: np.random.Generator) -> tuple:
+            return task.training_batch(examples, rows, rng, facts)
+
+        ready = make(np.arange(task.batch_size), np.random.default_rng(0))
+        return {
+            name: _step_seconds(model, Batches(source, len(examples), task.batch_size, seed=0))
+            for name, source in [("streamed", make), ("ready", lambda *_: ready)]
+        }
+
+
+def _write_photos(root: Path, count: int) -> None:
+    noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
+    jpeg = io.BytesIO()
+    Image.fromarray(noise).resize((500, 375)).save(jpeg, "jpeg", quality=90)
+    for number in range(count):
+        (folder := root / str(number % 10)).mkdir(exist_ok=True)
+        (folder / f"{number}.jpg").write_bytes(jpeg.getvalue())
+
+
+def _step_seconds(model: keras.Model, batches: Batches) -> float:
+    """Batches are made ahead, so the first steps use those in store and the last ones make none."""
+    ends: list[float] = []
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+    )
+    with batches.dataset(range(50)) as dataset:
+        model.fit(dataset, steps_per_epoch=25, shuffle=False, verbose=0, callbacks=[clock])
+    return float(np.median(np.diff(ends[8:])))

@@ -40,6 +40,12 @@ def flag(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def with_default(cls: type, name: str, default: Any) -> Any:
+    """The flag `name` of `cls` with another default, for a subclass."""
+    (field,) = (x for x in dataclasses.fields(cls) if x.name == name)
+    return dataclasses.field(default=default, metadata=field.metadata)
+
+
 def item_type(field: dataclasses.Field) -> type | None:
     """T for a field of type tuple[T, ...], otherwise None."""
     return typing.get_args(field.type)[0] if typing.get_origin(field.type) is tuple else None

@@ -5,6 +5,7 @@ from hornwork.losses.gradient_penalties import gradient_penalty, r1_penalty
 from hornwork.losses.keypoints import KeypointMSE, LandmarkLoss, keypoint_mse, landmark_loss
 from hornwork.losses.margin import ArcFace, CosFace, MarginSoftmax, margin_softmax
 from hornwork.losses.ohem import OHEMCrossEntropy, ohem_cross_entropy
+from hornwork.losses.semantic import SemanticSoftmax, semantic_softmax
 from hornwork.losses.soft_targets import SoftCrossEntropy, soft_cross_entropy
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "LandmarkLoss",
     "MarginSoftmax",
     "OHEMCrossEntropy",
+    "SemanticSoftmax",
     "SoftCrossEntropy",
     "gan_loss",
     "gradient_penalty",
@@ -23,5 +25,6 @@ __all__ = [
     "margin_softmax",
     "ohem_cross_entropy",
     "r1_penalty",
+    "semantic_softmax",
     "soft_cross_entropy",
 ]

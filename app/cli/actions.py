@@ -46,7 +46,10 @@ class _Evaluate(_OnRun):
 
 @dataclass(frozen=True, kw_only=True)
 class _Predict(_OnRun):
-    output: str = flag("", "A file for the JSON lines, instead of standard output.")
+    output: str = flag(
+        "",
+        "The folder for masks and pictures, if the task gives any; or else a file for its lines.",
+    )
     overwrite: bool = flag(False, "Replace --output if it exists.")
 
 
@@ -102,11 +105,12 @@ def predict(arguments: Sequence[str]) -> None:
     from hornwork.commands import stream_predictions
 
     options, flags, inputs = parsed
-    if not inputs:
-        raise UserError("Give at least one input after the flags.")
+    has_folder = tasks.find(Run(options.run_dir).read_record()["task"]).writes_files
+    if has_folder:
+        flags.update(output=options.output, overwrite=options.overwrite)
     records = stream_predictions(options.run_dir, inputs, **flags)
     lines = (json.dumps(record) + "\n" for record in records)
-    if not options.output:
+    if has_folder or not options.output:
         sys.stdout.writelines(lines)
         return
     output = Path(options.output).expanduser()

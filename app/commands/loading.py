@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras
 
-from hornwork import layers, losses, models  # noqa: F401
+from hornwork import layers, losses, metrics, models  # noqa: F401
 from hornwork.errors import UserError
 from hornwork.runs import Run
 from hornwork.training import optimizer, schedules  # noqa: F401

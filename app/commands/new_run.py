@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from hornwork.training.batches import Batches
 from hornwork.training.devices import Devices
 from hornwork.training.layouts import split_axis
 from hornwork.training.runtime import Runtime, numerics
+
+_FACTS_OF_THE_HEAD = ("class_names", "hierarchy", "keypoint_names")
 
 
 def train(
@@ -52,8 +55,8 @@ def train(
                 "The processes differ in their flags or their data.",
             )
             batches = Batches(
-                functools.partial(task.training_batch, training),
-                len(training),
+                lambda rows, rng: task.training_batch(training, rows % len(training), rng, facts),
+                len(training) * task.repeats,
                 task.batch_size,
                 runtime.seed,
             )
@@ -61,7 +64,7 @@ def train(
             model = task.build_model(facts)
             _report_spread(model, spread, runtime)
             validate = functools.partial(task.score, model, validation, facts)
-            loop.compile_model(model, task, batches, **task.objective())
+            loop.compile_model(model, task, batches, **task.objective(facts))
             loop.check_monitor(task, validate)
 
             if spread.is_chief:  # Another run may have come here while this one read its data.
@@ -74,7 +77,16 @@ def train(
                 if not start.step:
                     run.set_aside()
                 run.describe(task, runtime, facts)
-            history = loop.train(model, task, batches, validate, run, start)
+            epochs = itertools.count(len(start.history) + 1)
+
+            def review() -> dict[str, float]:
+                if (picture := task.samples(model, facts)) and spread.is_chief:
+                    run.samples.mkdir(exist_ok=True)
+                    with atomic.replacing(run.sample_at(next(epochs))) as draft:
+                        picture.save(draft)
+                return validate()
+
+            history = loop.train(model, task, batches, review, run, start)
             weights = state.read(model.weights)
         spread.disconnect()
         return _store(run, task, facts, weights, validation, history) if spread.is_chief else {}
@@ -105,7 +117,7 @@ def _report_spread(model: keras.Model, spread: Devices, runtime: Runtime) -> Non
 
 def _weights_to_start_from(task: Task, facts: Facts) -> dict[str, Any]:
     source, _, source_facts = Run(task.init_from).read()
-    is_same_head = source_facts.get("class_names") == facts.get("class_names")
+    is_same_head = all(source_facts.get(x) == facts.get(x) for x in _FACTS_OF_THE_HEAD)
     # Loading gives weights other paths than building does.
     built = source.build_model(source_facts)
     values = state.read(load(task.init_from).weights)

@@ -1,7 +1,6 @@
 """The commands that use a finished run."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from hornwork.commands.loading import load
 from hornwork.commands.options import refuse_unknown
 from hornwork.errors import UserError
 from hornwork.flags.fields import fields_of, pick
+from hornwork.outputs import Outputs
 from hornwork.runs import Run
 from hornwork.tasks.base import Facts, Task
 from hornwork.training.devices import Devices
@@ -25,19 +25,30 @@ def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[s
 
 
 def predict(
-    run_dir: str | Path, inputs: str | Path | Iterable[str | Path], **flags: Any
+    run_dir: str | Path, inputs: str | Path | Iterable[str | Path] = (), **flags: Any
 ) -> list[dict[str, Any]]:
-    """Return one JSON-ready record for each input. `flags` are the task's, such as `gallery`."""
+    """Return one JSON-ready record for each input.
+
+    `flags` are the task's, such as `gallery`. A task that writes pictures takes their folder as
+    `output`, and `overwrite`.
+    """
     return list(stream_predictions(run_dir, inputs, **flags))
 
 
 def stream_predictions(
-    run_dir: str | Path, inputs: str | Path | Iterable[str | Path], **flags: Any
+    run_dir: str | Path,
+    inputs: str | Path | Iterable[str | Path],
+    output: str | Path = "",
+    overwrite: bool = False,
+    **flags: Any,
 ) -> Iterator[dict[str, Any]]:
     task, facts, spread = _open(run_dir, "predict", flags)
+    if output and not task.writes_files:
+        raise UserError("This task writes no files, so it takes no `output`.")
     given = [inputs] if isinstance(inputs, str | Path) else inputs
+    files = Outputs(output, overwrite)
     with spread.scope():
-        yield from task.predict(load(run_dir), [os.fspath(x) for x in given], facts)
+        yield from task.predict(load(run_dir), [str(x) for x in given], facts, files)
 
 
 def export(run_dir: str | Path, format: str = "saved_model") -> Path:
@@ -46,7 +57,7 @@ def export(run_dir: str | Path, format: str = "saved_model") -> Path:
         raise UserError(f"--format must be saved_model, not {format!r}.")
     run = Run(run_dir)
     task, _, facts = run.read()
-    serving.export(load(run_dir), task.serving(facts), run)
+    serving.export(task.serving(load(run_dir), facts), run)
     return run.saved_model
 
 

@@ -1,6 +1,7 @@
 """Which images a folder holds, and in which classes."""
 
 import functools
+import itertools
 import os
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,11 +12,12 @@ import numpy as np
 
 from hornwork.console import say
 from hornwork.data import images
+from hornwork.data.splits import own_validation
 from hornwork.errors import UserError
 from hornwork.tasks.base import BUILT_IN, absolute
 
-_TRAIN = ("train", "training")
-_VALIDATION = ("val", "valid", "validation")
+TRAIN = ("train", "training")
+VALIDATION = ("val", "valid", "validation")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 
 
@@ -37,6 +39,16 @@ def list_splits(data: str) -> tuple[list[Entry] | None, list[Entry] | None]:
     )
 
 
+def list_training(data: str, with_classes: bool) -> list[Entry]:
+    """The images of the train folder if there is one, and otherwise all."""
+    if data.startswith(BUILT_IN):
+        return [x if with_classes else x._replace(class_name="") for x in _built_in(data)]
+    if with_classes:
+        return _classes(next(filter(None, _split_folders(data))))
+    root = existing_folder(data)
+    return list_inputs([str(subfolder(root, TRAIN) or root)])
+
+
 def list_validation(data: str, held_out: Sequence[str], is_own_data: bool) -> list[Entry]:
     """A val folder's images; or else those that the run `held_out`, if they are here; or all."""
     if data.startswith(BUILT_IN):
@@ -46,17 +58,8 @@ def list_validation(data: str, held_out: Sequence[str], is_own_data: bool) -> li
         if validation is not None and not (held_out and is_own_data):
             return _classes(validation)
         entries = _classes(training or Path(data))
-    found = {entry.key: entry for entry in entries}
-    missing = [key for key in held_out if key not in found]
-    if held_out and not missing:  # The others were trained on, even if the folder has moved.
-        say(f"Scoring the {len(held_out):,} images that the run held out, of {len(entries):,}.")
-        return [found[key] for key in held_out]
-    if is_own_data:
-        raise UserError(
-            f"The run's validation data is gone from {data}: {(missing or ['val'])[0]}."
-        )
-    say(f"Scoring all {len(entries):,} images.")
-    return entries
+    is_scored = own_validation([entry.key for entry in entries], held_out, data, is_own_data)
+    return list(itertools.compress(entries, is_scored))
 
 
 def list_gallery(data: str) -> list[Entry]:
@@ -66,52 +69,59 @@ def list_gallery(data: str) -> list[Entry]:
 
 def list_inputs(inputs: Sequence[str]) -> list[Entry]:
     """The files named, and the images in the folders named."""
+    if not inputs:
+        raise UserError("Give at least one input after the flags.")
     paths = []
     for path in (Path(given).expanduser() for given in inputs):
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        found = _images_among(_files_under(path)) if path.is_dir() else [path]
+        found = images_among(files_under(path)) if path.is_dir() else [path]
         if not found:
             raise UserError(f"{path} holds no images.")
         paths += found
     return [_entry(path, path.parent, "") for path in paths]
 
 
-def _split_folders(data: str) -> tuple[Path | None, Path | None]:
+def existing_folder(data: str) -> Path:
     root = Path(data)
     if not root.is_dir():
         raise UserError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}.")
-    training, validation = _named(root, _TRAIN), _named(root, _VALIDATION)
+    return root
+
+
+def _split_folders(data: str) -> tuple[Path | None, Path | None]:
+    root = existing_folder(data)
+    training, validation = subfolder(root, TRAIN), subfolder(root, VALIDATION)
     splits = [x for x in (training, validation) if x]
     # A class may be called "train" or "valid" too, but then it holds images rather than classes.
-    if len(splits) < 2 and not any(x.is_dir() for split in splits for x in _children(split)):
+    if len(splits) < 2 and not any(x.is_dir() for split in splits for x in children(split)):
         return root, None
-    for other in _children(root):
+    for other in children(root):
         if other.is_dir() and other not in (training, validation):
             say(f"Not using {other}: it is neither the training nor the validation folder.")
     return training, validation
 
 
-def _named(root: Path, names: Collection[str]) -> Path | None:
-    found = [x for x in _children(root) if x.is_dir() and x.name.lower() in names]
+def subfolder(root: Path, names: Collection[str]) -> Path | None:
+    found = [x for x in children(root) if x.is_dir() and x.name.lower() in names]
     if len(found) > 1:
         raise UserError(f"{root} has both {found[0].name} and {found[1].name}. Keep one.")
     return found[0] if found else None
 
 
-def _children(folder: Path) -> list[Path]:
+def children(folder: Path) -> list[Path]:
     visible = (x for x in folder.iterdir() if not x.name.startswith("."))
     return sorted(x for x in visible if x.name.lower() not in _CLUTTER)
 
 
-def _files_under(folder: Path, parents: tuple[str, ...] = ()) -> list[Path]:
+def files_under(folder: Path, parents: tuple[str, ...] = ()) -> list[Path]:
     here = os.path.realpath(folder)
     if here in parents:
         raise UserError(f"{folder} links back to a folder that holds it.")
     return [
         file
-        for child in _children(folder)
-        for file in (_files_under(child, (*parents, here)) if child.is_dir() else [child])
+        for child in children(folder)
+        for file in (files_under(child, (*parents, here)) if child.is_dir() else [child])
     ]
 
 
@@ -119,7 +129,7 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in images.EXTENSIONS
 
 
-def _images_among(files: Iterable[Path]) -> list[Path]:
+def images_among(files: Iterable[Path]) -> list[Path]:
     files = list(files)
     if others := [x for x in files if not _is_image(x)]:
         say(f"Not using {len(others):,} file(s) without an image extension, such as {others[0]}.")
@@ -127,22 +137,22 @@ def _images_among(files: Iterable[Path]) -> list[Path]:
 
 
 def _classes(root: Path) -> list[Entry]:
-    children = _children(root)
-    folders = [x for x in children if x.is_dir()]
+    contents = children(root)
+    folders = [x for x in contents if x.is_dir()]
     if not folders:
         raise UserError(f"{root} has no class folders. Put each class's images in its own.")
-    if loose := [x for x in children if x.is_file() and _is_image(x)]:
+    if loose := [x for x in contents if x.is_file() and _is_image(x)]:
         say(f"Not using {len(loose):,} image(s) outside the class folders, such as {loose[0]}.")
-    if {x.is_dir() for folder in folders for x in _children(folder)} == {True}:
+    if {x.is_dir() for folder in folders for x in children(folder)} == {True}:
         say(f"Taking {folders[0].name} and the like for classes, though they hold only folders.")
     class_of = {}
     for folder in folders:
-        files = _files_under(folder)
+        files = files_under(folder)
         if not any(map(_is_image, files)):
             kinds = ", ".join(sorted(images.EXTENSIONS))
             raise UserError(f"The class folder {folder} holds no images ({kinds}).")
         class_of.update(dict.fromkeys(files, folder.name))
-    return [_entry(path, root, class_of[path]) for path in _images_among(class_of)]
+    return [_entry(path, root, class_of[path]) for path in images_among(class_of)]
 
 
 def _entry(path: Path, root: Path, class_name: str) -> Entry:

@@ -1,6 +1,7 @@
 """An image file as the upright RGB pixels that a viewer shows."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,18 +41,23 @@ class BadImage(UserError):
 
 def decode(path: Path) -> np.ndarray:
     """Return uint8 (height, width, 3), with transparent parts on white."""
+    return read_upright(path, to_rgb)
+
+
+def read_upright(path: Path, convert: Callable[[Image.Image], Any]) -> np.ndarray:
+    """What `convert` makes of the image. It refuses one by raising a ValueError."""
     try:
         with Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is over {MAX_PIXELS:,} pixels")
-            return np.asarray(_to_rgb(ImageOps.exif_transpose(image)))
+            return np.asarray(convert(ImageOps.exif_transpose(image)))
     except Image.UnidentifiedImageError:
         raise BadImage(f"Cannot read the image {path}: it is empty or not an image.") from None
     except Exception as error:  # Pillow's decoders and its EXIF code raise errors of many classes.
         raise BadImage(f"Cannot read the image {path}: {str(error).rstrip('.')}.") from None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them.
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > 65535:

@@ -1,6 +1,11 @@
 """Seeded validation splits."""
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from hornwork.console import say
+from hornwork.errors import UserError
 
 
 def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.ndarray:
@@ -13,3 +18,26 @@ def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.nda
             count = min(max(round(share * len(rows)), fewest), len(rows) - 1)
             held_out[rng.choice(rows, count, replace=False)] = True
     return held_out
+
+
+def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
+    """Mark `share` of `count` examples that have no classes."""
+    if count < 2:
+        raise UserError("One image is too few to hold any out. Give a validation part.")
+    return hold_out(np.zeros(count, int), share, 1, seed)
+
+
+def own_validation(
+    keys: Sequence[str], held_out: Sequence[str], data: str, is_own: bool
+) -> list[bool]:
+    """Of data with no validation part, mark those that the run `held_out`, if here; or all."""
+    missing = sorted(set(held_out) - set(keys))
+    if held_out and not missing:  # The others were trained on, even if the folder has moved.
+        say(f"Scoring the {len(held_out):,} images that the run held out, of {len(keys):,}.")
+        return list(map(set(held_out).__contains__, keys))
+    if is_own:
+        raise UserError(
+            f"The run's validation data is gone from {data}: {(missing or ['val'])[0]}."
+        )
+    say(f"Scoring all {len(keys):,} images.")
+    return [True] * len(keys)

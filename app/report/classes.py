@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,16 +36,23 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -
     return Section("Confusion", "Labels by row, predictions by column.", matrix)
 
 
-def worst_mistakes(
-    examples: ImageSet, labels: np.ndarray, probabilities: np.ndarray, names: Sequence[str]
-) -> Section:
-    predicted = probabilities.argmax(axis=1)
-    order = np.argsort(probabilities[np.arange(len(labels)), labels])
-    wrong = order[(predicted != labels)[order]]
+class Verdicts(NamedTuple):
+    """Arrays with an item for each example."""
+
+    labels: np.ndarray
+    ranks: np.ndarray  # The label's place among the classes, from 1.
+    chances: np.ndarray  # The label's probability.
+    guesses: np.ndarray
+    confidences: np.ndarray  # The guess's probability.
+
+
+def worst_mistakes(examples: ImageSet, verdicts: Verdicts, names: Sequence[str]) -> Section:
+    labels, order = verdicts.labels, np.argsort(verdicts.chances)
+    wrong = order[verdicts.ranks[order] > 1]
 
     def mistake(row: int) -> str:
-        name, guess = examples.entries[row].name, predicted[row]
-        verdict = f"taken for {names[guess]} ({probabilities[row, guess]:.0%})"
+        name, guess = examples.entries[row].name, verdicts.guesses[row]
+        verdict = f"taken for {names[guess]} ({verdicts.confidences[row]:.0%})"
         return card(examples.pixels([row])[0], name, [names[labels[row]], verdict, Path(name).name])
 
     note = f"{len(wrong):,} of {len(labels):,} are wrong. The least likely labels come first."

@@ -39,7 +39,8 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
             marker="o^"[place // 10],
             linewidths=0,
         )
-        example = OffsetImage(examples.pixels(group[:1])[0], zoom=20 / examples.size)
+        (pixels,) = examples.pixels(group[:1])
+        example = OffsetImage(pixels, zoom=20 / len(pixels))
         axes.add_artist(
             AnnotationBbox(
                 example,

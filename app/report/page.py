@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hornwork import atomic
+from hornwork.report import samples
 from hornwork.report.sections import Section, plot, table, text
 from hornwork.runs import Run
 
@@ -23,6 +24,7 @@ th, td { padding: 0.2em 0.8em; text-align: left; border-bottom: 1px solid #dde2e
 .plot { max-width: 100% }
 .cards { display: flex; flex-wrap: wrap; gap: 10px; margin-bottom: 10px }
 figure { margin: 0; width: 120px; font-size: 12px; overflow-wrap: anywhere }
+.wide { width: 264px } .picture { width: 100%; image-rendering: pixelated }
 .thumbnail { width: 80px; height: 80px; image-rendering: pixelated; border: 3px solid #dde2ea }
 .right .thumbnail { border-color: #1b8a5a } .wrong .thumbnail { border-color: #d1402f }
 pre { columns: 3 18em; font-size: 13px; white-space: pre-wrap; overflow-wrap: anywhere }
@@ -36,10 +38,13 @@ def write_report(
     pictures: Sequence[Section],
 ) -> None:
     flags = "\n".join(map(text, run.flags.read_text(encoding="utf-8").splitlines()))
+    scores = {name: x for name, x in scores.items() if "/" not in name}  # A task shows the others.
     values = [f"{value:.4f}" for value in scores.values()]
+    grids = [path for row in history if (path := run.sample_at(int(row["epoch"]))).exists()]
     sections = [
         Section("Scores", "Of the stored model, on validation.", table(list(scores), [values])),
         Section("Curves", "By epoch. Training values are on augmented examples.", _curves(history)),
+        *([samples.by_epoch(grids)] if grids else []),
         *pictures,
         Section("Flags", "As in run.flags.", f"<pre>{flags}</pre>"),
     ]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from hornwork.console import printable
 
-_LARGEST_THUMBNAIL = 96
+_LARGEST_THUMBNAIL, _LARGEST_PICTURE = 96, 400
 
 
 class Section(NamedTuple):
@@ -45,6 +45,15 @@ def card(pixels: np.ndarray, name: str, lines: Iterable[str], style: str = "") -
     caption = "<br>".join(map(text, lines))
     picture = _image(png, name, "thumbnail")
     return f'<figure class="{style}">{picture}<figcaption>{caption}</figcaption></figure>'
+
+
+def picture(image: Image.Image, caption: str) -> str:
+    """A figure of which four fill a row."""
+    image, png = image.copy(), io.BytesIO()
+    image.thumbnail((_LARGEST_PICTURE, _LARGEST_PICTURE))
+    image.save(png, "png")
+    shown = _image(png, caption, "picture")
+    return f'<figure class="wide">{shown}<figcaption>{text(caption)}</figcaption></figure>'
 
 
 def cards(items: Iterable[str]) -> str:

@@ -10,15 +10,21 @@ from hornwork.tasks.base import Task
 
 if TYPE_CHECKING:
     from hornwork.tasks.classify import Classify
+    from hornwork.tasks.generate import Generate
     from hornwork.tasks.identify import Identify
+    from hornwork.tasks.keypoints import Keypoints
+    from hornwork.tasks.segment import Segment
 
 # Each name is also the module that holds the class.
 TASKS = {
     "identify": "Identify",
     "classify": "Classify",
+    "segment": "Segment",
+    "keypoints": "Keypoints",
+    "generate": "Generate",
 }
 
-__all__ = ["Classify", "Identify"]
+__all__ = ["Classify", "Generate", "Identify", "Keypoints", "Segment"]
 
 
 def check_name(name: str) -> None:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -13,23 +13,30 @@ from hornwork.training.recipe import Recipe
 if TYPE_CHECKING:
     import keras
     import numpy as np
+    from PIL import Image
 
+    from hornwork.outputs import Outputs
     from hornwork.report.sections import Section
 
 BUILT_IN = "builtin:"
+LATER = ("evaluate", "predict", "resume")
 
 # What a task learns from its data and needs again later, such as class names. It is in run.json.
 Facts: TypeAlias = dict[str, Any]
 
 
-class Serving(NamedTuple):
-    """The SavedModel's `serve` is `finish(model(prepare(request)))`, in TensorFlow operations."""
+# Runs a Keras layer on a batch: inside the graph for an export, and otherwise on the devices.
+Call: TypeAlias = Callable[["keras.Layer", Any], Any]
 
-    request: Any  # A tf.TensorSpec.
-    prepare: Callable[[Any], Any]
-    finish: Callable[[Any], Any]
-    probes: Sequence[Any]  # Requests of different sizes, to check the export with.
-    constants: Mapping[str, Any]  # Each becomes an endpoint that takes no input.
+
+class Endpoint(NamedTuple):
+    """A function of the SavedModel: `function(call, *request)`, in TensorFlow operations."""
+
+    signature: Sequence[Any]  # A tf.TensorSpec for each argument.
+    function: Callable[..., Any]
+    probes: Sequence[tuple] = ()  # Requests of different sizes, to check the export with.
+    steady: Any = ...  # Indexes what is checked, if rounding can make the rest jump.
+    rounding: float = 0  # The difference that rounding to whole numbers may make.
 
 
 def absolute(data: str) -> str:
@@ -49,8 +56,14 @@ class Task(Recipe, abc.ABC):
         also_for=("resume",),
     )
 
-    # The name of the layer whose weights belong to the classes.
+    repeats: int = flag(
+        1, "Passes over the data in an epoch. More of them save time on validation.", at_least=1
+    )
+
+    # How the names begin of the layers whose weights belong to the classes.
     head: ClassVar[str]
+    # Whether `predict` gives pictures and the like, beside its records.
+    writes_files: ClassVar[bool] = False
 
     def resolved(self) -> Self:
         """The same task, so described that it means the same in any working directory."""
@@ -71,13 +84,13 @@ class Task(Recipe, abc.ABC):
     def build_model(self, facts: Facts) -> "keras.Model":
         """A new model, with its weights made."""
 
-    def objective(self) -> dict[str, Any]:
+    def objective(self, facts: Facts) -> dict[str, Any]:
         """The arguments of `compile` other than the optimizer."""
         return {}
 
     @abc.abstractmethod
     def training_batch(
-        self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator"
+        self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator", facts: Facts
     ) -> tuple:
         """Arrays (x, y) for these examples. Anything random must come from `rng`."""
 
@@ -89,12 +102,16 @@ class Task(Recipe, abc.ABC):
     def illustrate(self, model: "keras.Model", examples: Any, facts: Facts) -> list["Section"]:
         """The report's pictures."""
 
+    def samples(self, model: "keras.Model", facts: Facts) -> "Image.Image | None":
+        """A picture to keep of each epoch."""
+        return None
+
     @abc.abstractmethod
     def predict(
-        self, model: "keras.Model", inputs: Sequence[str], facts: Facts
+        self, model: "keras.Model", inputs: Sequence[str], facts: Facts, files: "Outputs"
     ) -> Iterator[dict[str, Any]]:
         """One JSON-ready record for each input."""
 
     @abc.abstractmethod
-    def serving(self, facts: Facts) -> Serving:
-        """What the SavedModel takes and gives."""
+    def serving(self, model: "keras.Model", facts: Facts) -> dict[str, Endpoint]:
+        """The SavedModel's functions by name. The first is `serve`."""

@@ -1,90 +1,138 @@
-"""Sorts images into a fixed set of classes.
+"""Sorts images into a fixed set of classes, which may form a tree.
 Data: DATA/{train,val}/<class>/<image>, or DATA/<class>/<image> for a seeded split."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, final
+from pathlib import Path
+from typing import Any, ClassVar, Self, final
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork import serving
 from hornwork.data import folders
+from hornwork.data.hierarchy import read_hierarchy
 from hornwork.data.image_set import ImageSet
+from hornwork.data.mixing import Mixing
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag
 from hornwork.flags.parsing import suggestion
+from hornwork.losses import SemanticSoftmax
+from hornwork.metrics import SemanticAccuracy
+from hornwork.outputs import Outputs
 from hornwork.report import classes as pictures
+from hornwork.report.classes import Verdicts
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Facts, Serving
+from hornwork.tasks.base import Endpoint, Facts, absolute
+from hornwork.tasks.class_tree import ClassTree
 from hornwork.tasks.image_folders import ImageFolderTask
+from hornwork.training import inference
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classify(ImageFolderTask):
-    """A small ResNet, trained on cross-entropy with label smoothing."""
+class Classify(Mixing, ImageFolderTask):
+    """A backbone trained on cross-entropy, or with a hierarchy on the semantic softmax."""
 
     label_smoothing: float = flag(0.1, "The target's share for all classes.", at_least=0, below=1)
+    hierarchy: str = flag(
+        "", "A child,parent table, for a softmax at each level of its tree.", also_for=("resume",)
+    )
 
     head: ClassVar[str] = "logits"
+
+    def resolved(self) -> Self:
+        hierarchy = self.hierarchy and absolute(self.hierarchy)
+        return dataclasses.replace(super().resolved(), hierarchy=hierarchy)
 
     def check_validation(self, examples: ImageSet, facts: Facts) -> None:
         for name in sorted(set(examples.class_names) - set(facts["class_names"])):
             hint = suggestion(name, facts["class_names"])
             raise UserError(f"The class {name!r} is in validation but not in training.{hint}")
 
+    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Facts]:
+        training, validation, facts = super().read_training(seed)
+        if self.hierarchy:
+            facts["hierarchy"] = read_hierarchy(Path(self.hierarchy), facts["class_names"])
+        return training, validation, facts
+
     def build_model(self, facts: Facts) -> keras.Model:
-        pixels, features = self.features()
+        pixels, features = self.last_features()
         x = keras.layers.GlobalAveragePooling2D(name="pool")(features)
-        logits = keras.layers.Dense(len(facts["class_names"]), dtype="float32", name="logits")(x)
+        logits = keras.layers.Dense(ClassTree(facts).size, dtype="float32", name="logits")(x)
         return keras.Model(pixels, logits, name="classifier")
 
-    def objective(self) -> dict[str, Any]:
-        return {
-            "loss": keras.losses.CategoricalCrossentropy(
-                from_logits=True, label_smoothing=self.label_smoothing
-            ),
-            "metrics": [keras.metrics.CategoricalAccuracy(name="top1")],
-        }
+    def objective(self, facts: Facts) -> dict[str, Any]:
+        smoothing = self.label_smoothing
+        if "hierarchy" in facts:
+            parents = facts["hierarchy"]["parents"]
+            loss, metric = SemanticSoftmax(parents, None, smoothing), SemanticAccuracy(parents)
+        else:
+            loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=smoothing)
+            metric = keras.metrics.CategoricalAccuracy(name="top1")
+        return {"loss": loss, "metrics": [metric]}
 
     def training_batch(
-        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator
+        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Facts
     ) -> tuple:
-        one_hot = examples.labels[indices, None] == np.arange(len(examples.class_names))
-        return self.augment(examples.pixels(indices), rng), one_hot.astype("float32")
+        outputs = len(facts["hierarchy"]["names"] if self.hierarchy else facts["class_names"])
+        one_hot = examples.labels[indices, None] == np.arange(outputs)
+        return self.mix(self.augment(examples.pixels(indices), rng), one_hot.astype("float32"), rng)
 
-    def _log_probabilities(self, model: keras.Model, examples: ImageSet) -> np.ndarray:
-        return tf.nn.log_softmax(self.outputs(model, examples)).numpy()
+    def _logits(
+        self, model: keras.Model, examples: ImageSet
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for rows in inference.batch_rows(len(examples), self.batch_size):
+            yield rows, inference.call(model, examples.pixels(rows).astype("float32"))
+
+    def _judge(
+        self, model: keras.Model, examples: ImageSet, facts: Facts
+    ) -> tuple[Verdicts, np.ndarray]:
+        """The verdicts, and the totals of `ClassTree.level_scores`."""
+        tree, labels = ClassTree(facts), examples.labels_among(facts["class_names"])
+        parts, totals = [], np.zeros(3)
+        for rows, logits in self._logits(model, examples):
+            logs, own = tree.log_probabilities(logits).numpy(), labels[rows]
+            own_logs = logs[np.arange(len(rows)), own]
+            # A tie counts against the label.
+            ranks = 1 + ((logs >= own_logs[:, None]) & tree.rivals(own)).sum(axis=1)
+            parts.append(
+                (own, ranks, np.exp(own_logs), logs.argmax(axis=1), np.exp(logs.max(axis=1)))
+            )
+            totals += tree.level_scores(own, logits, self.label_smoothing)
+        return Verdicts(*map(np.concatenate, zip(*parts, strict=True))), totals
 
     def score(self, model: keras.Model, examples: ImageSet, facts: Facts) -> dict[str, float]:
-        logs = self._log_probabilities(model, examples)
-        own = np.take_along_axis(logs, examples.labels_among(facts["class_names"])[:, None], 1)
-        ranks = (logs >= own).sum(axis=1)  # A tie counts against the label.
-        loss = -(1 - self.label_smoothing) * own.mean() - self.label_smoothing * logs.mean()
-        return {"loss": float(loss), **{f"top{k}": float((ranks <= k).mean()) for k in (1, 5)}}
+        verdicts, (loss, hits, levels) = self._judge(model, examples, facts)
+        scores = {
+            "loss": loss / len(examples),
+            **{f"top{k}": (verdicts.ranks <= k).mean() for k in (1, 5)},
+        }
+        if "hierarchy" in facts:
+            scores["semantic_top1"] = hits / levels
+        return {name: float(x) for name, x in scores.items()}
 
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Facts) -> list[Section]:
-        names = facts["class_names"]
-        probabilities = np.exp(self._log_probabilities(model, examples))
-        labels = examples.labels_among(names)
+        names, verdicts = facts["class_names"], self._judge(model, examples, facts)[0]
         return [
-            pictures.confusion(labels, probabilities.argmax(axis=1), names),
-            pictures.worst_mistakes(examples, labels, probabilities, names),
+            pictures.confusion(verdicts.labels, verdicts.guesses, names),
+            pictures.worst_mistakes(examples, verdicts, names),
         ]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Facts
+        self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        examples = self.load(folders.list_inputs(inputs))
-        probabilities = np.exp(self._log_probabilities(model, examples))
-        for entry, row in zip(examples.entries, probabilities, strict=True):
-            best = np.argsort(-row, kind="stable")[: self.top_k]
-            classes = [
-                {"class": facts["class_names"][x], "probability": float(row[x])} for x in best
-            ]
-            yield {"input": entry.name, "classes": classes}
+        examples, tree = self.load(folders.list_inputs(inputs)), ClassTree(facts)
+        for rows, logits in self._logits(model, examples):
+            for row, chances in zip(rows, np.exp(tree.log_probabilities(logits)), strict=True):
+                best = np.argsort(-chances, kind="stable")[: self.top_k]
+                classes = [{**tree.describe(x), "probability": float(chances[x])} for x in best]
+                yield {"input": examples.entries[row].name, "classes": classes}
 
-    def serving(self, facts: Facts) -> Serving:
-        names = [name.encode(errors="surrogateescape") for name in facts["class_names"]]
-        return self.serve_images(finish=tf.nn.softmax, class_names=names)
+    def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
+        tree = ClassTree(facts)
+        return {
+            "serve": self.endpoint(model, lambda logits: tf.exp(tree.log_probabilities(logits))),
+            "class_names": serving.names(facts["class_names"]),
+        }

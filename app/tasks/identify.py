@@ -12,13 +12,14 @@ from hornwork.data import folders
 from hornwork.data.augment import ORIENTATIONS, orient
 from hornwork.data.image_set import ImageSet
 from hornwork.errors import UserError
-from hornwork.flags.fields import FlagError, flag
+from hornwork.flags.fields import FlagError, flag, with_default
 from hornwork.metrics.identity import cosine_blocks, identity_scores
 from hornwork.models import MarginClassifier
 from hornwork.models.resnet import batch_norm
+from hornwork.outputs import Outputs
 from hornwork.report import embeddings as pictures
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Facts, Serving
+from hornwork.tasks.base import Endpoint, Facts
 from hornwork.tasks.image_folders import ImageFolderTask
 from hornwork.training.inference import infer
 
@@ -26,11 +27,9 @@ from hornwork.training.inference import infer
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Identify(ImageFolderTask):
-    """A small ResNet with a non-local block, trained through `MarginSoftmaxHead`."""
+    """A backbone with a non-local block, trained through `MarginSoftmaxHead`."""
 
-    non_local_after: tuple[int, ...] = flag(
-        (2,), "The stages, counted from 1, that end in a non-local block.", at_least=1
-    )
+    non_local_after: tuple[int, ...] = with_default(ImageFolderTask, "non_local_after", (2,))
     embedding_size: int = flag(128, "The length of an embedding.", at_least=2)
     angular_margin: float = flag(0.5, "ArcFace's margin, in radians.", at_least=0, at_most=1.57)
     cosine_margin: float = flag(0.0, "CosFace's margin.", at_least=0)
@@ -64,7 +63,7 @@ class Identify(ImageFolderTask):
             )
 
     def build_model(self, facts: Facts) -> keras.Model:
-        pixels, features = self.features()
+        pixels, features = self.last_features()
         x = keras.layers.Flatten(name="flatten")(features)  # Where a feature lies matters.
         x = keras.layers.Dense(self.embedding_size, use_bias=False, name="embedding")(x)
         model = MarginClassifier(
@@ -82,7 +81,7 @@ class Identify(ImageFolderTask):
         return model
 
     def training_batch(
-        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator
+        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Facts
     ) -> tuple:
         pixels, labels = examples.pixels(indices), examples.labels[indices]
         if self.turned_classes:
@@ -107,7 +106,7 @@ class Identify(ImageFolderTask):
         return [pictures.layout(examples, embeddings), *pictures.neighbours(examples, embeddings)]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Facts
+        self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         queries = self.load(folders.list_inputs(inputs))
         embeddings = self.outputs(model, queries)
@@ -134,5 +133,5 @@ class Identify(ImageFolderTask):
             for row in order[np.sort(firsts)[: self.top_k]]
         ]
 
-    def serving(self, facts: Facts) -> Serving:
-        return self.serve_images(finish=lambda embeddings: embeddings)
+    def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
+        return {"serve": self.endpoint(model, finish=lambda embeddings: embeddings)}

@@ -1,4 +1,4 @@
-"""What the tasks on folders of labelled images share: flags, data, network and serving."""
+"""What the tasks on folders of labelled images share: data and serving."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -10,49 +10,24 @@ import tensorflow as tf
 
 from hornwork.console import say
 from hornwork.data import folders, images, splits
-from hornwork.data.augment import Augmentation
 from hornwork.data.image_set import ImageSet
 from hornwork.errors import UserError
-from hornwork.flags.fields import FlagError, flag
-from hornwork.models.resnet import resnet_features
-from hornwork.tasks.base import Facts, Serving, Task, absolute
+from hornwork.flags.fields import flag
+from hornwork.tasks.base import Call, Endpoint, Facts, absolute
+from hornwork.tasks.image_task import IMAGES, ImageTask
 from hornwork.training.inference import infer
-
-_LATER = ("evaluate", "predict", "resume")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ImageFolderTask(Augmentation, Task):
+class ImageFolderTask(ImageTask):
     """An abstract task on DATA/{train,val}/<class>/… or DATA/<class>/…"""
 
-    validation_split: float = flag(
-        0.2, "The share of each class to hold out, if there is no val folder.", above=0, below=1
-    )
-    skip_bad_files: bool = flag(False, "Skip and count unreadable images.", also_for=_LATER)
-    image_size: int = flag(
-        64, "Images are resized to a square of this side.", at_least=8, at_most=1024
-    )
-    width: int = flag(32, "The channels of the ResNet's first stage.", at_least=1)
-    blocks: tuple[int, ...] = flag((1, 1, 1), "The residual blocks of each stage.", at_least=1)
-    non_local_after: tuple[int, ...] = flag(
-        (), "The stages, counted from 1, that end in a non-local block.", at_least=1
-    )
     top_k: int = flag(
         5, "How many classes `predict` names.", at_least=1, also_for=("predict", "resume")
     )
 
     # The fewest images that a seeded split takes from a class, if it takes any.
     fewest_held_out: ClassVar[int] = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.blocks:
-            raise FlagError("--blocks must name at least one stage.")
-        if max(self.non_local_after, default=0) > len(self.blocks):
-            raise FlagError(
-                f"--non_local_after names stage {max(self.non_local_after)}, but --blocks has "
-                f"{len(self.blocks)}. Give --non_local_after= for none."
-            )
 
     def check_validation(self, examples: ImageSet, facts: Facts) -> None:
         """Refuse validation examples that the task cannot score."""
@@ -94,10 +69,10 @@ class ImageFolderTask(Augmentation, Task):
     def load(self, entries: Sequence[folders.Entry]) -> ImageSet:
         return ImageSet.load(entries, self.image_size, self.skip_bad_files)
 
-    def features(self) -> tuple[Any, Any]:
+    def last_features(self) -> tuple[Any, Any]:
         """The network's symbolic input and its last feature map."""
-        pixels = keras.Input((self.image_size, self.image_size, 3), name="pixels")
-        return pixels, resnet_features(pixels, self.width, self.blocks, self.non_local_after)
+        pixels, pyramid = self.features()
+        return pixels, pyramid[max(pyramid)]
 
     def outputs(self, model: keras.Model, examples: ImageSet) -> np.ndarray:
         return infer(
@@ -107,15 +82,8 @@ class ImageFolderTask(Augmentation, Task):
             self.batch_size,
         )
 
-    def serve_images(self, finish: Callable[[Any], Any], **constants: Any) -> Serving:
-        rng = np.random.default_rng(0)
-        size = self.image_size
-        return Serving(
-            request=tf.TensorSpec((None, None, None, 3), tf.uint8, name="images"),
-            prepare=lambda pixels: tf.cast(images.resize(pixels, size), tf.float32),
-            finish=finish,
-            probes=[
-                rng.integers(0, 256, x, np.uint8) for x in [(1, 5, 7, 3), (3, size, size + 9, 3)]
-            ],
-            constants=constants,
-        )
+    def endpoint(self, model: keras.Model, finish: Callable[[Any], Any]) -> Endpoint:
+        def serve(call: Call, pixels: Any) -> Any:
+            return finish(call(model, tf.cast(images.resize(pixels, self.image_size), tf.float32)))
+
+        return Endpoint([IMAGES], serve, self.probes())

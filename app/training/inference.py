@@ -20,8 +20,7 @@ def in_batches(
     active, batch_size = devices.current(), min(batch_size, count)
     # Repeats fill each batch to one size that the devices divide, and are dropped again.
     filled = batch_size + -batch_size % active.replicas
-    for start in range(0, count, batch_size):
-        rows = np.arange(start, min(start + batch_size, count))
+    for rows in batch_rows(count, batch_size):
         outputs = active.forward(layer, *arguments(np.resize(rows, filled)))
         yield rows, keras.tree.map_structure(functools.partial(_first, len(rows)), outputs)
 
@@ -34,8 +33,24 @@ def joined(batches: Iterator[tuple[np.ndarray, Any]]) -> Any:
     return keras.tree.map_structure(lambda *x: np.concatenate(x), *(x for _, x in batches))
 
 
-def infer(layer: keras.Layer, arguments: Arguments, count: int, batch_size: int) -> np.ndarray:
-    outputs = joined(in_batches(layer, arguments, count, batch_size))
+def _finite(outputs: np.ndarray) -> np.ndarray:
     if not np.isfinite(outputs).all():
         raise UserError("The model's outputs are not finite. Train with a lower --learning_rate.")
     return outputs
+
+
+def infer(layer: keras.Layer, arguments: Arguments, count: int, batch_size: int) -> np.ndarray:
+    return _finite(joined(in_batches(layer, arguments, count, batch_size)))
+
+
+def call(layer: keras.Layer, x: Any) -> np.ndarray:
+    """The outputs for one batch of any size, given as a nest of arrays or TensorFlow's tensors."""
+    x = keras.tree.map_structure(np.asarray, x)
+    count = len(keras.tree.flatten(x)[0])
+    return infer(
+        layer, lambda rows: (keras.tree.map_structure(lambda x: x[rows], x),), count, count
+    )
+
+
+def batch_rows(count: int, batch_size: int) -> Iterator[np.ndarray]:
+    return (np.arange(x, min(x + batch_size, count)) for x in range(0, count, batch_size))

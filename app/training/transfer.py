@@ -9,9 +9,9 @@ from hornwork.training import state
 
 
 def by_path(model: keras.Model, head: str, values: list[np.ndarray]) -> dict[str, np.ndarray]:
-    """`values`, by their weights' paths. Those of the layer `head` are left out."""
+    """`values`, by their weights' paths. Layers whose names begin with `head` are left out."""
     pairs = zip(model.weights, values, strict=True)
-    return {x.path: value for x, value in pairs if head not in x.path.split("/")}
+    return {x.path: value for x, value in pairs if not (head and f"/{head}" in f"/{x.path}")}
 
 
 def start_from(model: keras.Model, values: dict[str, np.ndarray], source: str) -> None:

@@ -1,8 +1,8 @@
 import pytest
 
 import hornwork
-from hornwork.tasks import Classify, Identify
-from tests.app.examples import TINY, write_classes
+from hornwork.tasks import Classify, Generate, Identify, Keypoints, Segment
+from tests.app.examples import TINY, write_classes, write_poses, write_segments
 
 
 @pytest.fixture(scope="session")
@@ -14,17 +14,30 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def runs(data, tmp_path_factory):
-    """A function from a task's name to a tiny finished run of it, which tests must not change."""
-    tasks = {
+def tiny_tasks(data, tmp_path_factory):
+    segments, poses = (
+        write(tmp_path_factory.mktemp("data")) for write in (write_segments, write_poses)
+    )
+    dense = {**TINY, "blocks": (1, 1), "decoder_width": 8}
+    heatmaps = {"image_size": 16, "heatmap_stride": 1, "sigma": 1.0, "repeats": 2}
+    gan = {"image_size": 8, "width": 4, "noise_size": 4, "epochs": 12, "batch_size": 6}
+    return {
         "identify": Identify(data=data, non_local_after=(1,), embedding_size=8, **TINY),
         "classify": Classify(data=data, **TINY),
+        "segment": Segment(data=segments, **dense),
+        "keypoints": Keypoints(data=poses, **{**dense, **heatmaps}),
+        "generate": Generate(data=data, conditional=True, repeats=8, learning_rate=0.005, **gan),
     }
+
+
+@pytest.fixture(scope="session")
+def runs(tiny_tasks, tmp_path_factory):
+    """A function from a task's name to a tiny finished run of it, which tests must not change."""
     root = tmp_path_factory.mktemp("runs")
 
     def run(name):
         if not (root / name).exists():
-            hornwork.train(tasks[name], root / name)
+            hornwork.train(tiny_tasks[name], root / name)
         return root / name
 
     return run

@@ -1,5 +1,7 @@
 """Made-up images, which a tiny network can tell apart by colour."""
 
+import json
+
 import numpy as np
 from PIL import Image
 
@@ -22,4 +24,49 @@ def write_classes(root, count, colours=COLOURS, seed=0):
         for number in range(count):
             pixels = colour + rng.integers(-20, 20, (10, 12, 3))
             Image.fromarray(pixels.astype("uint8")).save(root / name / f"<i>{number}.png")
+    return root
+
+
+def write_masks(root, masks):
+    """Each image shows its mask in the classes' colours."""
+    colours = np.zeros((256, 3), "uint8")
+    colours[:3] = list(COLOURS.values())
+    for folder in ("images", "masks"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for number, mask in enumerate(np.asarray(x, "uint8") for x in masks):
+        Image.fromarray(colours[mask]).save(root / f"images/<i>{number}.png")
+        Image.fromarray(mask).save(root / f"masks/<i>{number}.png")
+    return root
+
+
+def write_segments(root):
+    rng = np.random.default_rng(0)
+    for split, count in [("train", 24), ("val", 3)]:
+        tiles = rng.choice([0, 1, 2, 255], (count, 3, 4))
+        write_masks(root / split, tiles.repeat(3, axis=1).repeat(3, axis=2))
+    (root / "classes.txt").write_text("\n".join(COLOURS), encoding="utf-8")
+    return root
+
+
+def write_poses(root):
+    """Each keypoint is a dot of its colour."""
+    rng = np.random.default_rng(0)
+    for split, count in [("train", 24), ("val", 3)]:
+        (root / split).mkdir(parents=True)
+        images, annotations = [], []
+        for number in range(count):
+            points = np.stack([rng.permutation([4, 10, 16]), rng.integers(3, 15, 3)], axis=1)
+            pixels = np.zeros((18, 21, 3), "uint8")
+            for (x, y), colour in zip(points, COLOURS.values(), strict=True):
+                pixels[y - 1 : y + 2, x - 1 : x + 2] = colour
+            Image.fromarray(pixels).save(root / split / f"<i>{number}.png")
+            images.append(
+                {"id": number, "file_name": f"<i>{number}.png", "width": 21, "height": 18}
+            )
+            keypoints = np.pad(points, [(0, 0), (0, 1)], constant_values=2).ravel().tolist()
+            box = {"bbox": [2, 1, 17, 15], "keypoints": keypoints}
+            annotations.append({"id": number, "image_id": number, "category_id": 7, **box})
+        categories = [{"id": 7, "name": "dots", "keypoints": list(COLOURS), "skeleton": [[1, 2]]}]
+        content = {"images": images, "annotations": annotations, "categories": categories}
+        (root / f"{split}.json").write_text(json.dumps(content))
     return root

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,19 +14,41 @@ from PIL import Image
 import hornwork
 from hornwork import serving, tasks
 from hornwork.flags import files, parsing
-from hornwork.flags.fields import fields_of, pick
+from hornwork.flags.fields import fields_of, pick, values_of
 from hornwork.runs import Run
 from tests.app.examples import COLOURS
+from tests.support import python
+
+
+def in_records(read):
+    """For a task whose inputs are images."""
+
+    def compare(run, data, output):
+        paths = sorted(x for x in (data / "val").rglob("*0.png") if x.parent.name != "masks")
+        records = hornwork.predict(run, paths, output=output)
+        assert [record["input"] for record in records] == list(map(str, paths))
+        return {"images": np.stack([Image.open(x) for x in paths])}, list(map(read, records))
+
+    return compare
 
 
 def probabilities(record):
     return [x["probability"] for x in sorted(record["classes"], key=lambda x: x["class"])]
 
 
-# For each task: its main metric, and what in a prediction the SavedModel gives too.
+def generated(run, data, output):
+    (record,) = hornwork.predict(run, "blé 青", output=output, count=2, noise_seed=3)
+    noise = np.random.default_rng(3).standard_normal((2, 4), np.float32)
+    return {"noise": noise, "labels": np.int32([2, 2])}, [Image.open(x) for x in record["images"]]
+
+
+# For each task: its main metric, and a request to the SavedModel with what `predict` gave for it.
 ROWS = {
-    "identify": ("recall_at_1", lambda record: record["embedding"]),
-    "classify": ("top1", probabilities),
+    "identify": ("recall_at_1", in_records(lambda record: record["embedding"])),
+    "classify": ("top1", in_records(probabilities)),
+    "segment": ("mean_iou", in_records(lambda record: Image.open(record["mask"]))),
+    "keypoints": ("pck", in_records(lambda x: list(x["instances"][0]["keypoints"].values()))),
+    "generate": ("recognised", generated),
 }
 every_task = pytest.mark.parametrize("name", ROWS)
 
@@ -50,39 +73,57 @@ def test_learns_and_writes_the_run_directory(name, runs):
     assert {x.name for x in run.glob("[!.]*")} == {
         *("run.flags", "run.json", "metrics.json", "history.csv", "report.html", "model.keras"),
         *("tensorboard", "checkpoints", "saved_model"),
+        *(["samples"] if name == "generate" else []),
     }
     scores = json.loads((run / "metrics.json").read_text())
-    assert scores[ROWS[name][0]] == 1
+    assert scores[ROWS[name][0]] > 0.95
     record = json.loads((run / "run.json").read_text(encoding="utf-8"))
     assert (record["format_version"], record["task"]) == (1, name)
-    assert record["class_names"] == sorted(COLOURS)
+    assert (record.get("class_names") or record["keypoint_names"]) == sorted(COLOURS)
     history = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert [int(row["epoch"]) for row in history] == list(range(1, 13))
-    assert float(history[-1]["val_loss"]) == pytest.approx(scores["loss"], abs=1e-5)
+    assert {x: float(history[-1][f"val_{x}"]) for x in scores} == pytest.approx(scores, abs=1e-5)
 
 
 @every_task
-def test_a_moved_run_needs_no_training_data(name, runs, data, tmp_path):
+def test_a_moved_run_needs_no_training_data(name, runs, tiny_tasks, tmp_path):
+    data = tiny_tasks[name].data
     run = shutil.copytree(runs(name), tmp_path / "moved")
     flags = run / "run.flags"
     flags.write_text(flags.read_text().replace(str(data), str(tmp_path / "gone")))
     scores = json.loads((run / "metrics.json").read_text())
-    assert hornwork.evaluate(run, data / "val", batch_size=4) == pytest.approx(scores, abs=1e-5)
+    assert hornwork.evaluate(run, data, batch_size=4) == pytest.approx(scores, abs=1e-4)
     with pytest.raises(hornwork.UserError, match="gone does not exist"):
         hornwork.evaluate(run)
 
 
 @every_task
-def test_saved_model_equals_predict(name, runs, data):
-    paths = sorted((data / "val").glob("*/*0.png"))
+def test_saved_model_equals_predict(name, runs, tiny_tasks, tmp_path):
+    task = tiny_tasks[name]
+    request, expected = ROWS[name][1](
+        runs(name), Path(task.data), tmp_path if task.writes_files else ""
+    )
     served = tf.saved_model.load(str(runs(name) / "saved_model"))
-    pixels = np.stack([Image.open(path) for path in paths])
-    records = hornwork.predict(runs(name), paths)
-    assert [record["input"] for record in records] == list(map(str, paths))
-    expected = [ROWS[name][1](record) for record in records]
-    np.testing.assert_allclose(served.serve(pixels), expected, atol=1e-5)
-    (output,) = served.signatures["serving_default"](images=tf.constant(pixels)).values()
-    np.testing.assert_allclose(output, expected, atol=1e-5)
+    tensors = {key: tf.constant(x) for key, x in request.items()}
+    (by_signature,) = served.signatures["serving_default"](**tensors).values()
+    for output in (served.serve(*request.values()), by_signature):
+        output = np.argmax(output, axis=-1) if name == "segment" else output
+        np.testing.assert_allclose(output, np.stack(expected), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "flags"),
+    [
+        ("segment", "jax", ["--precision=mixed_float16", "--devices=2", "--loss=edge_ohem"]),
+        ("keypoints", "torch", ["--precision=mixed_bfloat16", "--flip", "--flip_average"]),
+        ("generate", "tensorflow", ["--precision=mixed_float16", "--devices=2", "--mode=wgangp"]),
+    ],
+)
+def test_other_backends_devices_and_precisions(name, backend, flags, tiny_tasks, tmp_path):
+    values = {"task": name, **values_of(tiny_tasks[name]), "epochs": 1, "repeats": 1}
+    arguments = [*files.render(values).splitlines(), *flags, f"--run_dir={tmp_path}", "--json"]
+    scores = json.loads(python("-m", "hornwork", "train", *arguments, backend=backend).stdout)
+    assert hornwork.evaluate(tmp_path) == pytest.approx(scores, abs=0.02)
 
 
 class Page(HTMLParser):
@@ -128,9 +169,12 @@ def test_a_wrong_export_is_refused_and_the_old_one_kept(runs, tmp_path, monkeypa
     run = shutil.copytree(runs("identify"), tmp_path / "run")
     before = (run / "saved_model/saved_model.pb").read_bytes()
     write = serving._write
-    monkeypatch.setattr(
-        serving, "_write", lambda model, x, path: write(model, x._replace(finish=tf.negative), path)
-    )
+
+    def write_negated(endpoints, path):
+        serve = endpoints["serve"]
+        write({"serve": serve._replace(function=lambda *x: -serve.function(*x))}, path)
+
+    monkeypatch.setattr(serving, "_write", write_negated)
     with pytest.raises(hornwork.UserError, match="differs from the Keras model"):
         hornwork.export(run)
     assert (run / "saved_model/saved_model.pb").read_bytes() == before

@@ -7,7 +7,7 @@ from PIL import Image
 
 import hornwork
 from hornwork import UserError
-from hornwork.data import image_set, images
+from hornwork.data import images, reading
 from hornwork.data.augment import Augmentation, orient
 from hornwork.tasks import Classify, Identify
 from tests.app.examples import write_classes
@@ -134,7 +134,7 @@ def test_a_class_may_have_the_name_of_a_split(name, tmp_path):
 
 def test_streamed_images_equal_cached_ones(data, monkeypatch):
     cached = Classify(data=data).read_training(0)[0].pixels([5, 0, 20])
-    monkeypatch.setattr(image_set, "CACHE_BYTES", 0)
+    monkeypatch.setattr(reading, "CACHE_BYTES", 0)
     np.testing.assert_array_equal(
         Classify(data=data).read_training(0)[0].pixels([5, 0, 20]), cached
     )

@@ -285,6 +285,13 @@ CASES = [
         {"temperature": 0},
         losses.soft_cross_entropy,
     ),
+    Case(
+        losses.SemanticSoftmax,
+        {"parents": [-1, -1, 0, 0, 1], "level_weights": [1, 0.5], "label_smoothing": 0.1},
+        lambda batch, length: {"y_true": integers(5, batch), "y_pred": normal(batch, 5)},
+        {"parents": [1, 0, -1], "level_weights": [1], "label_smoothing": 1},
+        losses.semantic_softmax,
+    ),
     Case(losses.MarginSoftmax, BOTH_MARGINS, cosines, BAD_BOTH_MARGINS, losses.margin_softmax),
     Case(losses.ArcFace, {"margin": 0.3, **MARGINS}, cosines, {"margin": 28.6, **BAD_MARGINS}),
     Case(

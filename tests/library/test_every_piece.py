@@ -104,7 +104,9 @@ def test_compiled_fit_equals_eager_fit(case, quick_compiler):
         piece = case.create()
         model = case.model(piece)
         before = model.get_weights()
-        target = case.inputs(3, 7)["y_true"] if case.is_loss else normal(*model(inputs).shape)
+        target = (
+            case.inputs(3, 7)["y_true"] if case.is_loss else normal(*model(inputs).shape, seed=9)
+        )
         model.compile(keras.optimizers.SGD(0.1), piece if case.is_loss else "mse", **mode)
         assert model.jit_compile == mode["jit_compile"]
         loss = model.fit(inputs, target, shuffle=False, verbose=0).history["loss"][0]
@@ -142,7 +144,8 @@ def test_mixed_precision_stays_close(case, policy, tolerance):
     else:
         assert all(weight.dtype == "float32" for weight in piece.weights)
         output = piece(**tensors(case.inputs(2, 5)))
-        assert case.model(piece).output.dtype == keras.backend.standardize_dtype(output.dtype)
+        declared = piece(**symbolic(case.inputs(2, 5)))
+        assert declared.dtype == keras.backend.standardize_dtype(output.dtype)
 
 
 def behaviour(case, model):

@@ -1,0 +1,160 @@
+"""COCO keypoint files, and where their images are."""
+
+import json
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hornwork.data import folders, images
+from hornwork.data.tables import read_text
+from hornwork.errors import UserError
+
+
+class Photo(NamedTuple):
+    id: int | str
+    key: str  # The same wherever the folder is moved to.
+    path: Path
+    size: tuple[int, int] | None  # The width and height in its record.
+
+    def decode(self) -> np.ndarray:
+        pixels = images.decode(self.path)
+        if self.size and self.size != (own := pixels.shape[1::-1]):
+            raise images.BadImage(
+                f"{self.path} is {own[0]}×{own[1]} upright, but its record says "
+                f"{self.size[0]}×{self.size[1]}."
+            )
+        return pixels
+
+
+class Instance(NamedTuple):
+    photo: Photo
+    box: np.ndarray  # x, y, width and height.
+    keypoints: np.ndarray  # (joints, 3): x, y, and 0 if unlabelled, 1 if hidden or 2 if visible.
+    area: float
+    is_crowd: bool
+
+    @property
+    def is_labelled(self) -> bool:
+        return not self.is_crowd and bool(self.keypoints[:, 2].any())
+
+
+class Annotations(NamedTuple):
+    category: dict[str, Any]  # Its `id`, `keypoints` by name, and `skeleton` counted from 0.
+    instances: list[Instance]
+
+
+def find_splits(data: str) -> tuple[Path | None, Path | None]:
+    """The training and the validation file. A file on its own is all training data."""
+    if Path(data).is_file():
+        return Path(data), None
+    root = folders.existing_folder(data)
+    places = filter(None, [root, folders.subfolder(root, ("annotations",))])
+    files = [x for place in places for x in folders.children(place) if x.suffix.lower() == ".json"]
+    # COCO's own folder also has the files of its other challenges.
+    files = [x for x in files if "keypoints" in x.name.lower()] or files
+    training, validation = (
+        [x for x in files if set(re.findall("[a-z]+", x.stem.lower())) & set(words)]
+        for words in (folders.TRAIN, folders.VALIDATION)
+    )
+    training = training or ([] if validation else files)
+    if not files or len(training) > 1 or len(validation) > 1 or training == validation:
+        raise UserError(
+            f"{root} needs one COCO keypoint file, or one named train and one named val. It has "
+            f"{', '.join(x.name for x in files) or 'none'}."
+        )
+    return next(iter(training), None), next(iter(validation), None)
+
+
+def read(path: Path) -> Annotations:
+    try:
+        content = json.loads(read_text(path))
+        category = _category(content["categories"])
+        photos = _photos(content["images"], path)
+        known = {x["id"] for x in content["categories"]}
+        instances = []
+        for number, record in enumerate(content["annotations"], 1):
+            if (kind := record.get("category_id", category["id"])) not in known:
+                raise ValueError(f"annotation {number} has the unknown category_id {kind!r}")
+            if kind == category["id"]:
+                instances.append(_instance(record, number, photos, len(category["keypoints"])))
+    except UserError:
+        raise
+    except KeyError as error:
+        raise UserError(f"{path} is not a COCO keypoint file: {error} is missing.") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is not a COCO keypoint file: {error}.") from None
+    return Annotations(category, instances)
+
+
+def _category(categories: list[dict]) -> dict[str, Any]:
+    posed = [x for x in categories if x.get("keypoints")]
+    if len(posed) != 1:
+        raise ValueError(f"{len(posed)} categories have keypoints, and exactly one must")
+    names, links = posed[0]["keypoints"], posed[0].get("skeleton") or []
+    if not all(isinstance(x, str) for x in names) or len(set(names)) < len(names):
+        raise ValueError("each keypoint needs a name of its own")
+    skeleton = np.array(links, int).reshape(-1, 2)
+    skeleton -= min(skeleton.min(initial=1), 1)  # COCO counts from 1, and some tools from 0.
+    if skeleton.max(initial=0) >= len(names):
+        raise ValueError("the skeleton links a keypoint that does not exist")
+    return {"id": posed[0]["id"], "keypoints": names, "skeleton": skeleton.tolist()}
+
+
+def _photos(records: list[dict], path: Path) -> dict[Any, Photo]:
+    if not records:
+        raise ValueError("it lists no image")
+    keys = [x["file_name"].replace("\\", "/") for x in records]
+    folder, photos = _image_folder(path, keys), {}
+    for record, key in zip(records, keys, strict=True):
+        if record["id"] in photos:
+            raise ValueError(f"two images have the id {record['id']!r}")
+        has_size = record.get("width") and record.get("height")
+        size = (int(record["width"]), int(record["height"])) if has_size else None
+        photos[record["id"]] = Photo(record["id"], key, _spelling_on_disk(folder, key), size)
+    return photos
+
+
+def _spelling_on_disk(folder: Path, key: str) -> Path:
+    decomposed = folder / unicodedata.normalize("NFD", key)  # As macOS names files.
+    return decomposed if not key.isascii() and decomposed.exists() else folder / key
+
+
+def _image_folder(path: Path, keys: list[str]) -> Path:
+    root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
+    split = path.stem.lower().rpartition("_")[2]
+    names = next((x for x in (folders.TRAIN, folders.VALIDATION) if split in x), (split,))
+    pictures = folders.subfolder(root, ("images",))
+    own = folders.subfolder(root, names)
+    inner = (
+        own and folders.subfolder(own, ("images",)),
+        pictures and folders.subfolder(pictures, names),
+    )
+    for folder in filter(None, [own, *inner, pictures, root]):
+        if any(_spelling_on_disk(folder, key).is_file() for key in keys):
+            return folder
+    raise UserError(
+        f"{path} names {keys[0]}, which is not in {root} or its {split} or images folder."
+    )
+
+
+def _instance(record: dict, number: int, photos: dict[Any, Photo], joints: int) -> Instance:
+    name = f"annotation {number}" + (f" (id {record['id']})" if "id" in record else "")
+    if record["image_id"] not in photos:
+        raise ValueError(f"{name} has the unknown image_id {record['image_id']!r}")
+    box = np.array(record["bbox"], float)
+    keypoints = np.array(record.get("keypoints") or [0, 0, 0] * joints, float)
+    if keypoints.size != 3 * joints:
+        raise ValueError(f"{name} has {keypoints.size} keypoint values, and not {3 * joints}")
+    keypoints = keypoints.reshape(joints, 3)
+    keypoints[keypoints[:, 2] == 0] = 0
+    if not np.isin(keypoints[:, 2], (0, 1, 2)).all() or not np.isfinite(keypoints).all():
+        raise ValueError(f"{name} needs x, y and a visibility of 0, 1 or 2 for each keypoint")
+    if box.shape != (4,) or not np.isfinite(box).all() or box[2:].min() < 0 or not box[2:].any():
+        raise ValueError(f"{name} needs a bbox of x, y, width and height, not {record['bbox']}")
+    area = float(record.get("area") or box[2] * box[3])
+    return Instance(
+        photos[record["image_id"]], box, keypoints, area, bool(int(record.get("iscrowd") or 0))
+    )

@@ -1,0 +1,48 @@
+"""A tree over the classes, from a table of children and parents."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hornwork.data.tables import read_table
+from hornwork.errors import UserError
+from hornwork.flags.parsing import suggestion
+
+
+def read_hierarchy(path: Path, class_names: Sequence[str]) -> dict[str, Any]:
+    """The `names` of the classes and then of their other ancestors, and their `parents` by id."""
+    parent_of: dict[str, str] = {}
+    for line, (child, parent) in read_table(path, ("child", "parent")):
+        if not child:
+            raise UserError(f"{path}, line {line}: the child is missing.")
+        if parent_of.setdefault(child, parent) != parent:
+            raise UserError(
+                f"{path}, line {line}: {child!r} has two parents, {parent_of[child]!r} and "
+                f"{parent!r}. The columns are child,parent."
+            )
+    known = {*parent_of, *parent_of.values()} - {""}
+    _check_spelling(path, known)
+    ancestors: set[str] = set()
+    for name in class_names:
+        if name not in known:
+            raise UserError(
+                f"The class {name!r} is not in {path}. A root has a row with no parent."
+                f"{suggestion(name, known)}"
+            )
+        lineage = [name]
+        while parent := parent_of.get(lineage[-1], ""):
+            if parent in lineage:
+                raise UserError(f"{path} has a cycle: {' → '.join([*lineage, parent])}.")
+            lineage.append(parent)
+        ancestors.update(lineage)
+    names = [*class_names, *sorted(ancestors - set(class_names))]
+    ids = {"": -1, **{name: place for place, name in enumerate(names)}}
+    return {"names": names, "parents": [ids[parent_of.get(name, "")] for name in names]}
+
+
+def _check_spelling(path: Path, names: set[str]) -> None:
+    """A parent typed in two ways would silently become two."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if (other := seen.setdefault(" ".join(name.casefold().split()), name)) != name:
+            raise UserError(f"{path} has both {other!r} and {name!r}. Spell it one way.")

@@ -1,0 +1,148 @@
+"""The network that turns pixels into feature maps, for every task that looks at images."""
+
+import contextlib
+import dataclasses
+import math
+import sys
+from typing import Any
+
+import keras
+import numpy as np
+
+from hornwork import extras
+from hornwork.errors import UserError
+from hornwork.flags.fields import FlagError, Flags, flag
+from hornwork.flags.parsing import suggestion
+from hornwork.models.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
+from hornwork.models.staged import staged_pyramid
+
+_STRIDES = (4, 8, 16, 32)
+_RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+# Keras' own networks, and the layers at which their stages end.
+_APPLICATIONS = {
+    "resnet50": ("ResNet50", "conv2_block3_out conv3_block4_out conv4_block6_out conv5_block3_out"),
+    "mobilenet_v2": ("MobileNetV2", "block_2_add block_5_add block_12_add out_relu"),
+}
+BUILT_IN = ("resnet", *_RESNETS, *_APPLICATIONS)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Backbone(Flags):
+    image_size: int = flag(
+        64, "The side of the square images in training.", at_least=8, at_most=1024
+    )
+    backbone: str = flag(
+        "resnet",
+        f"Untrained: {', '.join(BUILT_IN)}. Or a keras-nlp image preset with its weights, such as "
+        "hf://timm/resnet18.a1_in1k.",
+    )
+    width: int = flag(32, "For resnet, the channels of the first stage.", at_least=1)
+    blocks: tuple[int, ...] = flag((1, 1, 1), "For resnet, each stage's blocks.", at_least=1)
+    stem_stride: int = flag(
+        0, "For a ResNet up to 34: the first stage's stride, or 0 to go by the size.", at_least=0
+    )
+    non_local_after: tuple[int, ...] = flag(
+        (), "The stages, counted from 1, that end in a non-local block.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.blocks:
+            raise FlagError("--blocks must name at least one stage.")
+        if self.stem_stride not in (0, 1, 2, 4, 8):
+            raise FlagError(f"--stem_stride must be 0, 1, 2, 4 or 8, not {self.stem_stride}.")
+        if self.backbone == "resnet":
+            self._check_stages(len(self.blocks), "--blocks")
+
+    def _check_stages(self, stages: int, source: str) -> None:
+        if max(self.non_local_after, default=0) > stages:
+            raise FlagError(
+                f"--non_local_after names stage {max(self.non_local_after)}, but {source} has "
+                f"{stages}. Give --non_local_after= for none."
+            )
+
+    def _blocks(self) -> tuple[int, ...] | None:
+        return self.blocks if self.backbone == "resnet" else _RESNETS.get(self.backbone)
+
+    def _stem_stride(self) -> int:
+        return self.stem_stride or default_stem_stride(self.image_size)
+
+    @property
+    def largest_stride(self) -> int:
+        blocks = self._blocks()
+        return self._stem_stride() * 2 ** (len(blocks) - 1) if blocks else _STRIDES[-1]
+
+    def check_size_divides(self) -> None:
+        """A decoder can only double a map's side."""
+        if self.image_size % self.largest_stride:
+            raise FlagError(
+                f"--image_size must be a multiple of this backbone's stride, "
+                f"{self.largest_stride}, not {self.image_size}."
+            )
+
+    def features(self, any_size: bool = False) -> tuple[Any, Pyramid]:
+        """The network's symbolic input, of pixels from 0 to 255, and its feature maps."""
+        side, size = self.image_size, None if any_size else self.image_size
+        pixels = keras.Input((size, size, 3), name="pixels")
+        if blocks := self._blocks():
+            self._check_stages(len(blocks), self.backbone)
+            width = self.width if self.backbone == "resnet" else 64
+            shape = self._stem_stride(), width, blocks, self.non_local_after
+            return pixels, resnet_pyramid(pixels, side, *shape)
+
+        is_built_in = self.backbone in _APPLICATIONS
+        network, ends, rescale = self._application() if is_built_in else self._preset(size)
+        self._check_stages(len(ends) or 1, self.backbone)
+        if ends:
+            return pixels, staged_pyramid(
+                network, ends, rescale(pixels), side, self.non_local_after
+            )
+        return pixels, self._single_map(network, rescale(pixels))
+
+    def _application(self) -> tuple[keras.Model, Pyramid, keras.Layer]:
+        name, ends = _APPLICATIONS[self.backbone]
+        network = getattr(keras.applications, name)(
+            include_top=False, weights=None, input_shape=(None, None, 3)
+        )
+        for layer in network.layers:
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.momentum = 0.9  # As in `batch_norm`.
+        outputs = [network.get_layer(end).output for end in ends.split()]
+        rescale = keras.layers.Rescaling(1 / 127.5, offset=-1, name="rescale")
+        return network, dict(zip(_STRIDES, outputs, strict=True)), rescale
+
+    def _preset(self, size: int | None) -> tuple[keras.Model, Pyramid, keras.Layer]:
+        hint = suggestion(self.backbone, BUILT_IN)
+        needed_by = f"--backbone={self.backbone} is not built in.{hint} A preset"
+        hub = extras.require("keras_nlp", "nlp", needed_by)
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                converter = hub.layers.ImageConverter.from_preset(self.backbone)
+                network = hub.models.Backbone.from_preset(
+                    self.backbone, image_shape=(size, size, 3)
+                )
+        except Exception as error:  # The hubs' clients raise errors of many classes.
+            cause = " ".join(str(error).split())[:300]
+            raise UserError(
+                f"Cannot load --backbone={self.backbone} for images of "
+                f"{f'side {size}' if size else 'any size'}: {cause} The built-in ones are "
+                f"{', '.join(BUILT_IN)}.{hint}"
+            ) from None
+        levels = getattr(network, "pyramid_outputs", {})
+        scale, offset = (
+            np.asarray(default if x is None else x, float).tolist()
+            for x, default in [(converter.scale, 1), (converter.offset, 0)]
+        )
+        rescale = keras.layers.Rescaling(scale, offset, name="rescale")
+        return network, {2 ** int(name[1:]): x for name, x in levels.items()}, rescale
+
+    def _single_map(self, network: keras.Model, x: Any) -> Pyramid:
+        """Of a network that names no stages, such as a vision transformer."""
+        x = network(keras.tree.pack_sequence_as(network.input, [x]))
+        if len(x.shape) == 3 and (patch := getattr(network, "patch_size", None)):
+            side = self.image_size // int(np.min(patch))
+            x = keras.layers.Reshape((side, side, -1))(x[:, -(side**2) :])  # Class tokens lead.
+        if len(x.shape) != 4 or x.shape[1] is None:
+            raise UserError(f"--backbone={self.backbone} gives no feature map for this task.")
+        stride = math.ceil(self.image_size / x.shape[1])
+        return {stride: non_local(x, 1, x.shape[1]) if self.non_local_after else x}

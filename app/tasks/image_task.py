@@ -1,0 +1,30 @@
+"""What the tasks that look at images share."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from hornwork.data.augment import Augmentation
+from hornwork.flags.fields import flag
+from hornwork.tasks.backbone import Backbone
+from hornwork.tasks.base import LATER, Task
+
+IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, name="images")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageTask(Backbone, Augmentation, Task):
+    """An abstract task with a backbone."""
+
+    validation_split: float = flag(
+        0.2, "The share to hold out, if the data has no validation part.", above=0, below=1
+    )
+    skip_bad_files: bool = flag(False, "Skip and count unreadable images.", also_for=LATER)
+
+    def probes(self) -> list[tuple]:
+        """Requests of two sizes, to check an export with."""
+        rng, size = np.random.default_rng(0), self.image_size
+        return [
+            (rng.integers(0, 256, x, np.uint8),) for x in [(1, 5, 7, 3), (3, size, size + 9, 3)]
+        ]

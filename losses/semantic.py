@@ -1,0 +1,106 @@
+"""A softmax for each level of a tree of classes."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from keras import ops
+
+from hornwork.losses.base import MEAN, Float32Loss
+from hornwork.ops import checks
+from hornwork.ops.hierarchy import Hierarchy
+from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.types import Tensor
+
+_LARGEST_DEFAULT_WEIGHT = 20
+
+
+def _weights(tree: Hierarchy, level_weights: Sequence[float] | None) -> list[float]:
+    if level_weights is None:
+        at_least_as_deep = np.cumsum([len(level) for level in tree.levels[::-1]])[::-1]
+        return np.minimum(_LARGEST_DEFAULT_WEIGHT, tree.size / at_least_as_deep).tolist()
+    weights = checks.numbers("level_weights", level_weights, at_least=0)
+    if len(weights) != len(tree.levels):
+        checks.refuse("level_weights", f"one for each of {len(tree.levels)} levels", level_weights)
+    return weights
+
+
+def semantic_softmax(
+    labels: Tensor,
+    logits: Tensor,
+    parents: Sequence[int],
+    level_weights: Sequence[float] | None = None,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The weighted sum of a cross-entropy for each level of a tree (Ridnik et al., 2021).
+
+    A level is all classes of one depth. An example's target there is its label's ancestor, or the
+    label itself. Levels below the label add nothing.
+
+    >>> parents = [-1, -1, 0, 0]
+    >>> losses = semantic_softmax([1, 3], keras.ops.zeros((2, 4)), parents, level_weights=[1, 1])
+    >>> [round(float(x), 3) for x in losses]  # log 2 for each level that has a target.
+    [0.693, 1.386]
+
+    Args:
+        labels: class ids (batch,), or shares (batch, classes) as MixUp gives them. A label may be
+            any class of the tree. An id that is none gives NaN.
+        logits: (batch, classes), for the inner classes too.
+        parents: each class's parent, or −1 for a root.
+        level_weights: from the roots down. By default, all classes over those at least as deep as
+            the level, and at most 20.
+        label_smoothing: the share of a level's target that is spread over that level.
+
+    Returns:
+        Float32 losses (batch,).
+    """
+    tree = Hierarchy(parents)
+    weights = _weights(tree, level_weights)
+    smoothing = checks.number("label_smoothing", label_smoothing, at_least=0, below=1)
+    labels, logits = ops.convert_to_tensor(labels), ops.cast(logits, "float32")
+    checks.shape("logits", logits.shape, (None, tree.size))
+    if len(labels.shape) == 2 and labels.shape[1] != 1:
+        checks.shape("labels", labels.shape, logits.shape)
+        shares = ops.cast(labels, "float32")
+    else:
+        ids, is_class = class_ids(labels, logits.shape[:1], tree.size)
+        shares = nan_unless(is_class[:, None], ops.one_hot(ids, tree.size, dtype="float32"))
+
+    # With the classes first, a level's shares can be summed into its parents'.
+    shares, logits = ops.transpose(shares), ops.transpose(logits)
+    losses, from_below = 0.0, 0.0
+    for depth, members in reversed(list(enumerate(tree.levels))):
+        targets = ops.take(shares, members, axis=0) + from_below
+        logs = ops.log_softmax(ops.take(logits, members, axis=0), axis=0)
+        smoothed = (1 - smoothing) * targets + smoothing * ops.mean(targets, axis=0)
+        losses = losses - weights[depth] * ops.sum(smoothed * logs, axis=0)
+        if depth:
+            above = ops.convert_to_tensor(tree.places[tree.parents[members]])
+            from_below = ops.segment_sum(targets, above, len(tree.levels[depth - 1]))
+    return losses
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class SemanticSoftmax(Float32Loss):
+    """`semantic_softmax` of `(labels, logits)`."""
+
+    def __init__(
+        self,
+        parents: Sequence[int],
+        level_weights: Sequence[float] | None = None,
+        label_smoothing: float = 0.0,
+        *,
+        reduction: str | None = MEAN,
+        name: str | None = None,
+    ) -> None:
+        tree = Hierarchy(parents)
+        super().__init__(
+            name,
+            reduction,
+            parents=tree.parents.tolist(),
+            level_weights=None if level_weights is None else _weights(tree, level_weights),
+            label_smoothing=checks.number("label_smoothing", label_smoothing, at_least=0, below=1),
+        )
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return semantic_softmax(y_true, y_pred, **self._options)
