@@ -1,5 +1,6 @@
 """A tree over the classes, from a table of children and parents."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -44,5 +45,6 @@ def _check_spelling(path: Path, names: set[str]) -> None:
     """A parent typed in two ways would silently become two."""
     seen: dict[str, str] = {}
     for name in sorted(names):
-        if (other := seen.setdefault(" ".join(name.casefold().split()), name)) != name:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (other := seen.setdefault(plain, name)) != name:
             raise UserError(f"{path} has both {other!r} and {name!r}. Spell it one way.")

@@ -14,14 +14,15 @@ IGNORED = 255
 
 
 def read_names(path: Path) -> list[str]:
-    """One name on a line, from id 0 on."""
+    """One name on a line, from id 0 on. A line that starts with # is a comment."""
     lines = [line.strip() for line in read_text(path).strip().splitlines()]
-    return _distinct(path, [line for line in lines if line])
+    return _distinct(path, [line for line in lines if line and not line.startswith("#")])
 
 
 def read_colors(path: Path) -> tuple[list[str], list[list[int]]]:
     names, colors = [], []
     for line, (name, *values) in read_table(path, ("name", "r", "g", "b")):
+        values = [x.removesuffix(".0") for x in values]
         if not name or not all(x.isdecimal() and int(x) < 256 for x in values):
             raise UserError(
                 f"{path}, line {line}: expected name,r,g,b with whole numbers from 0 to 255, "

@@ -41,6 +41,7 @@ class Backbone(Flags):
     stem_stride: int = flag(
         0, "For a ResNet up to 34: the first stage's stride, or 0 to go by the size.", at_least=0
     )
+    stages: int = flag(0, "Above 0, use only this many of the backbone's stages.", at_least=0)
     non_local_after: tuple[int, ...] = flag(
         (), "The stages, counted from 1, that end in a non-local block.", at_least=1
     )
@@ -55,22 +56,29 @@ class Backbone(Flags):
             self._check_stages(len(self.blocks), "--blocks")
 
     def _check_stages(self, stages: int, source: str) -> None:
+        if self.stages > stages:
+            raise FlagError(f"--stages is {self.stages}, but {source} has {stages}.")
+        if self.stages:
+            stages, source = self.stages, "--stages"
         if max(self.non_local_after, default=0) > stages:
             raise FlagError(
                 f"--non_local_after names stage {max(self.non_local_after)}, but {source} has "
                 f"{stages}. Give --non_local_after= for none."
             )
 
-    def _blocks(self) -> tuple[int, ...] | None:
-        return self.blocks if self.backbone == "resnet" else _RESNETS.get(self.backbone)
+    def _blocks(self) -> tuple[int, ...]:
+        """Empty unless the backbone is one of Hornwork's own ResNets."""
+        blocks = self.blocks if self.backbone == "resnet" else _RESNETS.get(self.backbone, ())
+        return blocks[: self.stages or None]
 
     def _stem_stride(self) -> int:
         return self.stem_stride or default_stem_stride(self.image_size)
 
     @property
     def largest_stride(self) -> int:
-        blocks = self._blocks()
-        return self._stem_stride() * 2 ** (len(blocks) - 1) if blocks else _STRIDES[-1]
+        if blocks := self._blocks():
+            return self._stem_stride() * 2 ** (len(blocks) - 1)
+        return _STRIDES[: self.stages or None][-1]
 
     def check_size_divides(self) -> None:
         """A decoder can only double a map's side."""
@@ -93,7 +101,7 @@ class Backbone(Flags):
         is_built_in = self.backbone in _APPLICATIONS
         network, ends, rescale = self._application() if is_built_in else self._preset(size)
         self._check_stages(len(ends) or 1, self.backbone)
-        if ends:
+        if ends := dict(sorted(ends.items())[: self.stages or None]):
             return pixels, staged_pyramid(
                 network, ends, rescale(pixels), side, self.non_local_after
             )

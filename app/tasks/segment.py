@@ -80,6 +80,9 @@ class Segment(PixelLoss, WholeImages, ImageTask):
         if np.count_nonzero(facts["class_pixels"]) < 2:
             raise UserError(f"The training masks of {self.data} hold one class; it needs two.")
         say(f"Found {len(names):,} classes: {', '.join(names[:5])}{', …' if names[5:] else '.'}")
+        for place in np.flatnonzero(np.equal(facts["class_pixels"], 0)):
+            if place != self.ignore_class:
+                say(f"Warning: no training mask holds class {place}, {names[place]}.")
         return training, validation, facts
 
     def _stated_classes(self) -> Facts:

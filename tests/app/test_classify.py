@@ -37,6 +37,7 @@ def test_a_hierarchy_as_people_save_it(text, tmp_path):
         ("cat,pet\ndog,pet\npet,cat", "cycle: cat → pet → cat"),
         ("cat,pet\ndogs,pet", "'dog' is not in .*Did you mean dogs"),
         ("cat,pet\ndog,Pet", "both 'Pet' and 'pet'"),
+        ("cat,pet.\ndog,ｐｅｔ", "Spell it one way"),
         ("child,parent\ncat,pet,x", "line 2: more cells"),
         ("cat pet", "header child,parent"),
     ],
@@ -92,6 +93,8 @@ def test_built_in_backbones_take_a_non_local_block(backbone):
     pixels, pyramid = task.features()
     assert [pyramid[stride].shape[1] for stride in (4, 8, 16, 32)] == [32, 16, 8, 4]
     assert keras.Model(pixels, pyramid[32]).get_layer("stage3_non_local").output is pyramid[16]
+    shorter = dataclasses.replace(task, stages=3)
+    assert max(shorter.features()[1]) == shorter.largest_stride == 16
 
 
 def test_a_pretrained_backbone_keeps_its_weights_and_normalisation(tmp_path):

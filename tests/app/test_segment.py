@@ -46,7 +46,7 @@ def test_palette_wide_and_colour_masks_give_their_ids(root):
     with pytest.raises(UserError, match="--colors"):
         first_mask(root)
     table = root / "colours.csv"
-    table.write_text("My classes\n\nB;G;R;Name\n0;0;9;a\n0;9;0;b\n;;;\n9;0;0;c\n0;0;0;void\n")
+    table.write_text("My classes\n\nB;G;R;Name\n0;0;9.0;a\n0;9;0;b\n;;;\n9;0;0;c\n0;0;0;void\n")
     assert first_mask(root, colors=table, ignore_class=3) == IDS.tolist()
     table.write_text("a,9,0,0\nb,0,9,0\nc,0,0,9\n")
     with pytest.raises(UserError, match=r"<i>0\.png.*colour \[0, 0, 0\]"):
