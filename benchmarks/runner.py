@@ -19,16 +19,15 @@ from hornwork.tasks import Classify, Identify
 from hornwork.tasks.base import Task
 from hornwork.training.batches import Batches
 
-_ROUNDS, _EPOCHS = 2, 6
+_EPOCHS = 6
 
 
 def against_bare_fit() -> dict[str, float]:
-    """Seconds for a step of the digits preset. The sides take turns, so drift falls on both."""
+    """Seconds for a step of the digits preset. The bare side runs twice, to even out drift."""
     _, *arguments = files.read(files.PRESETS["digits"])
     task = Identify(**{**parsing.parse(arguments, fields_of(Identify))[0], "epochs": _EPOCHS})
-    rounds = [(_through_the_runner(task), _bare(task)) for _ in range(_ROUNDS)]
-    ours, bare = (statistics.median(np.ravel(side)) for side in zip(*rounds, strict=True))
-    return {"ours": ours, "bare": bare}
+    before, ours, after = _bare(task), _through_the_runner(task), _bare(task)
+    return {"ours": statistics.median(ours), "bare": statistics.median(before + after)}
 
 
 def _through_the_runner(task: Task) -> list[float]:

@@ -42,6 +42,5 @@ def beside_nearest(made: np.ndarray, names: Sequence[str], examples: ImageSet) -
         real = examples.entries[row].name
         figures.append(card(pixels, name, ["generated", name], "right"))
         figures.append(card(examples.pixels([row])[0], real, ["nearest real", Path(real).name]))
-    return Section(
-        "Copies?", "Each sample beside the real image that is nearest to it.", cards(figures)
-    )
+    note = "Samples beside the nearest training images. The scores too compare with those."
+    return Section("Copies?", note, cards(figures))

@@ -15,7 +15,7 @@ _CLOSE_UP_SIDE = 384
 def draw(pixels: np.ndarray, poses: np.ndarray, facts: Facts) -> Image.Image:
     """The image with those keypoints of `poses` (count, joints, 3) whose last value is above 0."""
     image = Image.fromarray(pixels)
-    pen, width = ImageDraw.Draw(image), max(round(max(image.size) / 200), 1)
+    pen, width = ImageDraw.Draw(image), max(round(max(image.size) / 130), 1)
     colors = matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, poses.shape[1]), bytes=True)
     for pose in poses:
         for link in facts["skeleton"]:
