@@ -136,6 +136,11 @@ class Backbone(Flags):
                 f"{f'side {size}' if size else 'any size'}: {cause} The built-in ones are "
                 f"{', '.join(BUILT_IN)}.{hint}"
             ) from None
+        if converter is None:
+            raise UserError(
+                f"keras-nlp has no image converter for --backbone={self.backbone}, so its "
+                "normalisation is unknown. Use one of keras-nlp's own presets, or one of timm's."
+            )
         levels = getattr(network, "pyramid_outputs", {})
         scale, offset = (
             np.asarray(default if x is None else x, float).tolist()

@@ -109,3 +109,15 @@ def test_a_pretrained_backbone_keeps_its_weights_and_normalisation(tmp_path):
     assert_close(hornwork.load(tmp_path / "model.keras")(images), expected, 1e-4)
     with pytest.raises(UserError, match="Did you mean resnet18"):
         Classify(backbone="resnet-18").features()
+
+
+def test_a_vision_transformers_patches_become_a_map(tmp_path):
+    import keras_nlp
+
+    network = keras_nlp.models.ViTBackbone((16, 16, 3), 4, 1, 2, 8, 8)
+    network.save_to_preset(tmp_path)
+    keras_nlp.layers.ViTImageConverter(scale=[0.01] * 3, offset=[-1] * 3).save_to_preset(tmp_path)
+    pixels, pyramid = Classify(backbone=tmp_path, image_size=16).features()
+    images = np.random.default_rng(0).uniform(0, 255, (1, 16, 16, 3)).astype("float32")
+    expected = network(images / 100 - 1)[:, 1:].numpy().reshape(1, 4, 4, 8)
+    assert_close(keras.Model(pixels, pyramid[4])(images), expected, 1e-4)
