@@ -58,14 +58,14 @@ class PixelCounts(keras.Metric):
         self._bad_values.assign_add(ops.cast(ops.any(is_bad), "float32"))
 
     def _add(self, counts: Tensor) -> None:
-        low, middle, high = ops.unstack(self._digits)
+        low, middle, high = ops.unstack(self._digits.value)
         low = low + ops.cast(counts % _BASE, "float32")
         middle = middle + ops.cast(counts // _BASE, "float32") + ops.floor(low / _BASE)
         high = high + ops.floor(middle / _BASE)
         self._digits.assign(ops.stack([ops.mod(low, _BASE), ops.mod(middle, _BASE), high]))
 
     def _rounded_counts(self) -> Tensor:
-        low, middle, high = ops.unstack(self._digits)
+        low, middle, high = ops.unstack(self._digits.value)
         return low + float(_BASE) * (middle + float(_BASE) * high)
 
     def _unless_bad_values(self, value: Tensor) -> Tensor:
