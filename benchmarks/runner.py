@@ -22,6 +22,16 @@ from hornwork.training.batches import Batches
 _EPOCHS = 6
 
 
+class _Clock(keras.callbacks.Callback):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ends: list[float] = []
+
+    def on_train_batch_end(self, batch: int, logs: dict) -> None:
+        float(logs["loss"])  # JAX may still be computing it.
+        self.ends.append(time.perf_counter())
+
+
 def against_bare_fit() -> dict[str, float]:
     """Seconds for a step of the digits preset. The bare side runs twice, to even out drift."""
     _, *arguments = files.read(files.PRESETS["digits"])
@@ -46,10 +56,10 @@ def _bare(task: Task) -> list[float]:
     arrays = task.training_batch(examples, rows, np.random.default_rng(0), facts)
     model = task.build_model(facts)
     model.compile(keras.optimizers.AdamW(task.learning_rate), **task.objective(facts))
-    ends: list[float] = []
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
+    clock = _Clock()
     model.fit(*arrays, batch_size=task.batch_size, epochs=task.epochs, verbose=0, callbacks=[clock])
-    return list(np.diff(ends) / steps)
+    # From an epoch's first step to its last, since Keras is slow to start an epoch on arrays.
+    return list(np.diff(np.reshape(clock.ends, (task.epochs, steps))[1:]).mean(axis=1))
 
 
 def from_files(count: int) -> dict[str, float]:
@@ -82,10 +92,7 @@ def _write_photos(root: Path, count: int) -> None:
 
 def _step_seconds(model: keras.Model, batches: Batches) -> float:
     """Batches are made ahead, so the first steps use those in store and the last ones make none."""
-    ends: list[float] = []
-    clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
-    )
+    clock = _Clock()
     with batches.dataset(range(50)) as dataset:
         model.fit(dataset, steps_per_epoch=25, shuffle=False, verbose=0, callbacks=[clock])
-    return float(np.median(np.diff(ends[8:])))
+    return float(np.median(np.diff(clock.ends[8:])))

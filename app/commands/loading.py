@@ -8,7 +8,7 @@ import keras
 from hornwork import layers, losses, metrics, models  # noqa: F401
 from hornwork.errors import UserError
 from hornwork.runs import Run
-from hornwork.training import optimizer, schedules  # noqa: F401
+from hornwork.training import muon, optimizer, schedules  # noqa: F401
 
 
 def load(path: str | Path) -> keras.Model:

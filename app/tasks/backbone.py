@@ -13,17 +13,20 @@ from hornwork import extras
 from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, Flags, flag
 from hornwork.flags.parsing import suggestion
+from hornwork.models.convnet import convnet_pyramid
 from hornwork.models.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
 from hornwork.models.staged import staged_pyramid
 
 _STRIDES = (4, 8, 16, 32)
+# Those whose size is set by --width and --blocks.
+_ADJUSTABLE = {"resnet": resnet_pyramid, "convnet": convnet_pyramid}
 _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 # Keras' own networks, and the layers at which their stages end.
 _APPLICATIONS = {
     "resnet50": ("ResNet50", "conv2_block3_out conv3_block4_out conv4_block6_out conv5_block3_out"),
     "mobilenet_v2": ("MobileNetV2", "block_2_add block_5_add block_12_add out_relu"),
 }
-BUILT_IN = ("resnet", *_RESNETS, *_APPLICATIONS)
+BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *_APPLICATIONS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,10 +39,14 @@ class Backbone(Flags):
         f"Untrained: {', '.join(BUILT_IN)}. Or a keras-nlp image preset with its weights, such as "
         "hf://timm/resnet18.a1_in1k.",
     )
-    width: int = flag(32, "For resnet, the channels of the first stage.", at_least=1)
-    blocks: tuple[int, ...] = flag((1, 1, 1), "For resnet, each stage's blocks.", at_least=1)
+    width: int = flag(32, "For resnet and convnet, the first stage's channels.", at_least=1)
+    blocks: tuple[int, ...] = flag(
+        (1, 1, 1), "For resnet and convnet, each stage's blocks.", at_least=1
+    )
     stem_stride: int = flag(
-        0, "For a ResNet up to 34: the first stage's stride, or 0 to go by the size.", at_least=0
+        0,
+        "For convnet and ResNets up to 34, the first stage's stride. 0 goes by the size.",
+        at_least=0,
     )
     stages: int = flag(0, "Above 0, use only this many of the backbone's stages.", at_least=0)
     non_local_after: tuple[int, ...] = flag(
@@ -52,7 +59,7 @@ class Backbone(Flags):
             raise FlagError("--blocks must name at least one stage.")
         if self.stem_stride not in (0, 1, 2, 4, 8):
             raise FlagError(f"--stem_stride must be 0, 1, 2, 4 or 8, not {self.stem_stride}.")
-        if self.backbone == "resnet":
+        if self.backbone in _ADJUSTABLE:
             self._check_stages(len(self.blocks), "--blocks")
 
     def _check_stages(self, stages: int, source: str) -> None:
@@ -67,8 +74,8 @@ class Backbone(Flags):
             )
 
     def _blocks(self) -> tuple[int, ...]:
-        """Empty unless the backbone is one of Hornwork's own ResNets."""
-        blocks = self.blocks if self.backbone == "resnet" else _RESNETS.get(self.backbone, ())
+        """Empty unless the backbone is one of Hornwork's own."""
+        blocks = self.blocks if self.backbone in _ADJUSTABLE else _RESNETS.get(self.backbone, ())
         return blocks[: self.stages or None]
 
     def _stem_stride(self) -> int:
@@ -94,9 +101,9 @@ class Backbone(Flags):
         pixels = keras.Input((size, size, 3), name="pixels")
         if blocks := self._blocks():
             self._check_stages(len(blocks), self.backbone)
-            width = self.width if self.backbone == "resnet" else 64
+            width = self.width if self.backbone in _ADJUSTABLE else 64
             shape = self._stem_stride(), width, blocks, self.non_local_after
-            return pixels, resnet_pyramid(pixels, side, *shape)
+            return pixels, _ADJUSTABLE.get(self.backbone, resnet_pyramid)(pixels, side, *shape)
 
         is_built_in = self.backbone in _APPLICATIONS
         network, ends, rescale = self._application() if is_built_in else self._preset(size)

@@ -24,7 +24,7 @@ from hornwork.outputs import Outputs
 from hornwork.report import classes as pictures
 from hornwork.report.classes import Verdicts
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Endpoint, Facts, absolute
+from hornwork.tasks.base import LATER, Call, Endpoint, Facts, absolute
 from hornwork.tasks.class_tree import ClassTree
 from hornwork.tasks.image_folders import ImageFolderTask
 from hornwork.training import inference
@@ -39,6 +39,7 @@ class Classify(Mixing, ImageFolderTask):
     hierarchy: str = flag(
         "", "A child,parent table, for a softmax at each level of its tree.", also_for=("resume",)
     )
+    flip_average: bool = flag(False, "Average with the mirror image.", also_for=LATER)
 
     head: ClassVar[str] = "logits"
 
@@ -80,11 +81,18 @@ class Classify(Mixing, ImageFolderTask):
         one_hot = examples.labels[indices, None] == np.arange(outputs)
         return self.mix(self.augment(examples.pixels(indices), rng), one_hot.astype("float32"), rng)
 
+    def _forward(self, call: Call, model: keras.Model, pixels: Any) -> Any:
+        logits = call(model, pixels)
+        return (logits + call(model, pixels[:, :, ::-1])) / 2 if self.flip_average else logits
+
     def _logits(
         self, model: keras.Model, examples: ImageSet
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for rows in inference.batch_rows(len(examples), self.batch_size):
-            yield rows, inference.call(model, examples.pixels(rows).astype("float32"))
+            yield (
+                rows,
+                self._forward(inference.call, model, examples.pixels(rows).astype("float32")),
+            )
 
     def _judge(
         self, model: keras.Model, examples: ImageSet, facts: Facts
@@ -132,7 +140,8 @@ class Classify(Mixing, ImageFolderTask):
 
     def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
         tree = ClassTree(facts)
-        return {
-            "serve": self.endpoint(model, lambda logits: tf.exp(tree.log_probabilities(logits))),
-            "class_names": serving.names(facts["class_names"]),
-        }
+
+        def chances(call: Call, pixels: Any) -> Any:
+            return tf.exp(tree.log_probabilities(self._forward(call, model, pixels)))
+
+        return {"serve": self.endpoint(chances), "class_names": serving.names(facts["class_names"])}

@@ -134,4 +134,4 @@ class Identify(ImageFolderTask):
         ]
 
     def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
-        return {"serve": self.endpoint(model, finish=lambda embeddings: embeddings)}
+        return {"serve": self.endpoint(lambda call, pixels: call(model, pixels))}

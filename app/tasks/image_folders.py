@@ -82,8 +82,10 @@ class ImageFolderTask(ImageTask):
             self.batch_size,
         )
 
-    def endpoint(self, model: keras.Model, finish: Callable[[Any], Any]) -> Endpoint:
+    def endpoint(self, answer: Callable[[Call, Any], Any]) -> Endpoint:
+        """`answer` gets the request's images resized, as float32."""
+
         def serve(call: Call, pixels: Any) -> Any:
-            return finish(call(model, tf.cast(images.resize(pixels, self.image_size), tf.float32)))
+            return answer(call, tf.cast(images.resize(pixels, self.image_size), tf.float32))
 
         return Endpoint([IMAGES], serve, self.probes())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hornwork.training.arrays import evaluate, fit, predict
     from hornwork.training.gradient_norms import GradientNorms
+    from hornwork.training.muon import ConvMuon
     from hornwork.training.optimizer import ExactOptimizer
     from hornwork.training.recipe import Recipe
     from hornwork.training.runtime import Runtime
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 # The command reads Recipe and Runtime before it may import Keras, which the others do.
 _MODULES = {
+    "ConvMuon": "muon",
     "ExactOptimizer": "optimizer",
     "GradientNorms": "gradient_norms",
     "Linear": "schedules",
@@ -28,6 +30,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "ConvMuon",
     "ExactOptimizer",
     "GradientNorms",
     "Linear",

@@ -21,7 +21,11 @@ class Recipe(Flags):
     batch_size: int = flag(
         64, "Examples in a step, over all devices.", at_least=1, also_for=("evaluate", "predict")
     )
-    optimizer: str = flag("adamw", "Keras' own.", choices=("sgd", "adam", "adamw", "adadelta"))
+    optimizer: str = flag(
+        "adamw",
+        "One of Keras' own, or AdamW with Muon for convolutions.",
+        choices=("sgd", "adam", "adamw", "adadelta", "conv_muon"),
+    )
     momentum: float = flag(0.9, "SGD's momentum, or Adam's β₁.", at_least=0, below=1)
     learning_rate: float = flag(0.003, "The schedule's highest rate.", above=0, also_for=_RESUME)
     schedule: str = flag(
@@ -99,6 +103,7 @@ class Recipe(Flags):
         """A new optimizer for a training of `steps` batches in all."""
         import keras
 
+        from hornwork.training.muon import ConvMuon
         from hornwork.training.optimizer import ExactOptimizer
 
         cls, options = {
@@ -106,6 +111,7 @@ class Recipe(Flags):
             "adam": (keras.optimizers.Adam, {"beta_1": self.momentum}),
             "adamw": (keras.optimizers.AdamW, {"beta_1": self.momentum}),
             "adadelta": (keras.optimizers.Adadelta, {}),
+            "conv_muon": (ConvMuon, {"beta_1": self.momentum}),
         }[self.optimizer]
         inner = cls(self.build_schedule(steps), weight_decay=self.weight_decay, **options)
         return ExactOptimizer(

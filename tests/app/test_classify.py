@@ -11,6 +11,7 @@ from hornwork.data.hierarchy import read_hierarchy
 from hornwork.data.mixing import Mixing
 from hornwork.tasks import Classify
 from hornwork.tasks.class_tree import ClassTree
+from hornwork.training import inference
 from tests.app.examples import COLOURS
 from tests.support import assert_close
 
@@ -67,6 +68,16 @@ def test_a_run_with_a_hierarchy_and_every_augmentation(tiny_tasks, data, tmp_pat
     assert (best["class"], best["ancestors"]) == (blue, ["cold"])
 
 
+def test_flip_average_takes_the_mean_of_both_sides_logits():
+    pixels = keras.Input((8, 8, 3))
+    top_left = keras.Model(pixels, pixels[:, 0, 0])
+    image = np.zeros((1, 8, 8, 3), "uint8")
+    image[0, 0, 0], image[0, 0, -1] = (2, 0, 0), (0, 4, 0)
+    task = Classify(image_size=8, flip_average=True)
+    serve = task.serving(top_left, {"class_names": list("abc")})["serve"].function
+    assert_close(serve(inference.call, image)[0], np.exp([1, 2, 0]) / np.exp([1, 2, 0]).sum())
+
+
 @pytest.mark.parametrize("flags", [{"mixup": 1.0}, {"cutmix": 1.0}])
 def test_labels_are_mixed_as_their_pixels_are(flags):
     shares = np.eye(3, dtype="float32")[np.arange(12) % 3]
@@ -87,9 +98,9 @@ def test_cutout_and_crops_have_the_size_asked_for():
     assert 0.25 <= np.linalg.det(maps[..., :2]).min() < 0.3
 
 
-@pytest.mark.parametrize("backbone", ["resnet18", "resnet50", "mobilenet_v2"])
+@pytest.mark.parametrize("backbone", ["convnet", "resnet18", "resnet50", "mobilenet_v2"])
 def test_built_in_backbones_take_a_non_local_block(backbone):
-    task = Classify(backbone=backbone, image_size=128, non_local_after=(3,))
+    task = Classify(backbone=backbone, image_size=128, blocks=(1,) * 4, non_local_after=(3,))
     pixels, pyramid = task.features()
     assert [pyramid[stride].shape[1] for stride in (4, 8, 16, 32)] == [32, 16, 8, 4]
     assert keras.Model(pixels, pyramid[32]).get_layer("stage3_non_local").output is pyramid[16]

@@ -1,5 +1,6 @@
 """Small trainings whose results must not depend on the devices. torchrun runs this as a script."""
 
+import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -62,6 +63,12 @@ def attention():
     return keras.Model([tokens, relations], x), inputs, normal(24, 5, 6), {"loss": "mse"}
 
 
+def conv_muon():
+    model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Conv2D(2, 2, use_bias=False)])
+    options = {"loss": "mse", "recipe": dataclasses.replace(RECIPE, optimizer="conv_muon")}
+    return model, normal(24, 2, 2, 3), normal(24, 1, 1, 2), options
+
+
 def gan():
     critic = network((3,), 1, keras.layers.LayerNormalization)
     model = models.GAN(network((2,), 3), critic, "wgangp", critic_steps=2, ema_momentum=0.5)
@@ -69,7 +76,8 @@ def gan():
 
 
 PROBLEMS = {
-    x.__name__: x for x in (margin, sampled_margin, ohem, keypoints, landmarks, attention, gan)
+    x.__name__: x
+    for x in (margin, sampled_margin, ohem, keypoints, landmarks, attention, conv_muon, gan)
 }
 
 
@@ -77,7 +85,7 @@ def outcome(name, **runtime):
     """The weights, the training metrics, and the scores and outputs for 9 examples, as one list."""
     with training.Runtime(**runtime).scope():
         model, x, y, options = PROBLEMS[name]()
-        (row,) = training.fit(model, x, y, recipe=RECIPE, **options)
+        (row,) = training.fit(model, x, y, **{"recipe": RECIPE, **options})
         del row["examples_per_second"]
         parts = [*model.get_weights(), list(row.values())]
         if y is not None:

@@ -4,7 +4,7 @@ import pytest
 
 import hornwork
 from hornwork import layers
-from hornwork.training import ExactOptimizer, GradientNorms, Recipe
+from hornwork.training import ConvMuon, ExactOptimizer, GradientNorms, Recipe
 from tests.support import differentiate, normal
 
 SGD = keras.optimizers.SGD
@@ -86,7 +86,13 @@ def test_misuse_is_refused():
 @pytest.mark.parametrize(
     ("name", "moved"),
     # Two steps on a gradient of 1, at a rate of 0.1.
-    [("sgd", 0.1 + 0.15), ("adam", 0.2), ("adamw", 0.2), ("adadelta", 2.8465e-4)],
+    [
+        ("sgd", 0.1 + 0.15),
+        ("adam", 0.2),
+        ("adamw", 0.2),
+        ("conv_muon", 0.2),
+        ("adadelta", 2.8465e-4),
+    ],
 )
 def test_a_recipes_optimizers(name, moved):
     model = linear()
@@ -94,6 +100,21 @@ def test_a_recipes_optimizers(name, moved):
     model.compile(recipe.build_optimizer(steps=2), "mae")
     fit(model, [1, 1])
     assert 1 - weights(model)[1] == pytest.approx(moved, rel=2e-3)
+
+
+def test_conv_muon_evens_out_the_singular_values_of_the_momentum():
+    kernel, gradients = keras.Variable(np.zeros((2, 2, 4, 3), "float32")), normal(2, 16, 3)
+    optimizer = ConvMuon(0.1, weight_decay=0.0, beta_1=0.5)
+    for gradient in gradients:
+        optimizer.apply([keras.ops.reshape(gradient, kernel.shape)], [kernel])
+
+    expected = 0
+    for ahead in (1.5 * gradients[0], 0.25 * gradients[0] + 1.5 * gradients[1]):
+        left, values, right = np.linalg.svd(ahead / np.linalg.norm(ahead), full_matrices=False)
+        for _ in range(4):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        expected -= 0.1 * 0.2 * 16**0.5 * (left * values) @ right
+    np.testing.assert_allclose(kernel.numpy().reshape(16, 3), expected, atol=1e-5)
 
 
 def test_gradient_hook_shows_and_changes_the_gradient():

@@ -1,0 +1,45 @@
+"""Muon (Jordan et al., 2024) for convolutions, which Keras' own Muon leaves to Adam."""
+
+import math
+
+import keras
+from keras import ops
+
+from hornwork.ops.types import Tensor
+
+# The Newton-Schulz polynomial that raises small singular values fastest.
+_A, _B, _C = 3.4445, -4.7750, 2.0315
+_ROUNDS = 4
+# An update has about the size of Adam's, so the same rates serve (Liu et al., 2025).
+_ROOT_MEAN_SQUARE = 0.2
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """The matrix with its singular values moved near 1. It is cheapest on a tall one."""
+    matrix = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-7)
+    for _ in range(_ROUNDS):
+        gram = ops.matmul(ops.transpose(matrix), matrix)
+        matrix = _A * matrix + ops.matmul(matrix, _B * gram + _C * ops.matmul(gram, gram))
+    return matrix
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class ConvMuon(keras.optimizers.AdamW):
+    """Keras' AdamW, with its arguments, but for the kernels of 2-D convolutions.
+
+    Those move along their Nesterov momentum, of `beta_1`, made orthogonal over the filters.
+    """
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        shape = tuple(variable.shape)
+        if len(shape) != 4 or shape[-1] == 1:  # A depthwise kernel has no filters to tell apart.
+            super().update_step(gradient, variable, learning_rate)
+            return
+        momentum = self._momentums[self._get_variable_index(variable)]
+        gradient = ops.cast(gradient, variable.dtype)
+        self.assign(momentum, ops.multiply(momentum, self.beta_1) + gradient)
+        ahead = gradient + ops.multiply(momentum, self.beta_1)
+        sides = math.prod(shape[:-1]), shape[-1]
+        direction = ops.reshape(_orthogonalised(ops.reshape(ahead, sides)), shape)
+        size = ops.cast(learning_rate, variable.dtype) * _ROOT_MEAN_SQUARE * max(sides) ** 0.5
+        self.assign_sub(variable, size * direction)
