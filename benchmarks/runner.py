@@ -5,7 +5,10 @@ import io
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import keras
 import numpy as np
@@ -19,7 +22,8 @@ from hornwork.tasks import Classify, Identify
 from hornwork.tasks.base import Task
 from hornwork.training.batches import Batches
 
-_EPOCHS = 6
+_EPOCHS = 12
+_TURNS = 4
 
 
 class _Clock(keras.callbacks.Callback):
@@ -33,33 +37,38 @@ class _Clock(keras.callbacks.Callback):
 
 
 def against_bare_fit() -> dict[str, float]:
-    """Seconds for a step of the digits preset. The bare side runs twice, to even out drift."""
+    """Seconds for a step of the digits preset. The sides take turns by epoch, to even out drift."""
     _, *arguments = files.read(files.PRESETS["digits"])
     task = Identify(**{**parsing.parse(arguments, fields_of(Identify))[0], "epochs": _EPOCHS})
-    before, ours, after = _bare(task), _through_the_runner(task), _bare(task)
-    return {"ours": statistics.median(ours), "bare": statistics.median(before + after)}
+    bare_epoch, bare, score = _bare_fit(task), [], Identify.score
 
+    def score_after_a_turn(*arguments: Any) -> dict[str, float]:
+        bare.append(bare_epoch())
+        return score(*arguments)
 
-def _through_the_runner(task: Task) -> list[float]:
-    """Each epoch's time for a step, but for the first epoch, which compiles."""
     with tempfile.TemporaryDirectory() as folder:
-        hornwork.train(task, folder, devices=1)
+        with mock.patch.object(Identify, "score", score_after_a_turn):
+            hornwork.train(task, folder, devices=1)
         rows = list(csv.DictReader(Run(folder).history.read_text().splitlines()))
-    return [task.batch_size / float(row["examples_per_second"]) for row in rows[1:]]
+    ours = [task.batch_size / float(row["examples_per_second"]) for row in rows]
+    # The first epoch compiles.
+    return {"ours": statistics.median(ours[1:]), "bare": statistics.median(bare[1:_EPOCHS])}
 
 
-def _bare(task: Task) -> list[float]:
+def _bare_fit(task: Task) -> Callable[[], float]:
     """The same model under Keras' own AdamW, on arrays that were augmented beforehand."""
     examples, _, facts = task.read_training(0)
-    steps = len(examples) // task.batch_size
-    rows = np.arange(steps * task.batch_size)
+    rows = np.arange(len(examples) - len(examples) % task.batch_size)
     arrays = task.training_batch(examples, rows, np.random.default_rng(0), facts)
     model = task.build_model(facts)
     model.compile(keras.optimizers.AdamW(task.learning_rate), **task.objective(facts))
-    clock = _Clock()
-    model.fit(*arrays, batch_size=task.batch_size, epochs=task.epochs, verbose=0, callbacks=[clock])
-    # From an epoch's first step to its last, since Keras is slow to start an epoch on arrays.
-    return list(np.diff(np.reshape(clock.ends, (task.epochs, steps))[1:]).mean(axis=1))
+
+    def step_seconds_in_an_epoch() -> float:
+        clock = _Clock()
+        model.fit(*arrays, batch_size=task.batch_size, verbose=0, callbacks=[clock])
+        return float(np.diff(clock.ends).mean())  # Keras' slow start of an epoch is left out.
+
+    return step_seconds_in_an_epoch
 
 
 def from_files(count: int) -> dict[str, float]:
@@ -75,10 +84,14 @@ def from_files(count: int) -> dict[str, float]:
             return task.training_batch(examples, rows, rng, facts)
 
         ready = make(np.arange(task.batch_size), np.random.default_rng(0))
-        return {
-            name: _step_seconds(model, Batches(source, len(examples), task.batch_size, seed=0))
-            for name, source in [("streamed", make), ("ready", lambda *_: ready)]
-        }
+        sources: dict[str, Callable] = {"streamed": make, "ready": lambda *_: ready}
+        seconds: dict[str, list[float]] = {name: [] for name in sources}
+        for turn in range(_TURNS):
+            for name, source in sources.items():
+                seconds[name] += _step_seconds(
+                    model, Batches(source, len(examples), task.batch_size, seed=turn)
+                )
+        return {name: statistics.median(x) for name, x in seconds.items()}
 
 
 def _write_photos(root: Path, count: int) -> None:
@@ -90,9 +103,9 @@ def _write_photos(root: Path, count: int) -> None:
         (folder / f"{number}.jpg").write_bytes(jpeg.getvalue())
 
 
-def _step_seconds(model: keras.Model, batches: Batches) -> float:
-    """Batches are made ahead, so the first steps use those in store and the last ones make none."""
+def _step_seconds(model: keras.Model, batches: Batches) -> list[float]:
+    """Batches are made ahead, so the first steps, which share the cores with that, are left out."""
     clock = _Clock()
     with batches.dataset(range(50)) as dataset:
-        model.fit(dataset, steps_per_epoch=25, shuffle=False, verbose=0, callbacks=[clock])
-    return float(np.median(np.diff(clock.ends[8:])))
+        model.fit(dataset, steps_per_epoch=9, shuffle=False, verbose=0, callbacks=[clock])
+    return list(np.diff(clock.ends[2:]))
