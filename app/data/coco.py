@@ -144,8 +144,12 @@ def _instance(record: dict, number: int, photos: dict[Any, Photo], joints: int) 
     name = f"annotation {number}" + (f" (id {record['id']})" if "id" in record else "")
     if record["image_id"] not in photos:
         raise ValueError(f"{name} has the unknown image_id {record['image_id']!r}")
-    box = np.array(record["bbox"], float)
-    keypoints = np.array(record.get("keypoints") or [0, 0, 0] * joints, float)
+    try:
+        box = np.array(record["bbox"], float)
+        keypoints = np.array(record.get("keypoints") or [0, 0, 0] * joints, float)
+        area, is_crowd = float(record.get("area") or 0), bool(int(record.get("iscrowd") or 0))
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"{name} has a value that is not a number ({error})") from None
     if keypoints.size != 3 * joints:
         raise ValueError(f"{name} has {keypoints.size} keypoint values, and not {3 * joints}")
     keypoints = keypoints.reshape(joints, 3)
@@ -154,7 +158,6 @@ def _instance(record: dict, number: int, photos: dict[Any, Photo], joints: int) 
         raise ValueError(f"{name} needs x, y and a visibility of 0, 1 or 2 for each keypoint")
     if box.shape != (4,) or not np.isfinite(box).all() or box[2:].min() < 0 or not box[2:].any():
         raise ValueError(f"{name} needs a bbox of x, y, width and height, not {record['bbox']}")
-    area = float(record.get("area") or box[2] * box[3])
-    return Instance(
-        photos[record["image_id"]], box, keypoints, area, bool(int(record.get("iscrowd") or 0))
-    )
+    if not 0 <= area < np.inf:
+        raise ValueError(f"{name} has the area {area}")
+    return Instance(photos[record["image_id"]], box, keypoints, area or box[2] * box[3], is_crowd)

@@ -127,6 +127,8 @@ def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
         (lambda x: x["images"][1].update(file_name="gone.png"), r"gone\.png"),
         (lambda x: x["annotations"][1]["keypoints"].pop(), r"\(id 1\) has 8 keypoint values"),
         (lambda x: x["annotations"][1].update(image_id=9), "unknown image_id 9"),
+        (lambda x: x["annotations"][1].update(area=float("nan")), r"\(id 1\) has the area nan"),
+        (lambda x: x["annotations"][1].update(area="n/a"), r"\(id 1\) has a value that is not"),
         (lambda x: x["annotations"][1].pop("bbox"), "'bbox' is missing"),
         (lambda x: x["categories"][0]["keypoints"].reverse(), "keypoints of training"),
     ],
