@@ -1,5 +1,7 @@
 """Keras' padding masks, for code that is not a layer."""
 
+from typing import Any
+
 import keras
 
 from hornwork.ops.types import Tensor
@@ -13,9 +15,23 @@ class _MaskOf(keras.Layer):
         return None
 
 
+class _Masking(keras.Layer):
+    def call(self, pair: tuple[Tensor, Tensor]) -> Tensor:
+        return keras.ops.copy(pair[0])
+
+    def compute_mask(self, pair: tuple[Tensor, Tensor], previous_mask: Any) -> Tensor:
+        return pair[1]
+
+
 _mask_of = _MaskOf(name="mask_of", autocast=False, dtype="float32")
+_masking = _Masking(name="masking", autocast=False, dtype="float32")
 
 
 def keras_mask(x: Tensor) -> Tensor | None:
     """The mask that Keras carries along with `x`. Its public API shows it only to layers."""
     return _mask_of(x)
+
+
+def with_keras_mask(x: Tensor, mask: Tensor) -> Tensor:
+    """A copy of `x` that carries `mask` along."""
+    return _masking((x, mask))

@@ -12,6 +12,7 @@ from hornwork.errors import UserError
 from hornwork.losses.base import batch_mean
 from hornwork.models import GAN
 from hornwork.ops import checks
+from hornwork.ops.masks import with_keras_mask
 from hornwork.runs import Run
 from hornwork.training import devices, inference, loop
 from hornwork.training.batches import Batches
@@ -97,10 +98,12 @@ def evaluate(
     counting = keras.StatelessScope([(variable, variable.value) for variable in model.variables])
     with counting:
         model.reset_metrics()
-    for rows, outputs in _outputs(model, x, batch_size):
-        batch = _rows(x, rows), _rows(y, rows), outputs, _rows(sample_weight, rows)
-        batch = keras.tree.map_structure(_to_tensor, batch)
+    for rows, outputs in _outputs(model, x, batch_size, with_masks=True):
+        inputs, targets, outputs, weights = keras.tree.map_structure(
+            _to_tensor, (_rows(x, rows), _rows(y, rows), outputs, _rows(sample_weight, rows))
+        )
         with devices.current().undistributed(), counting:
+            batch = inputs, targets, _masked(*outputs), weights
             replica_share = batch_mean(keras.ops.ones((1,)))
             total += float(model.compute_loss(*batch, training=False) / replica_share) * len(rows)
             model.compute_metrics(*batch)
@@ -120,9 +123,18 @@ def _to_tensor(x: Any) -> Any:
     return None if x is None else keras.ops.convert_to_tensor(x)
 
 
-def _outputs(model: keras.Model, x: Any, batch_size: int) -> Any:
+def _masked(outputs: Any, masks: dict[int, Any]) -> Any:
+    parts = keras.tree.flatten(outputs)
+    for place, mask in masks.items():
+        parts[place] = with_keras_mask(parts[place], mask)
+    return keras.tree.pack_sequence_as(outputs, parts)
+
+
+def _outputs(model: keras.Model, x: Any, batch_size: int, with_masks: bool = False) -> Any:
     checks.integer("batch_size", batch_size)
-    return inference.in_batches(model, lambda rows: (_rows(x, rows),), _count(x), batch_size)
+    return inference.in_batches(
+        model, lambda rows: (_rows(x, rows),), _count(x), batch_size, with_masks
+    )
 
 
 def _packed(x: Any, y: Any, sample_weight: Any) -> tuple:

@@ -14,14 +14,14 @@ Arguments = Callable[[np.ndarray], tuple]
 
 
 def in_batches(
-    layer: keras.Layer, arguments: Arguments, count: int, batch_size: int
+    layer: keras.Layer, arguments: Arguments, count: int, batch_size: int, with_masks: bool = False
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Give the rows and the outputs of `layer(*arguments(rows))`, for rows 0 to `count` − 1."""
     active, batch_size = devices.current(), min(batch_size, count)
     # Repeats fill each batch to one size that the devices divide, and are dropped again.
     filled = batch_size + -batch_size % active.replicas
     for rows in batch_rows(count, batch_size):
-        outputs = active.forward(layer, *arguments(np.resize(rows, filled)))
+        outputs = active.forward(layer, *arguments(np.resize(rows, filled)), with_masks=with_masks)
         yield rows, keras.tree.map_structure(functools.partial(_first, len(rows)), outputs)
 
 

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from hornwork import layers, losses, models, training
-from tests.support import BACKEND, integers, normal
+from tests.support import integers, normal
 
 L2 = keras.regularizers.L2(0.01)
 RECIPE = training.Recipe(
@@ -17,15 +17,13 @@ RECIPE = training.Recipe(
 )
 
 
-def network(inputs, outputs, norm=None):
-    # Keras cannot share a batch norm's statistics between torch's processes.
-    norm = norm or (keras.layers.LayerNormalization if BACKEND == "torch" else batch_norm)
-    hidden, last = (keras.layers.Dense(n, kernel_regularizer=L2) for n in (4, outputs))
-    return keras.Sequential([keras.Input(inputs), hidden, norm(), last])
-
-
 def batch_norm():
     return keras.layers.BatchNormalization(momentum=0.5)
+
+
+def network(inputs, outputs, norm=batch_norm):
+    hidden, last = (keras.layers.Dense(n, kernel_regularizer=L2) for n in (4, outputs))
+    return keras.Sequential([keras.Input(inputs), hidden, norm(), last])
 
 
 def margin():
@@ -63,6 +61,15 @@ def attention():
     return keras.Model([tokens, relations], x), inputs, normal(24, 5, 6), {"loss": "mse"}
 
 
+def padded_batch_norm():
+    tokens = keras.Input((5,), dtype="int32")
+    x = keras.layers.Embedding(4, 3, mask_zero=True)(tokens)
+    x = keras.layers.GlobalAveragePooling1D()(batch_norm()(x))
+    ids = integers(4, 24, 5)
+    ids[:, 0] = 1
+    return keras.Model(tokens, x), ids, normal(24, 3), {"loss": "mse"}
+
+
 def conv_muon():
     model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Conv2D(2, 2, use_bias=False)])
     options = {"loss": "mse", "recipe": dataclasses.replace(RECIPE, optimizer="conv_muon")}
@@ -75,10 +82,8 @@ def gan():
     return model, normal(24, 3), None, {}
 
 
-PROBLEMS = {
-    x.__name__: x
-    for x in (margin, sampled_margin, ohem, keypoints, landmarks, attention, conv_muon, gan)
-}
+LOSSES = (margin, sampled_margin, ohem, keypoints, landmarks)
+PROBLEMS = {x.__name__: x for x in (*LOSSES, attention, padded_batch_norm, conv_muon, gan)}
 
 
 def outcome(name, **runtime):

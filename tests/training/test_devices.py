@@ -51,6 +51,17 @@ def test_nine_examples_in_batches_of_four_are_each_counted_once(devices):
             assert scores == pytest.approx({"loss": 285 / 9 + 0.01, "mae": 5, "count": 9})
 
 
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=logical_devices)])
+def test_padding_is_not_scored(devices):
+    tokens = np.array([[1, 0, 0], [1, 2, 0], [2, 2, 2]])
+    with Runtime(devices=devices).scope():
+        values = keras.layers.Embedding(3, 1, weights=np.c_[[9.0, 1, 2]], mask_zero=True)
+        model = keras.Sequential([keras.Input((3,), dtype="int32"), values])
+        model.compile(loss="mse", metrics=["mae"])
+        scores = training.evaluate(model, tokens, np.zeros((3, 3, 1)))
+    assert scores == pytest.approx({"loss": (2 + 4 * 4) / 6, "mae": (2 + 4 * 2) / 6})
+
+
 @logical_devices
 def test_a_checkpoint_of_four_devices_goes_on_with_one_or_two(tmp_path):
     def train(run_dir, epochs, **runtime):
@@ -89,11 +100,22 @@ def test_a_batch_that_the_devices_do_not_divide_is_refused():
 
 
 @logical_devices
-def test_batch_norms_are_left_so_that_any_backend_loads_them():
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+def test_a_batch_norm_keeps_float32_statistics_of_the_whole_batch(precision):
+    x = np.arange(8, dtype="float32")[:, None] * 256  # The variance is past float16's range.
+    with Runtime(devices=2, precision=precision).scope():
+        norm = keras.layers.BatchNormalization(momentum=0.5)
+        training.fit(keras.Sequential([keras.Input((1,)), norm]), x, x, recipe=RECIPE, loss="mae")
+    assert_same(norm.get_weights()[2:], [[3.5 * 256 / 2], [(5.25 * 256**2 + 1) / 2]])
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="JAX needs no help, and torch a launcher")
+def test_a_batch_norm_that_cannot_share_its_statistics_is_named(capsys):
     with Runtime(devices=2).scope():
-        model = keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])
+        norm = keras.layers.BatchNormalization(renorm=True, name="corrected")
+        model = keras.Sequential([keras.Input((1,)), norm])
         training.fit(model, normal(8, 1), normal(8, 1), recipe=RECIPE, loss="mse")
-    assert not model.layers[0].get_config()["synchronized"]
+    assert "corrected is no plain batch norm" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,26 @@ import keras
 import numpy as np
 
 from hornwork.errors import UserError
+from hornwork.ops.masks import keras_mask
 from hornwork.training.runtime import Runtime
 
 ACTIVE: "contextvars.ContextVar[Devices | None]" = contextvars.ContextVar("devices", default=None)
+
+
+class _WithMasks:
+    """A layer that returns its outputs' masks too, since arrays cannot carry them."""
+
+    def __init__(self, layer: keras.Layer) -> None:
+        self._layer = layer
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return self._layer.variables
+
+    def __call__(self, *arguments: Any, **options: Any) -> tuple[Any, dict[int, Any]]:
+        outputs = self._layer(*arguments, **options)
+        masks = enumerate(map(keras_mask, keras.tree.flatten(outputs)))
+        return outputs, {place: mask for place, mask in masks if mask is not None}
 
 
 class Devices(abc.ABC):
@@ -66,11 +83,16 @@ class Devices(abc.ABC):
         """In this, a loss takes the arrays that it is given for the whole batch."""
         return contextlib.nullcontext()
 
-    def forward(self, layer: keras.Layer, *arguments: Any) -> Any:
-        """The outputs for a global batch, whose size `replicas` must divide."""
-        if layer not in self._functions:
-            self._functions[layer] = self._compile(weakref.proxy(layer))
-        return self._functions[layer](arguments)
+    def forward(self, layer: keras.Layer, *arguments: Any, with_masks: bool = False) -> Any:
+        """The outputs for a global batch, whose size `replicas` must divide.
+
+        `with_masks` pairs them with their Keras masks, by place among the flattened outputs.
+        """
+        functions = self._functions.setdefault(layer, {})
+        if with_masks not in functions:
+            proxy = weakref.proxy(layer)
+            functions[with_masks] = self._compile(_WithMasks(proxy) if with_masks else proxy)
+        return functions[with_masks](arguments)
 
     def own_share(self, batch: Any) -> Any:
         """This process's rows of a nest of arrays."""

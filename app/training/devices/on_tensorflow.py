@@ -1,16 +1,17 @@
 """Data parallelism on one host, by `MirroredStrategy`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.ops.backends import native
+from hornwork.training.devices import batch_norms
 from hornwork.training.devices.base import Devices, choose
 from hornwork.training.runtime import Runtime
-from hornwork.training.sublayers import sublayers
 
 
 class BackendDevices(Devices):
@@ -38,17 +39,10 @@ class BackendDevices(Devices):
     def _distributing(self) -> contextlib.AbstractContextManager:
         return self._strategy.scope() if self.replicas > 1 else contextlib.nullcontext()
 
-    @contextlib.contextmanager
-    def training(self, model: keras.Model) -> Iterator[None]:
-        norms = [x for x in sublayers(model) if isinstance(x, keras.layers.BatchNormalization)]
-        local = [norm for norm in norms if self.replicas > 1 and not norm.synchronized]
-        for norm in local:
-            norm.synchronized = True
-        try:
-            yield
-        finally:  # The other backends refuse a saved model that has this on.
-            for norm in local:
-                norm.synchronized = False
+    def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
+        if self.replicas == 1:
+            return contextlib.nullcontext()
+        return batch_norms.synchronized(model, native.replica_sum)
 
     def _compile(self, layer: Any) -> Callable:
         strategy, replicas = self._strategy, self.replicas

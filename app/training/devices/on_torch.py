@@ -12,10 +12,23 @@ import torch
 
 from hornwork.console import say
 from hornwork.errors import PeerError, UserError
+from hornwork.training.devices import batch_norms
 from hornwork.training.devices.base import Devices
 from hornwork.training.runtime import Runtime, torchrun_processes
 
 _LAUNCH = "torchrun --nproc_per_node={} -m hornwork train --backend=torch …"
+
+
+class _SumOverProcesses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        total = x.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
+        return _SumOverProcesses.apply(upstream)
 
 
 class BackendDevices(Devices):
@@ -61,6 +74,11 @@ class BackendDevices(Devices):
                     raise PeerError(error) from error
                 raise
 
+    def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
+        if self.processes == 1:
+            return contextlib.nullcontext()
+        return batch_norms.synchronized(model, _SumOverProcesses.apply)
+
     def begin_step(self, seed: int, step: int) -> None:
         # Keras' dropout without a seed of its own draws from torch's global generator.
         torch.manual_seed(np.random.default_rng([seed, step, self.process_id, 2]).integers(2**63))
@@ -94,7 +112,7 @@ class BackendDevices(Devices):
         return parts
 
     def read(self, variable: keras.Variable) -> np.ndarray:
-        # Each process has metrics and running statistics of its own.
+        # Each process has metrics of its own, and may have running statistics too.
         is_sum = variable.aggregation == "sum"
         is_statistic = not variable.trainable and keras.backend.is_float_dtype(variable.dtype)
         if self.processes == 1 or not (is_sum or is_statistic):
