@@ -16,6 +16,7 @@ from hornwork.ops.masks import with_keras_mask
 from hornwork.runs import Run
 from hornwork.training import devices, inference, loop
 from hornwork.training.batches import Batches
+from hornwork.training.journal import as_scalars
 from hornwork.training.recipe import Recipe
 
 
@@ -116,7 +117,7 @@ def _results(model: keras.Model) -> dict[str, float]:
     for metric in model.metrics:
         result = metric.result()
         scores.update(result if isinstance(result, dict) else {metric.name: result})
-    return {name: float(value) for name, value in scores.items()}
+    return as_scalars(scores)
 
 
 def _to_tensor(x: Any) -> Any:

@@ -4,14 +4,30 @@ import csv
 import io
 import shutil
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import keras
+import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from hornwork import atomic
 from hornwork.runs import Run
 from hornwork.training.selection import History
+
+
+def as_scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """A metric with a value for each class, such as Keras' `F1Score`, gives `name/0` and so on."""
+    scalars = {}
+    for name, value in metrics.items():
+        values = np.ravel(
+            keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else value
+        )
+        for place, x in enumerate(values):
+            scalars[name if len(values) == 1 else f"{name}/{place}"] = float(x)
+    return scalars
 
 
 class Journal:

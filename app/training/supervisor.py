@@ -13,7 +13,7 @@ from hornwork.runs import Run
 from hornwork.training import checkpoints, devices, state
 from hornwork.training.batches import Batches
 from hornwork.training.checkpoints import Checkpoint
-from hornwork.training.journal import Journal
+from hornwork.training.journal import Journal, as_scalars
 from hornwork.training.progress import Progress
 from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection
@@ -76,7 +76,7 @@ class Supervisor(keras.callbacks.Callback):
             return  # Another callback has ended the training within the epoch.
         row, arrays = self._with_speed(logs), self._snapshot(with_metrics=False)
         with state.evaluating(self.model):
-            row.update({f"val_{name}": float(x) for name, x in self._validate().items()})
+            row.update(as_scalars({f"val_{name}": x for name, x in self._validate().items()}))
         logs.update(row)
         self.history.append({"epoch": epoch + 1, **row})
         if self._selection.metric and self._selection.best_epoch(self.history) == epoch + 1:
@@ -93,7 +93,7 @@ class Supervisor(keras.callbacks.Callback):
         seconds = time.perf_counter() - self._started
         update = max(self.step // self._recipe.accumulate - 1, 0)
         return {
-            **{name: float(value) for name, value in logs.items()},
+            **as_scalars(logs),
             "learning_rate": float(self._schedule(update)),
             "examples_per_second": (self.step - self._first_step) * self._batches.size / seconds,
         }

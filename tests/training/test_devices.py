@@ -62,6 +62,19 @@ def test_padding_is_not_scored(devices):
     assert scores == pytest.approx({"loss": (2 + 4 * 4) / 6, "mae": (2 + 4 * 2) / 6})
 
 
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=logical_devices)])
+def test_boolean_labels_and_a_metric_for_each_class(devices):
+    x = np.array([[1.0, 0], [1, 0], [0, 1], [1, 0]])
+    y = np.array([[1, 0], [1, 0], [0, 1], [0, 1]], bool)
+    with Runtime(devices=devices).scope():
+        same = keras.layers.Dense(2, kernel_initializer="identity")
+        model = keras.Sequential([keras.Input((2,)), same])
+        options = {"loss": "mse", "metrics": [keras.metrics.F1Score(name="f1")]}
+        (row,) = training.fit(model, x, y, recipe=RECIPE, validation=(x, y), **options)
+    scores = [row[name] for name in ("f1/0", "f1/1", "val_f1/0", "val_f1/1")]
+    assert scores == pytest.approx([4 / 5, 2 / 3] * 2, abs=1e-5)
+
+
 @logical_devices
 def test_a_checkpoint_of_four_devices_goes_on_with_one_or_two(tmp_path):
     def train(run_dir, epochs, **runtime):

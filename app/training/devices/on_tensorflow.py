@@ -44,6 +44,12 @@ class BackendDevices(Devices):
             return contextlib.nullcontext()
         return batch_norms.synchronized(model, native.replica_sum)
 
+    def own_share(self, batch: Any) -> Any:
+        if self.replicas == 1:
+            return batch
+        # Keras averages the replicas' first batch to learn its shapes, which fails on booleans.
+        return tf.nest.map_structure(lambda x: x.view("uint8") if x.dtype == bool else x, batch)
+
     def _compile(self, layer: Any) -> Callable:
         strategy, replicas = self._strategy, self.replicas
 
