@@ -38,11 +38,13 @@ class PixelCounts(keras.Metric):
         digits = np.asarray(ops.convert_to_numpy(self._digits), np.float64)
         return np.round(digits.T * _BASE ** np.arange(3.0)).astype(np.int64).sum(axis=-1).T
 
-    def _labels(self, labels: Tensor, shape: tuple, sample_weight: Tensor) -> tuple[Tensor, Tensor]:
+    def _labels(
+        self, labels: Tensor, shape: tuple, sample_weight: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """The ids, and which of them count."""
         labels = without_last_axis(labels, len(shape))
         ids, is_class = class_ids(labels, shape, self.num_classes)
-        conditions = [ops.ones_like(is_class)]
+        conditions = [ops.ones_like(is_class) if mask is None else ops.cast(mask, "bool")]
         if self.ignore_class is not None:
             conditions.append(ops.not_equal(ops.cast(labels, "int32"), self.ignore_class))
         if sample_weight is not None:

@@ -8,6 +8,7 @@ from keras import ops
 from hornwork.metrics.counts import PixelCounts, histogram
 from hornwork.metrics.segmentation import mean_of_known
 from hornwork.ops import checks
+from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
 
 BINS = 1024
@@ -66,9 +67,10 @@ class SegmentationAUC(PixelCounts):
         self.from_logits, self.bins = checks.boolean("from_logits", from_logits), bins
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        y_pred = ops.cast(y_pred, "float32")
+        y_pred = ops.convert_to_tensor(y_pred)
+        mask, y_pred = keras_mask(y_pred), ops.cast(y_pred, "float32")
         checks.shape("y_pred", y_pred.shape, (*y_pred.shape[:-1], self.num_classes))
-        ids, is_counted = self._labels(y_true, y_pred.shape[:-1], sample_weight)
+        ids, is_counted = self._labels(y_true, y_pred.shape[:-1], sample_weight, mask)
         probabilities = ops.softmax(y_pred) if self.from_logits else y_pred
         is_valid = ops.all((probabilities >= 0) & (probabilities <= 1), axis=-1)
         self._note_bad_values(is_counted & ~is_valid)

@@ -9,6 +9,7 @@ from keras import ops
 from hornwork.metrics.counts import PixelCounts, histogram
 from hornwork.ops import checks
 from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
 
 
@@ -51,8 +52,8 @@ class SegmentationScores(PixelCounts):
 
     A class that is neither labelled nor predicted is left out of the means, and so is the ignored
     one. `counts()` is the exact confusion matrix, with labels by row, for up to 2⁵⁶ pixels. A pixel
-    whose `sample_weight` is 0 is left out, and any other counts once. An id that is neither a class
-    nor ignored makes the scores NaN.
+    whose `sample_weight` is 0, or that a Keras mask hides, is left out, and any other counts once.
+    An id that is neither a class nor ignored makes the scores NaN.
 
     >>> scores = SegmentationScores(3, sparse_y_pred=True)
     >>> round(float(scores([0, 0, 1, 255], [0, 1, 1, 2])["mean_iou"]), 2)
@@ -77,10 +78,11 @@ class SegmentationScores(PixelCounts):
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         y_pred, classes = ops.convert_to_tensor(y_pred), self.num_classes
+        mask = keras_mask(y_pred)
         if not self.sparse_y_pred:
             checks.shape("y_pred", y_pred.shape, (*y_pred.shape[:-1], classes))
             y_pred = ops.argmax(y_pred, axis=-1)
-        labels, is_counted = self._labels(y_true, y_pred.shape, sample_weight)
+        labels, is_counted = self._labels(y_true, y_pred.shape, sample_weight, mask)
         predicted, is_class = class_ids(y_pred, y_pred.shape, classes)
         self._note_bad_values(is_counted & ~is_class)
         counts = histogram(labels * classes + predicted, is_counted, classes**2)

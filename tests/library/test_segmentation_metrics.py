@@ -67,3 +67,11 @@ def test_a_bad_value_gives_nan_until_a_reset():
     metric.reset_state()
     assert_close(metric([0, 1], [0, 1])["mean_iou"], 1.0)
     assert np.isnan(float(SegmentationAUC(2, from_logits=False)([0], [[3.0, -1.0]])))
+
+
+def test_padding_is_not_counted():
+    logits = np.array([[0, 9], [1, 0], [0, 1]], "float32")  # Padding would be taken for class 1.
+    outputs = keras.layers.Embedding(3, 2, weights=logits, mask_zero=True)(np.array([[1, 2, 0]]))
+    labels = np.array([[0, 1, 0]])
+    assert float(SegmentationScores(2)(labels, outputs)["mean_iou"]) == 1
+    assert float(SegmentationAUC(2)(labels, outputs)) == 1
