@@ -51,19 +51,26 @@ class Batches:
     def dataset(self, steps: range) -> Iterator[tf.data.Dataset]:
         """Made ahead of their use. An error in making one comes out as itself."""
         failures: list[Exception] = []
+        first = self.at(steps.start)
+        shapes = [x.shape for x in tf.nest.flatten(first)]
+        dtypes = [tf.as_dtype(x.dtype) for x in tf.nest.flatten(first)]
 
-        def generate() -> Iterator[Any]:
+        def flat_batch(step: np.int64) -> list[np.ndarray]:
             try:
-                yield from map(self.at, steps)
+                arrays = zip(tf.nest.flatten(self.at(int(step))), dtypes, strict=True)
+                return [np.asarray(x, dtype.as_numpy_dtype) for x, dtype in arrays]
             except Exception as error:
                 failures.append(error)
                 raise
 
-        signature = tf.nest.map_structure(
-            lambda x: tf.TensorSpec(x.shape, x.dtype), self.at(steps.start)
-        )
+        def batch(step: Any) -> Any:
+            arrays = tf.nest.flatten(tf.numpy_function(flat_batch, [step], dtypes))
+            return tf.nest.pack_sequence_as(first, list(map(tf.ensure_shape, arrays, shapes)))
+
+        # `from_generator` would set malloc's trim threshold for the whole process, after which
+        # every step of every backend pays for fresh pages.
         try:
-            yield tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(4)
+            yield tf.data.Dataset.range(steps.start, steps.stop).map(batch).prefetch(4)
         except tf.errors.OpError:
             if failures:
                 raise failures[0] from None

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import platform
 import signal
 
 import keras
@@ -13,7 +14,7 @@ from hornwork import UserError, training
 from hornwork.runs import Run
 from hornwork.training import Recipe, Runtime, checkpoints
 from hornwork.training.batches import Batches
-from tests.support import normal
+from tests.support import normal, python
 
 X, Y = normal(12, 3), normal(12, 1)
 EVERYTHING = {"ema_momentum": 0.8, "accumulate": 2, "clip_norm": 1.0, "log_gradient_norms": True}
@@ -112,6 +113,25 @@ def test_every_epoch_has_its_own_order():
     first, second = np.reshape(orders, (2, 8)).tolist()
     assert first != second
     assert len(set(first)) == len(set(second)) == 8
+
+
+ALLOCATE_AFTER_BATCHES = """
+import resource
+from hornwork.training.batches import Batches
+
+with Batches(lambda rows, _: (rows,), 8, 4, seed=0).dataset(range(2)) as dataset:
+    list(dataset)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+for _ in range(100):
+    b"x" * 8_000_000
+print((resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) * resource.getpagesize())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc's malloc.")
+def test_freed_memory_is_still_reused_after_reading_batches():
+    fresh_bytes = int(python("-c", ALLOCATE_AFTER_BATCHES).stdout)
+    assert fresh_bytes < 10 * 8_000_000
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, capsys):
