@@ -1,6 +1,5 @@
 """What the runner and the reading of files add to a training step."""
 
-import csv
 import io
 import statistics
 import tempfile
@@ -17,10 +16,10 @@ from PIL import Image
 import hornwork
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of
-from hornwork.runs import Run
 from hornwork.tasks import Classify, Identify
 from hornwork.tasks.base import Task
 from hornwork.training.batches import Batches
+from hornwork.training.supervisor import Supervisor
 
 _EPOCHS = 12
 _TURNS = 4
@@ -40,19 +39,29 @@ def against_bare_fit() -> dict[str, float]:
     """Seconds for a step of the digits preset. The sides take turns by epoch, to even out drift."""
     _, *arguments = files.read(files.PRESETS["digits"])
     task = Identify(**{**parsing.parse(arguments, fields_of(Identify))[0], "epochs": _EPOCHS})
-    bare_epoch, bare, score = _bare_fit(task), [], Identify.score
+    bare_epoch, clock = _bare_fit(task), _Clock()
+    ours, bare = [], []
+    score, end_step = Identify.score, Supervisor.on_train_batch_end
+
+    def end_timed_step(supervisor: Supervisor, batch: int, logs: dict) -> None:
+        end_step(supervisor, batch, logs)
+        clock.on_train_batch_end(batch, logs)
 
     def score_after_a_turn(*arguments: Any) -> dict[str, float]:
-        bare.append(bare_epoch())
+        if clock.ends:
+            ours.append(float(np.diff(clock.ends).mean()))
+            bare.append(bare_epoch())
+            clock.ends.clear()
         return score(*arguments)
 
-    with tempfile.TemporaryDirectory() as folder:
-        with mock.patch.object(Identify, "score", score_after_a_turn):
-            hornwork.train(task, folder, devices=1)
-        rows = list(csv.DictReader(Run(folder).history.read_text().splitlines()))
-    ours = [task.batch_size / float(row["examples_per_second"]) for row in rows]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(Identify, "score", score_after_a_turn),
+        mock.patch.object(Supervisor, "on_train_batch_end", end_timed_step),
+    ):
+        hornwork.train(task, folder, devices=1)
     # The first epoch compiles.
-    return {"ours": statistics.median(ours[1:]), "bare": statistics.median(bare[1:_EPOCHS])}
+    return {"ours": statistics.median(ours[1:]), "bare": statistics.median(bare[1:])}
 
 
 def _bare_fit(task: Task) -> Callable[[], float]:
