@@ -22,7 +22,8 @@ class Float32Loss(keras.Loss):
         self._options = options
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._options}
+        # Keras 3.16's own config adds the dtype, which is no argument of these losses.
+        return {"name": self.name, "reduction": self.reduction, **self._options}
 
 
 class MinedLoss(Float32Loss):
