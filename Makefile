@@ -12,7 +12,7 @@ demo: $(VENV)/base-installed
 test: $(VENV)/dev-installed build/newest-keras
 	for backend in $(BACKENDS); do for part in library training; do \
 		KERAS_BACKEND=$$backend $(PYTEST) tests/$$part || exit; done; done
-	KERAS_BACKEND=tensorflow $(PYTEST) tests/app
+	KERAS_BACKEND=tensorflow $(PYTEST) --dist=loadgroup tests/app
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

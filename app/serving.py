@@ -47,6 +47,8 @@ def export(endpoints: Mapping[str, Endpoint], run: Run) -> None:
 def _write(endpoints: Mapping[str, Endpoint], path: Path) -> None:
     archive = keras.export.ExportArchive()
     for name, endpoint in endpoints.items():
+        for resource in endpoint.resources:
+            archive.track(resource)
         archive.add_endpoint(name, _in_graph(endpoint), list(endpoint.signature))
     try:
         archive.write_out(str(path), verbose=False)
@@ -55,7 +57,10 @@ def _write(endpoints: Mapping[str, Endpoint], path: Path) -> None:
 
 
 def _in_graph(endpoint: Endpoint) -> Callable[..., Any]:
-    return lambda *request: endpoint.function(lambda layer, x: layer(x, training=False), *request)
+    def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
+        return method(layer, x) if method else layer(x, training=False)
+
+    return lambda *request: endpoint.function(call, *request)
 
 
 def _write_in_new_process(run: Run, path: Path) -> None:
@@ -78,11 +83,18 @@ def _largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
     with devices.current().scope():
         for name, endpoint in endpoints.items():
             for probe in endpoint.probes:
-                results = endpoint.function(inference.call, *probe), getattr(served, name)(*probe)
-                expected, actual = (np.asarray(x, np.float32)[endpoint.steady] for x in results)
-                error = np.maximum(np.abs(actual - expected).max() - endpoint.rounding, 0)
-                differences.append(error / max(np.abs(expected).max(), 1e-12))
+                answer = getattr(served, name)(*probe)
+                if endpoint.is_compared:
+                    results = endpoint.function(inference.call, *probe), answer
+                    parts = zip(*map(tf.nest.flatten, results), strict=True)
+                    differences += [_difference(endpoint, *pair) for pair in parts]
     return float(np.max(differences))
+
+
+def _difference(endpoint: Endpoint, expected: Any, actual: Any) -> float:
+    expected, actual = (np.asarray(x, np.float32)[endpoint.steady] for x in (expected, actual))
+    error = np.maximum(np.abs(actual - expected).max() - endpoint.rounding, 0)
+    return error / max(np.abs(expected).max(), 1e-12)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from absl import app, flags
 
 from benchmarks.workloads import WORKLOADS
 
-_PARTS = ["table", "small", "scale", "growth", "runner", "files"]
+_PARTS = ["table", "small", "scale", "growth", "runner", "files", "decoding"]
 _INSTALLED = [x for x in ("tensorflow", "jax", "torch") if importlib.util.find_spec(x)]
 _FLAGS = flags.FLAGS
 flags.DEFINE_list("parts", _PARTS, "What to measure.")
@@ -156,10 +156,17 @@ def files(backends: Sequence[str], names: Sequence[str]) -> None:
         )
 
 
+def decoding(backends: Sequence[str], names: Sequence[str]) -> None:
+    _header("Decoding 512 tokens", "Cached", "Uncached", "Speed-up")
+    for backend in backends:
+        cached, uncached = _measure(backend, "decode").values()
+        _row(backend, f"{cached:.2f} s", f"{uncached:.1f} s", f"{uncached / cached:.1f}×")
+
+
 def main(arguments: Sequence[str]) -> None:
     if arguments[1:]:
         raise app.UsageError(f"Unexpected argument {arguments[1]!r}.")
-    for part in (table, small, scale, growth, runner, files):
+    for part in (table, small, scale, growth, runner, files, decoding):
         if part.__name__ in _FLAGS.parts:
             part(_FLAGS.backends, _FLAGS.workloads)
 

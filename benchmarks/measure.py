@@ -131,7 +131,13 @@ def from_files(count: int) -> dict:
     return {**runner.from_files(count), "bytes": _process_bytes()[1]}
 
 
+def decode() -> dict:
+    from benchmarks import decoding
+
+    return decoding.cached_and_uncached()
+
+
 if __name__ == "__main__":
-    functions = (full, memory, small, floor, fit_step, runner_step, from_files)
+    functions = (full, memory, small, floor, fit_step, runner_step, from_files, decode)
     function = {x.__name__: x for x in functions}[sys.argv[1]]
     print(json.dumps(function(**json.loads(sys.argv[2]))))

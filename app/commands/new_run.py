@@ -59,18 +59,20 @@ def train(
                 len(training) * task.repeats,
                 task.batch_size,
                 runtime.seed,
+                task.order(training),
             )
             say(f"Training on {len(training):,} examples, validating on {len(validation):,}.")
             model = task.build_model(facts)
             _report_spread(model, spread, runtime)
             validate = functools.partial(task.score, model, validation, facts)
-            loop.compile_model(model, task, batches, **task.objective(facts))
+            trainer = task.trainer(model, batches.size)
+            loop.compile_model(trainer, task, batches, **task.objective(facts))
             loop.check_monitor(task, validate)
 
             if spread.is_chief:  # Another run may have come here while this one read its data.
                 lock.enter_context(run.locked())
                 _check_directory(run, task, runtime, overwrite, resume, facts)
-            start = loop.starting_point(model, task, batches, run, resume)
+            start = loop.starting_point(trainer, task, batches, run, resume)
             if task.init_from and not start.step:
                 transfer.start_from(model, _weights_to_start_from(task, facts), task.init_from)
             if spread.is_chief:
@@ -86,7 +88,7 @@ def train(
                         picture.save(draft)
                 return validate()
 
-            history = loop.train(model, task, batches, review, run, start)
+            history = loop.train(trainer, task, batches, review, run, start)
             weights = state.read(model.weights)
         spread.disconnect()
         return _store(run, task, facts, weights, validation, history) if spread.is_chief else {}

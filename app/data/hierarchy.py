@@ -1,11 +1,10 @@
 """A tree over the classes, from a table of children and parents."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hornwork.data.tables import read_table
+from hornwork.data.tables import check_spelling, read_table
 from hornwork.errors import UserError
 from hornwork.flags.parsing import suggestion
 
@@ -22,7 +21,7 @@ def read_hierarchy(path: Path, class_names: Sequence[str]) -> dict[str, Any]:
                 f"{parent!r}. The columns are child,parent."
             )
     known = {*parent_of, *parent_of.values()} - {""}
-    _check_spelling(path, known)
+    check_spelling(path, known)
     ancestors: set[str] = set()
     for name in class_names:
         if name not in known:
@@ -39,12 +38,3 @@ def read_hierarchy(path: Path, class_names: Sequence[str]) -> dict[str, Any]:
     names = [*class_names, *sorted(ancestors - set(class_names))]
     ids = {"": -1, **{name: place for place, name in enumerate(names)}}
     return {"names": names, "parents": [ids[parent_of.get(name, "")] for name in names]}
-
-
-def _check_spelling(path: Path, names: set[str]) -> None:
-    """A parent typed in two ways would silently become two."""
-    seen: dict[str, str] = {}
-    for name in sorted(names):
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
-        if (other := seen.setdefault(plain, name)) != name:
-            raise UserError(f"{path} has both {other!r} and {name!r}. Spell it one way.")

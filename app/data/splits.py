@@ -23,7 +23,7 @@ def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.nda
 def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
     """Mark `share` of `count` examples that have no classes."""
     if count < 2:
-        raise UserError("One image is too few to hold any out. Give a validation part.")
+        raise UserError("One example is too few to hold any out. Give a validation part.")
     return hold_out(np.zeros(count, int), share, 1, seed)
 
 

@@ -1,59 +1,167 @@
-"""Small tables, as people type them or spreadsheets save them."""
+"""Tables, as people type them or spreadsheets save them."""
 
 import csv
 import io
+import json
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+from hornwork.data import text_files
 from hornwork.errors import UserError
-
-_SEPARATORS = ",;\t|"
 
 Rows = list[tuple[int, list[str]]]
 
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+ENDINGS = (".csv", ".tsv", ".txt", *JSON_LINES)
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE_HEADER = 50
+
+csv.field_size_limit(2**31 - 1)  # A cell may be a whole document.
+
 
 def read_text(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except FileNotFoundError:
-        raise UserError(f"{path} does not exist.") from None
-    return unicodedata.normalize("NFC", text)  # As for the names of folders.
+    return unicodedata.normalize("NFC", text_files.read_text(path))  # As for the names of folders.
 
 
 def read_table(path: Path, columns: Sequence[str]) -> Rows:
-    """Each row's line number, and its cells in the order of `columns`.
+    """Each row's line number, and its cells in the order of `columns`. Cells may be empty.
 
     The header may stand under a title, and have other columns or another order. A table with no
     header must have just these columns.
     """
     text = read_text(path)
-    readings = [_rows(path, text, separator) for separator in _SEPARATORS]
-    for rows in readings:
-        for start, (_, header) in enumerate(rows):
-            names = [cell.casefold() for cell in header]
-            if all(names.count(column) == 1 for column in columns):
-                places = [names.index(column) for column in columns]
-                body = [row for row in rows[start + 1 :] if row[1] != header]
-                for line, _ in (row for row in body if len(row[1]) > len(header)):
-                    raise UserError(f"{path}, line {line}: more cells than the header has.")
-                return [(line, [(x + [""] * len(header))[n] for n in places]) for line, x in body]
+    if (rows := _under_header(path, text, columns)) is not None:
+        return rows
+    readings = [_rows(path, text, separator, strict=False) for separator in _SEPARATORS]
     rows = max(readings, key=lambda rows: sum(len(cells) == len(columns) for _, cells in rows))
     if max((len(cells) for _, cells in rows), default=0) == len(columns):
         return [(line, x + [""] * (len(columns) - len(x))) for line, x in rows]
     raise UserError(f"{path} must be a table with the header {','.join(columns)}.")
 
 
-def _rows(path: Path, text: str, separator: str) -> Rows:
-    """Without blank rows, and without the empty cells that end a row."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def read_columns(path: Path, columns: dict[str, str], encoding: str) -> Rows:
+    """As `read_table`, for a table with a header or for JSON Lines, and with no empty cell.
+
+    `columns` has each column's name under the flag that gives it.
+    """
+    names = list(columns.values())
+    if len(set(map(_plain, names))) < len(names):
+        raise UserError(f"{' and '.join(columns)} must name different columns.")
+    if path.suffix.lower() in JSON_LINES:
+        lines = text_files.numbered_lines(path, encoding)
+        rows: Rows | None = [(n, _record(f"{path}, line {n}", x, columns)) for n, x in lines]
+    else:
+        text = text_files.read_text(path, encoding)
+        rows = _under_header(path, text, names)
+    if rows is None:
+        first = text.strip().partition("\n")[0][:100]
+        raise UserError(
+            f"{path} has no header with {', '.join(map(repr, names))}; it starts with {first!r}. "
+            f"Name its columns with {' and '.join(columns)}."
+        )
+    for line, cells in rows:
+        if not all(cells):
+            raise UserError(f"{path}, line {line}: {names[cells.index('')]!r} is empty.")
+    return rows
+
+
+def check_spelling(path: Path | str, names: Iterable[str]) -> None:
+    """A name typed in two ways would silently become two."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
+        if (other := seen.setdefault(key, name)) != name:
+            raise UserError(f"{path} has both {other!r} and {name!r}. Spell it one way.")
+
+
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def _under_header(path: Path, text: str, columns: Sequence[str]) -> Rows | None:
+    lines, wanted = text.split("\n", _LINES_ABOVE_HEADER), list(map(_plain, columns))
+    separators = "\t" + _SEPARATORS if path.suffix.lower() == ".tsv" else _SEPARATORS
+    for above, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
+        headers = {
+            x: next(csv.reader([line], delimiter=x, skipinitialspace=True), []) for x in separators
+        }
+        for separator in sorted(headers, key=lambda x: -len(headers[x])):
+            header = _trimmed(headers[separator])
+            if set(wanted) <= set(names := list(map(_plain, header))):
+                for name in (x for x in wanted if names.count(x) > 1):
+                    raise UserError(f"{path}, line {above + 1}: two columns are named {name!r}.")
+                below = "\n" * (above + 1) + "\n".join(lines[above + 1 :])
+                body = _body(path, below, separator, header)
+                places = list(map(names.index, wanted))
+                return [(n, [(x + [""] * len(header))[place] for place in places]) for n, x in body]
+    return None
+
+
+def _body(path: Path, text: str, separator: str, header: list[str]) -> Rows:
+    rows = _tab_rows(path, text, len(header)) if separator == "\t" else _rows(path, text, separator)
+    for line, cells in rows:
+        if len(cells) > len(header):
+            raise UserError(
+                f"{path}, line {line}: more cells than the header has. Put a cell that holds "
+                f"{separator!r} in double quotes."
+            )
+    return [row for row in rows if row[1] != header]  # Files that were joined repeat it.
+
+
+def _tab_rows(path: Path, text: str, width: int) -> Rows:
+    """Spreadsheets quote the cells of such files. Corpora do not, and hold bare quote marks."""
+    bare = _rows(path, text, "\t", quoting=csv.QUOTE_NONE)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        quoted = _rows(path, text, "\t")
+    except UserError:
+        return bare
+    is_row_a_line = width > 1 and all(len(cells) == width for _, cells in bare)
+    return bare if is_row_a_line and len(quoted) != len(bare) else quoted
+
+
+def _rows(path: Path, text: str, separator: str, strict: bool = True, **dialect: Any) -> Rows:
+    """Each with its first line's number, and without blank rows."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict, **dialect
+    )
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append((line, _trimmed(cells)))
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}.") from None
-    for _, cells in rows:
-        while cells and not cells[-1]:
-            cells.pop()
+        raise UserError(
+            f"{path}, line {line}: a quoted cell is not closed as it should be ({error}). Inside "
+            'one, write a quote mark as "".'
+        ) from None
     return [row for row in rows if row[1]]
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _record(where: str, line: str, columns: dict[str, str]) -> list[str]:
+    try:
+        record = json.loads(line)
+        fields = {_plain(name): value for name, value in record.items()}
+    except (ValueError, AttributeError):
+        raise UserError(f"{where}: not a JSON object. JSON Lines has one on each line.") from None
+    cells = []
+    for flag, name in columns.items():
+        if _plain(name) not in fields:
+            raise UserError(f"{where}: no {name!r} among {', '.join(record)}. Name it with {flag}.")
+        if isinstance(value := record.get(name, fields[_plain(name)]), list | dict):
+            raise UserError(f"{where}: {name!r} must be a text or a number.")
+        cell = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+        if cell.encode(errors="ignore").decode() != cell:
+            raise UserError(f"{where}: {name!r} holds half of a surrogate pair.")
+        cells.append(cell.strip())
+    return cells

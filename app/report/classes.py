@@ -18,7 +18,7 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -
     counts = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
     if len(names) > _LARGEST_MATRIX:
         rows = [(names[a], names[b], n) for (a, b), n in counts.most_common() if a != b]
-        listing = table(["label", "predicted", "images"], rows[:_SHOWN])
+        listing = table(["label", "predicted", "examples"], rows[:_SHOWN])
         return Section("Confusion", "The pairs of classes that are confused most.", listing)
 
     def row(label: int) -> str:

@@ -27,6 +27,9 @@ figure { margin: 0; width: 120px; font-size: 12px; overflow-wrap: anywhere }
 .wide { width: 264px } .picture { width: 100%; image-rendering: pixelated }
 .thumbnail { width: 80px; height: 80px; image-rendering: pixelated; border: 3px solid #dde2ea }
 .right .thumbnail { border-color: #1b8a5a } .wrong .thumbnail { border-color: #d1402f }
+.passage { margin-bottom: 0.8em; padding-left: 0.8em; border-left: 3px solid #dde2ea;
+           overflow-wrap: anywhere }
+mark { background: #dcebfb } mark small { color: #1d5ea8; font-weight: 600 }
 pre { columns: 3 18em; font-size: 13px; white-space: pre-wrap; overflow-wrap: anywhere }
 """
 

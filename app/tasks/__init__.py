@@ -10,10 +10,15 @@ from hornwork.tasks.base import Task
 
 if TYPE_CHECKING:
     from hornwork.tasks.classify import Classify
+    from hornwork.tasks.classify_text import ClassifyText
     from hornwork.tasks.generate import Generate
     from hornwork.tasks.identify import Identify
     from hornwork.tasks.keypoints import Keypoints
+    from hornwork.tasks.language_model import LanguageModel
+    from hornwork.tasks.link import Link
     from hornwork.tasks.segment import Segment
+    from hornwork.tasks.tag import Tag
+    from hornwork.tasks.translate import Translate
 
 # Each name is also the module that holds the class.
 TASKS = {
@@ -22,9 +27,25 @@ TASKS = {
     "segment": "Segment",
     "keypoints": "Keypoints",
     "generate": "Generate",
+    "language_model": "LanguageModel",
+    "classify_text": "ClassifyText",
+    "tag": "Tag",
+    "link": "Link",
+    "translate": "Translate",
 }
 
-__all__ = ["Classify", "Generate", "Identify", "Keypoints", "Segment"]
+__all__ = [
+    "Classify",
+    "ClassifyText",
+    "Generate",
+    "Identify",
+    "Keypoints",
+    "LanguageModel",
+    "Link",
+    "Segment",
+    "Tag",
+    "Translate",
+]
 
 
 def check_name(name: str) -> None:

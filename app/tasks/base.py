@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from hornwork.outputs import Outputs
     from hornwork.report.sections import Section
+    from hornwork.training.orders import Order
 
 BUILT_IN = "builtin:"
 LATER = ("evaluate", "predict", "resume")
@@ -25,8 +26,9 @@ LATER = ("evaluate", "predict", "resume")
 Facts: TypeAlias = dict[str, Any]
 
 
-# Runs a Keras layer on a batch: inside the graph for an export, and otherwise on the devices.
-Call: TypeAlias = Callable[["keras.Layer", Any], Any]
+# `call(layer, batch, method=None)` gives `layer(batch)`, or else `method(layer, batch)`. It runs
+# inside the graph for an export, and otherwise on the devices.
+Call: TypeAlias = Callable[..., Any]
 
 
 class Endpoint(NamedTuple):
@@ -37,6 +39,8 @@ class Endpoint(NamedTuple):
     probes: Sequence[tuple] = ()  # Requests of different sizes, to check the export with.
     steady: Any = ...  # Indexes what is checked, if rounding can make the rest jump.
     rounding: float = 0  # The difference that rounding to whole numbers may make.
+    is_compared: bool = True  # Or else only run, since rounding can change all of its outputs.
+    resources: Sequence[Any] = ()  # Layers whose lookup tables it uses.
 
 
 def absolute(data: str) -> str:
@@ -83,6 +87,14 @@ class Task(Recipe, abc.ABC):
     @abc.abstractmethod
     def build_model(self, facts: Facts) -> "keras.Model":
         """A new model, with its weights made."""
+
+    def trainer(self, model: "keras.Model", batch_size: int) -> "keras.Model":
+        """What `fit` trains: the model, or a wrapper of it that is in the checkpoints only."""
+        return model
+
+    def order(self, examples: Any) -> "Order | None":
+        """The order of the training examples, if not a shuffle."""
+        return None
 
     def objective(self, facts: Facts) -> dict[str, Any]:
         """The arguments of `compile` other than the optimizer."""

@@ -12,7 +12,7 @@ from hornwork.errors import UserError
 from hornwork.losses.base import batch_mean
 from hornwork.models import GAN
 from hornwork.ops import checks
-from hornwork.ops.masks import with_keras_mask
+from hornwork.ops.masks import keras_mask, with_keras_mask
 from hornwork.runs import Run
 from hornwork.training import devices, inference, loop
 from hornwork.training.batches import Batches
@@ -99,7 +99,7 @@ def evaluate(
     counting = keras.StatelessScope([(variable, variable.value) for variable in model.variables])
     with counting:
         model.reset_metrics()
-    for rows, outputs in _outputs(model, x, batch_size, with_masks=True):
+    for rows, outputs in _outputs(model, x, batch_size, _with_masks):
         inputs, targets, outputs, weights = keras.tree.map_structure(
             _to_tensor, (_rows(x, rows), _rows(y, rows), outputs, _rows(sample_weight, rows))
         )
@@ -124,6 +124,13 @@ def _to_tensor(x: Any) -> Any:
     return None if x is None else keras.ops.convert_to_tensor(x)
 
 
+def _with_masks(model: keras.Model, x: Any) -> tuple[Any, dict[int, Any]]:
+    """The outputs, and their masks by place among them, since arrays cannot carry masks."""
+    outputs = model(x, training=False)
+    masks = enumerate(map(keras_mask, keras.tree.flatten(outputs)))
+    return outputs, {place: mask for place, mask in masks if mask is not None}
+
+
 def _masked(outputs: Any, masks: dict[int, Any]) -> Any:
     parts = keras.tree.flatten(outputs)
     for place, mask in masks.items():
@@ -131,10 +138,10 @@ def _masked(outputs: Any, masks: dict[int, Any]) -> Any:
     return keras.tree.pack_sequence_as(outputs, parts)
 
 
-def _outputs(model: keras.Model, x: Any, batch_size: int, with_masks: bool = False) -> Any:
+def _outputs(model: keras.Model, x: Any, batch_size: int, method: Callable | None = None) -> Any:
     checks.integer("batch_size", batch_size)
     return inference.in_batches(
-        model, lambda rows: (_rows(x, rows),), _count(x), batch_size, with_masks
+        model, lambda rows: (_rows(x, rows),), _count(x), batch_size, method
     )
 
 

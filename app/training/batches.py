@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from hornwork.errors import UserError
 from hornwork.training import devices
+from hornwork.training.orders import Order
 
 
 class Batches:
-    """Each epoch is a new shuffle of `count` examples, less those that fill no batch.
+    """Each epoch visits `count` examples in `order`, which by default is a new shuffle.
 
     `make(rows, rng)` gives the arrays (x, y) or (x, y, sample_weight) of a global batch.
     """
@@ -24,7 +25,10 @@ class Batches:
         count: int,
         batch_size: int,
         seed: int,
+        order: Order | None = None,
     ) -> None:
+        order = order or Order()
+        self._has_fixed_shapes = order.has_fixed_shapes
         self._make, self._devices = make, devices.current()
         self.count, self.seed, replicas = count, seed, self._devices.replicas
         self.size = min(batch_size, count - count % replicas)
@@ -37,13 +41,13 @@ class Batches:
             )
         self.steps = count // self.size
         self._order = functools.lru_cache(1)(
-            lambda epoch: np.random.default_rng([seed, epoch]).permutation(count)
+            lambda epoch: order.rows(count, self.size, np.random.default_rng([seed, epoch]))
         )
 
     def at(self, step: int) -> tuple:
         """This process's share of the batch for a step, counted from the start of training."""
         epoch, step = divmod(step, self.steps)
-        rows = self._order(epoch)[step * self.size :][: self.size]
+        rows = self._order(epoch)[step]
         batch = self._make(rows, np.random.default_rng([self.seed, epoch, step, 1]))
         return self._devices.own_share(batch)
 
@@ -52,7 +56,10 @@ class Batches:
         """Made ahead of their use. An error in making one comes out as itself."""
         failures: list[Exception] = []
         first = self.at(steps.start)
-        shapes = [x.shape for x in tf.nest.flatten(first)]
+        shapes = [
+            x.shape if self._has_fixed_shapes else (len(x), *[None] * (x.ndim - 1))
+            for x in tf.nest.flatten(first)
+        ]
         dtypes = [tf.as_dtype(x.dtype) for x in tf.nest.flatten(first)]
 
         def flat_batch(step: np.int64) -> list[np.ndarray]:

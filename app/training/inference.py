@@ -14,14 +14,18 @@ Arguments = Callable[[np.ndarray], tuple]
 
 
 def in_batches(
-    layer: keras.Layer, arguments: Arguments, count: int, batch_size: int, with_masks: bool = False
+    layer: keras.Layer,
+    arguments: Arguments,
+    count: int,
+    batch_size: int,
+    method: Callable | None = None,
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Give the rows and the outputs of `layer(*arguments(rows))`, for rows 0 to `count` − 1."""
     active, batch_size = devices.current(), min(batch_size, count)
     # Repeats fill each batch to one size that the devices divide, and are dropped again.
     filled = batch_size + -batch_size % active.replicas
     for rows in batch_rows(count, batch_size):
-        outputs = active.forward(layer, *arguments(np.resize(rows, filled)), with_masks=with_masks)
+        outputs = active.forward(layer, *arguments(np.resize(rows, filled)), method=method)
         yield rows, keras.tree.map_structure(functools.partial(_first, len(rows)), outputs)
 
 
@@ -33,8 +37,8 @@ def joined(batches: Iterator[tuple[np.ndarray, Any]]) -> Any:
     return keras.tree.map_structure(lambda *x: np.concatenate(x), *(x for _, x in batches))
 
 
-def _finite(outputs: np.ndarray) -> np.ndarray:
-    if not np.isfinite(outputs).all():
+def _finite(outputs: Any) -> Any:
+    if not all(np.isfinite(x).all() for x in keras.tree.flatten(outputs)):
         raise UserError("The model's outputs are not finite. Train with a lower --learning_rate.")
     return outputs
 
@@ -43,13 +47,15 @@ def infer(layer: keras.Layer, arguments: Arguments, count: int, batch_size: int)
     return _finite(joined(in_batches(layer, arguments, count, batch_size)))
 
 
-def call(layer: keras.Layer, x: Any) -> np.ndarray:
+def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
     """The outputs for one batch of any size, given as a nest of arrays or TensorFlow's tensors."""
     x = keras.tree.map_structure(np.asarray, x)
     count = len(keras.tree.flatten(x)[0])
-    return infer(
-        layer, lambda rows: (keras.tree.map_structure(lambda x: x[rows], x),), count, count
-    )
+
+    def arguments(rows: np.ndarray) -> tuple:
+        return (keras.tree.map_structure(lambda x: x[rows], x),)
+
+    return _finite(joined(in_batches(layer, arguments, count, count, method)))
 
 
 def batch_rows(count: int, batch_size: int) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@ import pytest
 
 import hornwork
 from hornwork.tasks import Classify, Generate, Identify, Keypoints, Segment
+from tests.app import texts
 from tests.app.examples import TINY, write_classes, write_poses, write_segments
 
 
@@ -27,6 +28,7 @@ def tiny_tasks(data, tmp_path_factory):
         "segment": Segment(data=segments, **dense),
         "keypoints": Keypoints(data=poses, **{**dense, **heatmaps}),
         "generate": Generate(data=data, conditional=True, repeats=8, learning_rate=0.005, **gan),
+        **{name: make(tmp_path_factory.mktemp(name)) for name, make in texts.TASKS.items()},
     }
 
 

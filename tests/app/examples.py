@@ -1,8 +1,10 @@
 """Made-up images, which a tiny network can tell apart by colour."""
 
 import json
+from html.parser import HTMLParser
 
 import numpy as np
+import pytest
 from PIL import Image
 
 COLOURS = {"<b>red & co": (220, 20, 20), "=1+$x_$": (20, 220, 20), "blé 青": (20, 20, 220)}
@@ -70,3 +72,23 @@ def write_poses(root):
         content = {"images": images, "annotations": annotations, "categories": categories}
         (root / f"{split}.json").write_text(json.dumps(content))
     return root
+
+
+def for_tasks(names):
+    """A task's tests go to one worker, so that its run is trained once."""
+    rows = [pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in names]
+    return pytest.mark.parametrize("name", rows)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text)

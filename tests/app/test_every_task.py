@@ -1,9 +1,8 @@
-"""What every task does, through the shared runner."""
+"""What every task on images does, through the shared runner."""
 
 import csv
 import json
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,8 @@ from hornwork import serving, tasks
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of, pick, values_of
 from hornwork.runs import Run
-from tests.app.examples import COLOURS
+from tests.app import texts
+from tests.app.examples import COLOURS, Page, for_tasks
 from tests.support import python
 
 
@@ -50,11 +50,11 @@ ROWS = {
     "keypoints": ("pck", in_records(lambda x: list(x["instances"][0]["keypoints"].values()))),
     "generate": ("recognised", generated),
 }
-every_task = pytest.mark.parametrize("name", ROWS)
+every_task = for_tasks(ROWS)
 
 
 def test_every_task_has_a_row():
-    assert list(ROWS) == list(tasks.TASKS)
+    assert [*ROWS, *texts.TASKS] == list(tasks.TASKS)
     assert sorted(tasks.__all__) == sorted(tasks.TASKS.values())
 
 
@@ -124,20 +124,6 @@ def test_other_backends_devices_and_precisions(name, backend, flags, tiny_tasks,
     arguments = [*files.render(values).splitlines(), *flags, f"--run_dir={tmp_path}", "--json"]
     scores = json.loads(python("-m", "hornwork", "train", *arguments, backend=backend).stdout)
     assert hornwork.evaluate(tmp_path) == pytest.approx(scores, abs=0.02)
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts, self.links = set(), [], []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, text):
-        self.texts.append(text)
 
 
 @every_task

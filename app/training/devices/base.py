@@ -13,26 +13,23 @@ import keras
 import numpy as np
 
 from hornwork.errors import UserError
-from hornwork.ops.masks import keras_mask
 from hornwork.training.runtime import Runtime
 
 ACTIVE: "contextvars.ContextVar[Devices | None]" = contextvars.ContextVar("devices", default=None)
 
 
-class _WithMasks:
-    """A layer that returns its outputs' masks too, since arrays cannot carry them."""
+class _Bound:
+    """Stands in for a layer, and calls `method(layer, …)`."""
 
-    def __init__(self, layer: keras.Layer) -> None:
-        self._layer = layer
+    def __init__(self, layer: keras.Layer, method: Callable) -> None:
+        self._layer, self._method = layer, method
 
     @property
     def variables(self) -> list[keras.Variable]:
         return self._layer.variables
 
-    def __call__(self, *arguments: Any, **options: Any) -> tuple[Any, dict[int, Any]]:
-        outputs = self._layer(*arguments, **options)
-        masks = enumerate(map(keras_mask, keras.tree.flatten(outputs)))
-        return outputs, {place: mask for place, mask in masks if mask is not None}
+    def __call__(self, *arguments: Any, training: bool) -> Any:
+        return self._method(self._layer, *arguments)
 
 
 class Devices(abc.ABC):
@@ -83,16 +80,16 @@ class Devices(abc.ABC):
         """In this, a loss takes the arrays that it is given for the whole batch."""
         return contextlib.nullcontext()
 
-    def forward(self, layer: keras.Layer, *arguments: Any, with_masks: bool = False) -> Any:
+    def forward(self, layer: keras.Layer, *arguments: Any, method: Callable | None = None) -> Any:
         """The outputs for a global batch, whose size `replicas` must divide.
 
-        `with_masks` pairs them with their Keras masks, by place among the flattened outputs.
+        They are those of `method(layer, *arguments)` if it is given. Equal methods compile once.
         """
         functions = self._functions.setdefault(layer, {})
-        if with_masks not in functions:
+        if method not in functions:
             proxy = weakref.proxy(layer)
-            functions[with_masks] = self._compile(_WithMasks(proxy) if with_masks else proxy)
-        return functions[with_masks](arguments)
+            functions[method] = self._compile(_Bound(proxy, method) if method else proxy)
+        return functions[method](arguments)
 
     def own_share(self, batch: Any) -> Any:
         """This process's rows of a nest of arrays."""

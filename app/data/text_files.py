@@ -1,0 +1,75 @@
+"""Text files, and which of them in a folder are for training and for validation."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from hornwork.errors import UserError
+
+_VALIDATION = (("val", "valid", "validation"), ("dev",), ("test",))
+
+
+def read_text(path: Path, encoding: str = "") -> str:
+    """Without a byte-order mark, and with any line end as \\n. `encoding` is the user's flag."""
+    remedy = (
+        "Give its encoding, as in --encoding=cp1252 or utf-16" if encoding else "Save it as UTF-8"
+    )
+    problem = f"{path} is not {(encoding or 'utf-8').upper()} text"
+    try:
+        text = path.read_text(encoding=encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{problem} at line {line}. {remedy}.") from None
+    except UnicodeError:
+        raise UserError(f"{problem}. {remedy}.") from None
+    except FileNotFoundError:
+        raise UserError(f"{path} does not exist.") from None
+    if "\0" in text:
+        raise UserError(f"{problem}: it holds a zero byte. {remedy}.")
+    return text.removeprefix("\ufeff")
+
+
+def find_parts(data: Path, suffixes: Collection[str]) -> tuple[Path | None, Path | None]:
+    """A folder's files for training and validation, by a word in their names; or its only file."""
+    if not data.exists():
+        raise UserError(f"{data} does not exist.")
+    if not data.is_dir():
+        return data, None
+    files = sorted(x for x in data.glob("[!.~]*") if x.suffix.lower() in suffixes and x.is_file())
+
+    def named(*words: str) -> Path | None:
+        found = [x for x in files if set(words) & set(re.split(r"[\W_]", x.stem.lower()))]
+        if len(found) > 1:
+            raise UserError(
+                f"{data} has both {found[0].name} and {found[1].name}. Name the files with --data "
+                "and --validation_data."
+            )
+        return found[0] if found else None
+
+    training = named("train", "training")
+    validation = next(filter(None, (named(*words) for words in _VALIDATION)), None)
+    if len(files) == 1 and not validation:
+        return files[0], None
+    if not (training or validation):
+        endings = ", ".join(suffixes)
+        raise UserError(f"{data} has no file with train or val in its name that ends in {endings}.")
+    return training, validation
+
+
+def names_file(given: str) -> bool:
+    """Whether an input of `predict` is a file's name, and not itself the text."""
+    path = os.path.expanduser(given)  # noqa: PTH111, since pathlib raises on some texts.
+    if re.search(r"\.\w+$|/", given) and os.path.isfile(path):  # noqa: PTH113
+        return True
+    if re.fullmatch(r"(?!\w+://)\S+\.(csv|tsv|txt|jsonl?|conll)", given, re.IGNORECASE):
+        raise UserError(f"{given} does not exist. To give such a text, put it in a file.")
+    if given.encode(errors="ignore").decode() != given:
+        raise UserError(f"The input {given!r} is not UTF-8 text.")
+    return False
+
+
+def numbered_lines(path: Path, encoding: str) -> list[tuple[int, str]]:
+    """Those that are not blank. `splitlines` would also break at separators inside a sentence."""
+    lines = enumerate(read_text(path, encoding).split("\n"), 1)
+    return [(number, line) for number, line in lines if line.strip()]
