@@ -74,6 +74,8 @@ def _schema(record: dict[str, Any]) -> Schema:
         raise ValueError("a column belongs to a table that it does not have")
     if not set(schema.primary_keys).union(*schema.foreign_keys) <= set(range(len(columns))):
         raise ValueError("a key is a column that it does not have")
+    if not all(isinstance(x, int) for x in schema.column_tables):
+        raise ValueError("a column's table must be a whole number, with no point")
     return schema
 
 

@@ -95,14 +95,15 @@ def _under_header(path: Path, text: str, columns: Sequence[str]) -> Rows | None:
                 for name in (x for x in wanted if names.count(x) > 1):
                     raise UserError(f"{path}, line {above + 1}: two columns are named {name!r}.")
                 below = "\n" * (above + 1) + "\n".join(lines[above + 1 :])
-                body = _body(path, below, separator, header)
+                may_be_bare = separator == "\t" and '"' not in line
+                body = _body(path, below, separator, header, may_be_bare)
                 places = list(map(names.index, wanted))
                 return [(n, [(x + [""] * len(header))[place] for place in places]) for n, x in body]
     return None
 
 
-def _body(path: Path, text: str, separator: str, header: list[str]) -> Rows:
-    rows = _tab_rows(path, text, len(header)) if separator == "\t" else _rows(path, text, separator)
+def _body(path: Path, text: str, separator: str, header: list[str], may_be_bare: bool) -> Rows:
+    rows = _tab_rows(path, text, len(header)) if may_be_bare else _rows(path, text, separator)
     for line, cells in rows:
         if len(cells) > len(header):
             raise UserError(

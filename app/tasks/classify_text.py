@@ -2,6 +2,7 @@
 Data: a CSV, TSV or JSON Lines file with named columns; or DATA/{train,val}.csv and the like."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self, final
@@ -70,7 +71,8 @@ class ClassifyText(Distillation, EncoderTask):
 
     def read_file(self, path: Path) -> list[Example]:
         columns = {**self._text_columns, "--label_column": self.label_column}
-        examples = [cells for _, cells in tables.read_columns(path, columns, self.encoding)]
+        rows = tables.read_columns(path, columns, self.encoding)
+        examples = [[*cells[:-1], unicodedata.normalize("NFC", cells[-1])] for _, cells in rows]
         tables.check_spelling(path, {x[-1] for x in examples})
         return examples
 

@@ -92,6 +92,7 @@ def test_relations():
     [
         ({"foreign_keys": [[1, 9]]}, {}, r"tables\.json, entry 1 .*a key is a column"),
         ({"column_names_original": ["a"]}, {}, "entry 1 is no schema"),
+        ({"column_names_original": [[0.0, x] for x in "abc"]}, {}, "must be a whole number"),
         ({}, {"db_id": "Zoo"}, r"q\.json, entry 1: .*Did you mean zoo"),
         ({}, {"query": None}, "'query' must be a text"),
         ({}, {"question": "a " * 2048}, "limit of 2,048"),

@@ -48,6 +48,16 @@ def test_bare_quote_marks_in_a_tsv_merge_no_rows(cells, save):
     assert ClassifyText().read_file(path) == [[x, "x"] for x in cells]
 
 
+def test_under_a_quoted_header_no_quote_mark_is_bare(save):
+    path = save("a.tsv", '"text"\t"label"\n"a\tb\nc"\t"x"\n')
+    assert ClassifyText().read_file(path) == [["a\tb\nc", "x"]]
+
+
+def test_a_labels_accents_may_be_composed_or_not(save):
+    path = save("a.csv", "text,label\na,e\u0301\nb,\xe9\n")
+    assert ClassifyText().read_file(path) == [["a", "é"], ["b", "é"]]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
