@@ -19,7 +19,7 @@ lint: $(VENV)/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/python scripts/link_packages.py build/typing
 	$(BIN)/mypy -p hornwork
-	$(BIN)/mypy benchmarks scripts
+	$(BIN)/mypy benchmarks examples scripts
 
 wheel-test: $(VENV)/dev-installed
 	bash scripts/test_wheel.sh $(abspath $(BIN))/python

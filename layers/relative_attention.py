@@ -1,5 +1,6 @@
 """Transformer-XL's attention."""
 
+import functools
 import math
 from typing import Any
 
@@ -13,6 +14,20 @@ from hornwork.ops import checks
 from hornwork.ops.attention import Attention
 from hornwork.ops.pairs import ByDistance, ByKey
 from hornwork.ops.types import Index, Shape, Tensor
+
+_FARTHEST_TABULATED = 1024
+
+
+def _waves(library: Any, distances: Any, width: int) -> Any:
+    """Sines and then cosines (distances, width), by NumPy or by `keras.ops`."""
+    rates = library.array((10_000.0 ** (-np.arange(0, width, 2) / width)).astype("float32"))
+    angles = distances[:, None] * rates
+    return library.concatenate([library.sin(angles), library.cos(angles)], axis=1)[:, :width]
+
+
+@functools.cache
+def _wave_table(farthest: int, width: int) -> np.ndarray:
+    return _waves(np, np.arange(-farthest, farthest + 1, dtype="float32"), width)
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
@@ -163,9 +178,12 @@ class RelativeAttention(MultiHead):
 
     def _sinusoid_term(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
         width, length = self.position_kernel.shape[0], queries.shape[2]
-        rates = ops.convert_to_tensor(10_000.0 ** (-np.arange(0, width, 2) / width), "float32")
-        angles = ops.cast(distances, "float32")[:, None] * rates
-        waves = self._cast(ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=1)[:, :width])
+        if self.max_distance is not None and self.max_distance <= _FARTHEST_TABULATED:
+            # Working out sines for every slot of a cache would be much of a decoding step.
+            table = _wave_table(self.max_distance, width)
+            waves = self._cast(ops.take(table, distances + self.max_distance, axis=0))
+        else:
+            waves = self._cast(_waves(ops, ops.cast(distances, "float32"), width))
         queries = queries + self._cast(self.position_bias)[:, None]
         if (
             queries.shape[0] is not None

@@ -1,30 +1,50 @@
 """Losses: each is a pure function and a thin `keras.Loss`, computed in float32."""
 
+from hornwork.losses.binarization import (
+    BalancedLoss,
+    MaskedDice,
+    MaskedL1,
+    balanced_loss,
+    masked_dice,
+    masked_l1,
+)
 from hornwork.losses.gan import GANLoss, gan_loss
 from hornwork.losses.gradient_penalties import gradient_penalty, r1_penalty
 from hornwork.losses.keypoints import KeypointMSE, LandmarkLoss, keypoint_mse, landmark_loss
 from hornwork.losses.margin import ArcFace, CosFace, MarginSoftmax, margin_softmax
 from hornwork.losses.ohem import OHEMCrossEntropy, ohem_cross_entropy
 from hornwork.losses.semantic import SemanticSoftmax, semantic_softmax
+from hornwork.losses.set_matching import SetMatchingLoss, set_matching_loss
 from hornwork.losses.soft_targets import SoftCrossEntropy, soft_cross_entropy
+from hornwork.losses.style import StyleLoss, style_loss
 
 __all__ = [
     "ArcFace",
+    "BalancedLoss",
     "CosFace",
     "GANLoss",
     "KeypointMSE",
     "LandmarkLoss",
     "MarginSoftmax",
+    "MaskedDice",
+    "MaskedL1",
     "OHEMCrossEntropy",
     "SemanticSoftmax",
+    "SetMatchingLoss",
     "SoftCrossEntropy",
+    "StyleLoss",
+    "balanced_loss",
     "gan_loss",
     "gradient_penalty",
     "keypoint_mse",
     "landmark_loss",
     "margin_softmax",
+    "masked_dice",
+    "masked_l1",
     "ohem_cross_entropy",
     "r1_penalty",
     "semantic_softmax",
+    "set_matching_loss",
     "soft_cross_entropy",
+    "style_loss",
 ]

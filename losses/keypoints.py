@@ -5,7 +5,7 @@ from keras import ops
 
 from hornwork.losses.base import MEAN, Float32Loss, MinedLoss, batch_mean, leading_weights
 from hornwork.ops import checks
-from hornwork.ops.selection import among_largest, global_count, global_mean
+from hornwork.ops.selection import among_largest, count_times, global_count, global_mean
 from hornwork.ops.types import Tensor
 
 
@@ -115,10 +115,7 @@ def landmark_loss(
         weights = weights * leading_weights(sample_weight, weights.shape)
     is_valid = ops.not_equal(weights, 0)
     errors = ops.sum(ops.square(ops.where(is_valid[:, None], difference, 0.0)), axis=1)
-    # The nudge makes 0.7 of 10 come to 7, though 0.7 in float32 is a little less.
-    count = ops.cast(
-        ops.cast(global_count(is_valid), "float32") * (keep_ratio * (1 + 2e-7)), "int32"
-    )
+    count = count_times(global_count(is_valid), keep_ratio)
     return global_mean(errors * weights, among_largest(errors, is_valid, ops.maximum(count, 1)))
 
 

@@ -14,6 +14,21 @@ def among_largest(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
 
     Values are float32 and not negative. NaN counts as the largest, so that it is never hidden.
     """
+    keys, bar = _keys_and_bar(values, is_valid, k)
+    return keys >= bar
+
+
+def shares_of_largest(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
+    """As `among_largest`, but as weights whose sum is at most `k`: ties share the last places."""
+    keys, bar = _keys_and_bar(values, is_valid, k)
+    is_above, is_tied = keys > bar, ops.equal(keys, bar)
+    places = ops.cast(k - global_count(is_above), "float32")
+    share = ops.minimum(places / ops.cast(ops.maximum(global_count(is_tied), 1), "float32"), 1.0)
+    return ops.where(is_tied, share, ops.cast(is_above, "float32"))
+
+
+def _keys_and_bar(values: Tensor, is_valid: Tensor, k: Index) -> tuple[Tensor, Tensor]:
+    """Integers that order as the values do, and the k-th largest of them."""
     keys = ops.where(is_valid, native.float_bits(ops.abs(ops.stop_gradient(values))), -1)
     # Each round fixes the next digit of the k-th largest key, among the keys that agree so far.
     bar, shift = 0, sum(_DIGIT_BITS)
@@ -24,7 +39,13 @@ def among_largest(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
         counts = native.replica_sum(native.histogram(digits, bins + 2))
         at_least = ops.sum(counts) - ops.cumsum(counts)[:bins]
         bar = bar * bins + ops.maximum(ops.sum(ops.cast(at_least >= k, "int32")) - 1, 0)
-    return keys >= bar
+    return keys, bar
+
+
+def count_times(count: Tensor, ratio: float) -> Tensor:
+    """⌊count · ratio⌋. The nudge makes 0.7 of 10 come to 7, though 0.7 in float32 is less."""
+    product = ops.cast(count, "float32") * (ratio * (1 + 2e-7))
+    return ops.cast(ops.minimum(product, 2.0**31 - 128), "int32")
 
 
 def global_count(mask: Tensor) -> Tensor:

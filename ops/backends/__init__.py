@@ -14,6 +14,7 @@
 - `input_gradient(function, x)` is the gradient of `sum(function(x))`, itself differentiable.
 - `replica()` is this replica's index and the number of replicas, and `replica_sum(x)` adds `x`
   over them. JAX's code sees the global batch, so it counts as one replica.
+- `add_loss(layer, loss)` adds a replica's mean loss, so that it counts once on any devices.
 - `whole_gradients(grads)` gives the dense gradients of the global batch, and how many copies of
   them an optimizer's `apply` will add up.
 - `model_shards()` is the size of the device mesh's "model" axis. Only JAX has one, and there

@@ -84,6 +84,10 @@ def replica_sum(x: Tensor) -> Tensor:
     return x
 
 
+def add_loss(layer: Any, loss: Tensor) -> None:
+    layer.add_loss(loss)
+
+
 def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     return list(grads), 1
 

@@ -103,6 +103,18 @@ def replica_sum(x: Tensor) -> Tensor:
     return x if replica()[1] == 1 else tf.distribute.get_replica_context().all_reduce("sum", x)
 
 
+def add_loss(layer: Any, loss: Tensor) -> None:
+    if (replicas := replica()[1]) == 1:
+        layer.add_loss(loss)
+        return
+    # Replicas are threads that share one list of losses, and take turns at each synchronized norm.
+    # Between these meetings all have cleared it, and then all see every replica's entry.
+    meet = tf.distribute.get_replica_context().merge_call
+    meet(lambda _: None)
+    layer.add_loss(loss - tf.stop_gradient(loss) * (1 - 1 / replicas))
+    meet(lambda _: None)
+
+
 def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     return replica_sum([tf.convert_to_tensor(grad) for grad in grads]), replica()[1]
 

@@ -118,6 +118,32 @@ def peaks(batch, length):
     }
 
 
+def image(batch, length):
+    return {"x": normal(batch, length, 2, 3)}
+
+
+def shares(batch, length):
+    chances = 0.5 + 0.4 * np.tanh(normal(batch, length, 2))
+    return {"y_true": (integers(4, batch, length, 2) == 0).astype("float32"), "y_pred": chances}
+
+
+def corners(*shape):
+    """Large boxes that all overlap, so that rounding moves none over a threshold."""
+    return np.float32([0, 0, 9, 9]) + 0.2 * normal(*shape, 4)
+
+
+def detections(batch, length):
+    scores = np.linspace(0.4, 0.9, 2 * length).reshape(length, 2, 1) * np.ones((batch, 1, 1, 1))
+    rows = np.concatenate([corners(batch, length, 2), scores, np.ones_like(scores)], axis=-1)
+    return {"detections": rows.astype("float32")}
+
+
+def matching(batch, length):
+    labels = integers(4, batch, length, 2, 1).astype("float32") - 1
+    targets = np.concatenate([labels, normal(batch, length, 2, 4)], axis=-1)
+    return {"y_true": targets, "y_pred": normal(batch, length, 2, 7)}
+
+
 @keras.saving.register_keras_serializable(package="tests")
 def squashed(gradient):
     return keras.ops.tanh(gradient)
@@ -129,6 +155,7 @@ BAD_HEADS = {"num_heads": 0, "head_dim": 2.5, "causal": "yes", "dropout": 1.0}
 MARGINS = {"scale": 8.0, "easy_margin": True, "label_smoothing": 0.1}
 BOTH_MARGINS = {"angular_margin": 0.3, "cosine_margin": 0.1, **MARGINS}
 BAD_MARGINS = {"scale": 0, "easy_margin": "no", "label_smoothing": 1.5}
+BLEND, BAD_BLEND = {"initial_rho": 0.4, "epsilon": 0.01}, {"initial_rho": 1.5, "epsilon": 0}
 BAD_BOTH_MARGINS = {"angular_margin": 28.6, "cosine_margin": -0.1, **BAD_MARGINS}
 
 CASES = [
@@ -235,6 +262,94 @@ CASES = [
     ),
     Case(layers.HeatmapDecoder, {"blur_size": 3}, peaks, bad={"method": "DARK", "blur_size": 4}),
     Case(layers.HeatmapDecoder, {"method": "quarter"}, peaks, variant="-quarter"),
+    Case(layers.LayerInstanceNormalization, BLEND, image, BAD_BLEND),
+    Case(
+        layers.AdaptiveLayerInstanceNormalization,
+        BLEND,
+        lambda batch, length: {
+            **image(batch, length),
+            "gamma": normal(batch, 3),
+            "beta": normal(batch, 3, seed=1),
+        },
+        BAD_BLEND,
+    ),
+    Case(layers.ClassActivationAttention, {"activation": "tanh"}, image, {"activation": "reluu"}),
+    Case(
+        layers.DBHead,
+        {"filters": 2, "upsampling": 2, "steepness": 5.0},
+        lambda batch, length: {"features": normal(batch, length, 2, 3)},
+        {"filters": 0, "upsampling": 1.5, "steepness": 0},
+    ),
+    Case(
+        layers.GatedResidual,
+        {"alpha": 0.1, "seed": 2},
+        image,
+        {"block": None, "alpha": -1, "shortcut": "projection"},
+        is_random=True,
+        parts=lambda: {"block": keras.layers.Dense(4), "shortcut": keras.layers.Dense(4)},
+    ),
+    Case(
+        layers.CrowdHead,
+        {"num_classes": 3, "slots": 3},
+        lambda batch, length: {"features": normal(batch, length, 4)},
+        {"num_classes": 1, "slots": 0},
+    ),
+    Case(
+        layers.CrowdRefinement,
+        {"units": 5},
+        lambda batch, length: {
+            "features": normal(batch, length, 4),
+            "predictions": normal(batch, length, 2, 7),
+        },
+        {"units": 0},
+    ),
+    Case(
+        layers.CrowdTargets,
+        {"slots": 3, "iou_threshold": 0.3},
+        lambda batch, length: {
+            "proposals": corners(batch, length),
+            "boxes": corners(batch, 1) + 1,
+            "labels": integers(2, batch, 1) + 1,
+        },
+        {"slots": 0, "iou_threshold": 50},
+    ),
+    Case(
+        layers.BoxDecoder,
+        {},
+        lambda batch, length: {
+            "predictions": normal(batch, length, 2, 6),
+            "proposals": corners(batch, length),
+        },
+    ),
+    Case(
+        layers.SetNMS,
+        {"iou_threshold": 0.3, "score_threshold": 0.2, "max_detections": 3},
+        detections,
+        {"iou_threshold": 50, "score_threshold": -1, "max_detections": 0},
+    ),
+    Case(
+        losses.BalancedLoss,
+        {"error": "squared", "negative_ratio": 1.5},
+        shares,
+        {"error": "dice", "negative_ratio": -1},
+        losses.balanced_loss,
+    ),
+    Case(losses.MaskedDice, {}, shares, function=losses.masked_dice),
+    Case(losses.MaskedL1, {}, shares, function=losses.masked_l1),
+    Case(
+        losses.StyleLoss,
+        {"relative": True},
+        lambda batch, length: pair(batch, length, 2, 3),
+        {"relative": "yes"},
+        losses.style_loss,
+    ),
+    Case(
+        losses.SetMatchingLoss,
+        {"box_weight": 2.0, "beta": 0.5},
+        matching,
+        {"box_weight": -1, "beta": 0},
+        losses.set_matching_loss,
+    ),
     Case(
         losses.OHEMCrossEntropy,
         {

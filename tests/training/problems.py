@@ -52,6 +52,25 @@ def landmarks():
     return network((2,), 3), normal(24, 2), normal(24, 3), {"loss": losses.LandmarkLoss(0.5)}
 
 
+def binarization():
+    model = keras.Sequential([network((5, 2), 1), keras.layers.Activation("sigmoid")])
+    target = (integers(4, 24, 5, 1) == 0).astype("float32")
+    target[np.arange(24) % 3 > 0] = 0  # So some replica's whole share has no text.
+    pieces = losses.balanced_loss, losses.masked_dice, losses.masked_l1
+
+    def loss(target, predicted):
+        return keras.ops.reshape(sum(piece(target, predicted) for piece in pieces), (1,))
+
+    return model, normal(24, 5, 2), target, {"loss": loss}
+
+
+def gated():
+    blocks = [layers.GatedResidual(network((3,), 3), alpha=0.1) for _ in range(2)]
+    model = keras.Sequential([keras.Input((3,)), *blocks])
+    blocks[0].gate_bias.assign(0.1)
+    return model, normal(24, 3), normal(24, 3, seed=1), {"loss": "mse"}
+
+
 def attention():
     tokens, relations = keras.Input((5,), dtype="int32"), keras.Input((5, 5), dtype="int32")
     x = keras.layers.Embedding(12, 6, embeddings_regularizer=L2, name="tokens")(tokens)
@@ -82,8 +101,8 @@ def gan():
     return model, normal(24, 3), None, {}
 
 
-LOSSES = (margin, sampled_margin, ohem, keypoints, landmarks)
-PROBLEMS = {x.__name__: x for x in (*LOSSES, attention, padded_batch_norm, conv_muon, gan)}
+LOSSES = (margin, sampled_margin, ohem, keypoints, landmarks, binarization)
+PROBLEMS = {x.__name__: x for x in (*LOSSES, attention, gated, padded_batch_norm, conv_muon, gan)}
 
 
 def outcome(name, **runtime):
