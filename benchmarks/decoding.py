@@ -12,7 +12,7 @@ from keras_nlp import samplers
 from hornwork.models import decoding
 from hornwork.models.continuation import Continuation
 from hornwork.models.transformer_xl import TransformerXL
-from hornwork.training import inference
+from hornwork.training import devices, inference
 
 _TOKENS = 512
 
@@ -41,10 +41,11 @@ def cached_and_uncached() -> dict[str, float]:
         "cached": (cached, prompts),
         "uncached": (network, prompts, _uncached),
     }
-    np.testing.assert_array_equal(*(inference.call(*x)["tokens"] for x in sides.values()))
-    seconds: dict[str, list[float]] = {name: [] for name in sides}
-    for name in [*sides] * 3:
-        start = time.perf_counter()
-        inference.call(*sides[name])
-        seconds[name].append(time.perf_counter() - start)
+    with devices.current().scope():  # It keeps the compiled functions.
+        np.testing.assert_array_equal(*(inference.call(*x)["tokens"] for x in sides.values()))
+        seconds: dict[str, list[float]] = {name: [] for name in sides}
+        for name in [*sides] * 3:
+            start = time.perf_counter()
+            inference.call(*sides[name])
+            seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(x) for name, x in seconds.items()}
