@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hornwork import layers, losses, metrics, models, tasks, training
-    from hornwork.commands import evaluate, export, load, predict, train
+    from hornwork.commands import evaluate, export, load, predict, search, train
     from hornwork.errors import UserError
 
 __version__ = "0.1.0"
@@ -19,6 +19,7 @@ __all__ = [
     "metrics",
     "models",
     "predict",
+    "search",
     "tasks",
     "train",
     "training",

@@ -1,15 +1,13 @@
 """A generator and a critic that train under a plain `fit`."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 from keras import ops
 
 from hornwork.losses import GANLoss, gradient_penalty, r1_penalty
-from hornwork.losses.base import batch_mean
-from hornwork.models.adversarial_optimizer import AdversarialOptimizer
-from hornwork.models.loss_scale import LossScale
-from hornwork.models.objective import Objective
+from hornwork.models.adversarial import Adversarial
 from hornwork.ops import checks
 from hornwork.ops.random import own_rows
 from hornwork.ops.state import call_unchanged, in_one_call
@@ -19,7 +17,7 @@ _LOGGED = ("discriminator_loss", "generator_loss", "penalty")
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class GAN(Objective):
+class GAN(Adversarial):
     """Trains with `fit(real)` or `fit(real, condition)`; `predict(noise)` gives float32 samples.
 
     Each step draws normal noise and takes both networks' gradients at the same weights. It logs
@@ -69,8 +67,7 @@ class GAN(Objective):
             checks.refuse("generator", "a model with one or two keras.Input", generator)
         if not isinstance(discriminator, keras.Layer):
             checks.refuse("discriminator", "a Keras layer or model", discriminator)
-        # Under a mixed policy of its own, it would read the weights to average in half precision.
-        super().__init__(**{**kwargs, "dtype": "float32"})
+        super().__init__(**kwargs)
         self.generator, self.discriminator = generator, discriminator
         self._critic_loss = GANLoss(mode, "discriminator", real_label, fake_label, reduction=None)
         self._generator_loss = GANLoss(mode, "generator", real_label, fake_label, reduction=None)
@@ -96,37 +93,8 @@ class GAN(Objective):
             )
         self.built = True
 
-    def compile(  # type: ignore[override]
-        self,
-        generator_optimizer: Any,
-        discriminator_optimizer: Any,
-        **kwargs: Any,
-    ) -> None:
-        """Give each network its optimizer. Under mixed_float16 they share one loss scale."""
-        optimizers = {
-            "generator_optimizer": keras.optimizers.get(generator_optimizer),
-            "discriminator_optimizer": keras.optimizers.get(discriminator_optimizer),
-        }
-        for name, optimizer in optimizers.items():
-            if (
-                isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
-                or optimizer.loss_scale_factor
-            ):
-                checks.refuse(name, "without loss scaling, which the GAN adds itself", optimizer)
-        if len(set(map(id, optimizers.values()))) == 1:
-            raise ValueError("Each network needs an optimizer of its own.")
-        pair = AdversarialOptimizer(
-            **optimizers, generator_variables=self.generator.weights, critic_steps=self.critic_steps
-        )
-        dtypes = {network.compute_dtype for network in (self.generator, self.discriminator)}
-        is_scaled = "float16" in dtypes and kwargs.get("auto_scale_loss", True)
-        super().compile(LossScale(pair) if is_scaled else pair, **kwargs)
-        self._compile_arguments = lambda: {**optimizers, **kwargs}
-
-    def get_compile_config(self) -> dict[str, Any]:
-        return (
-            keras.saving.serialize_keras_object(self._compile_arguments()) if self.compiled else {}
-        )
+    def _sides(self) -> tuple[Sequence[keras.Layer], Sequence[keras.Layer]]:
+        return [self.generator], [self.discriminator]
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         if isinstance(inputs, dict) and "real" in inputs:
@@ -190,18 +158,6 @@ class GAN(Objective):
         ):
             average.assign(average + share * (weight - average) if weight.trainable else weight)
         self.averaged_steps.assign_add(1)
-
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Tensor = None,
-        training: bool = True,
-    ) -> Tensor:
-        for tracker, term in zip(self._trackers, y_pred, strict=True):
-            tracker.update_state(term, sample_weight)
-        return batch_mean(sum(y_pred), sample_weight) + self._regularization()
 
     def get_config(self) -> dict[str, Any]:
         options = ("mode", "real_label", "fake_label", "critic_steps", "penalty_weight")

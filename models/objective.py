@@ -1,5 +1,6 @@
 """The base of models that work out their own loss."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -34,3 +35,24 @@ class Objective(keras.Model):
         """The sum of the regularisers and added losses, scaled as `batch_mean` scales."""
         terms = [ops.sum(ops.cast(loss, "float32")) for loss in self.losses]
         return batch_mean(ops.reshape(sum(terms), (1,))) if terms else 0.0
+
+
+class SumOfTerms(Objective):
+    """An abstract model whose `call` gives losses (batch,). `_trackers` has a mean for each."""
+
+    _trackers: list[keras.metrics.Mean]
+
+    def total(self, terms: Sequence[Tensor]) -> Tensor:
+        return sum(terms)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        for tracker, term in zip(self._trackers, y_pred, strict=True):
+            tracker.update_state(term, sample_weight)
+        return batch_mean(self.total(y_pred), sample_weight) + self._regularization()

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import keras
 
-from hornwork.layers import NonLocal
+from hornwork.layers import GatedResidual, NonLocal
 from hornwork.ops.types import Tensor
 
 # A network's last feature map at each stride.
@@ -32,12 +32,22 @@ def non_local(x: Tensor, stage: int, side: float) -> Tensor:
     return NonLocal(sub_sample=side > 8, name=f"stage{stage}_non_local")(x)
 
 
-def _block(x: Tensor, filters: int, stride: int, name: str) -> Tensor:
-    change = keras.ops.relu(convolve(x, filters, 3, stride, f"{name}_first"))
+def _block(x: Tensor, filters: int, stride: int, name: str, skip_alpha: float) -> Tensor:
+    start = keras.Input(x.shape[1:], dtype=x.dtype) if skip_alpha else x
+    change = keras.ops.relu(convolve(start, filters, 3, stride, f"{name}_first"))
     change = convolve(change, filters, 3, 1, f"{name}_second", gamma_initializer="zeros")
-    if stride > 1:
-        x = convolve(x, filters, stride, stride, f"{name}_shortcut")
-    return keras.ops.relu(x + change)
+    kept = convolve(start, filters, stride, stride, f"{name}_shortcut") if stride > 1 else start
+    if not skip_alpha:
+        return keras.ops.relu(kept + change)
+    shortcut = keras.Model(start, kept) if stride > 1 else None
+    gated = GatedResidual(keras.Model(start, change), skip_alpha, shortcut, name=name)
+    return keras.ops.relu(gated(x, return_gate=True)[0])
+
+
+def gates(model: keras.Model) -> keras.Model:
+    """From a gated network's input to its gates (batch, blocks)."""
+    each = [x.output[1] for x in model.layers if isinstance(x, GatedResidual)]
+    return keras.Model(model.input, keras.ops.stack(each, axis=1))
 
 
 def default_stem_stride(side: int) -> int:
@@ -54,11 +64,13 @@ def resnet_pyramid(
     width: int,
     blocks: Sequence[int],
     non_local_after: Collection[int] = (),
+    skip_alpha: float = 0.0,
 ) -> Pyramid:
     """The feature maps of RGB images from 0 to 255, which have that `side` in training.
 
     Stage n, counted from 1, has `blocks[n − 1]` blocks. Each stage after the first halves the
-    side and doubles the channels, which start at `width`.
+    side and doubles the channels, which start at `width`. With `skip_alpha`, every block has a
+    gate, and the loss gains that much times the share of the blocks that is computed.
     """
     x = keras.layers.Rescaling(1 / 127.5, offset=-1, name="rescale")(pixels)
     stride = min(stem_stride, 2)
@@ -70,7 +82,8 @@ def resnet_pyramid(
     for stage, count in enumerate(blocks, 1):
         for block in range(1, count + 1):
             step = 2 if stage > 1 and block == 1 else 1
-            x = _block(x, width * 2 ** (stage - 1), step, f"stage{stage}_block{block}")
+            name = f"stage{stage}_block{block}"
+            x = _block(x, width * 2 ** (stage - 1), step, name, skip_alpha / sum(blocks))
         if stage in non_local_after:
             x = non_local(x, stage, side / stride)
         pyramid[stride], stride = x, 2 * stride

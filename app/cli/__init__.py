@@ -17,6 +17,7 @@ _COMMANDS = {
     "evaluate": actions.evaluate,
     "predict": actions.predict,
     "export": actions.export,
+    "search": actions.search,
     "tasks": usage.list_tasks,
 }
 

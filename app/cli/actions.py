@@ -18,9 +18,12 @@ from hornwork.errors import UserError
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import Flags, fields_of, flag, pick
 from hornwork.runs import Run
+from hornwork.searching.options import Search
 from hornwork.tasks.base import Task
 from hornwork.training.runtime import Runtime
 from hornwork.training.signals import Stopped
+
+_SEARCH_DEFAULTS = ("--backbone=mobilenet", "--width=16", "--epochs=3")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +59,14 @@ class _Predict(_OnRun):
 @dataclass(frozen=True, kw_only=True)
 class _Export(_OnRun):
     format: str = flag("saved_model", "What to write.", choices=("saved_model",))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Search(Flags):
+    task: str = flag("classify", "What the networks learn.", choices=("classify",))
+    preset: str = flag("", "A named set of flags, which those you give override.")
+    run_dir: str = flag("", "Where the search is kept. Give it again to go on, or to add a worker.")
+    json: bool = flag(False, "Print the best network's figures as one JSON object.")
 
 
 def train(arguments: Sequence[str]) -> None:
@@ -124,6 +135,25 @@ def predict(arguments: Sequence[str]) -> None:
 def export(arguments: Sequence[str]) -> None:
     if parsed := _parse_for_run("export", _Export, arguments):
         print(hornwork.export(parsed[0].run_dir, parsed[0].format))
+
+
+def search(arguments: Sequence[str]) -> None:
+    arguments = [*_SEARCH_DEFAULTS, *_with_stored_flags(files.expand(arguments))]
+    early, _ = parsing.parse(arguments, fields_of(_Search, Runtime), known_only=True)
+    options = _Search(**pick(_Search, early))
+    frameworks.start(Runtime(**pick(Runtime, early)).backend)
+    task_class = tasks.find(options.task)
+    fields = fields_of(_Search, Search, Runtime, task_class)
+    if usage.wants_help(arguments):
+        return usage.show_flags("search", fields, f"A search has {' '.join(_SEARCH_DEFAULTS)}.")
+    values, words = parsing.parse(arguments, fields)
+    parsing.refuse_words(words)
+    if not options.run_dir:
+        raise UserError("--run_dir is required.")
+    task, flags = task_class(**pick(task_class, values)), pick(Search, values)
+    with frameworks.output_on_stderr():
+        scores = hornwork.search(task, options.run_dir, **flags, **pick(Runtime, values))
+    return _print_scores(scores, options.json)
 
 
 def _with_stored_flags(arguments: list[str]) -> list[str]:

@@ -18,6 +18,7 @@ Hornwork trains, evaluates and exports Keras models on your own files.
   hornwork evaluate --run_dir=RUN [--data=PATH] [--json]
   hornwork predict  --run_dir=RUN [--output=PATH] INPUT...
   hornwork export   --run_dir=RUN [--format=saved_model]
+  hornwork search   --data=DIR --run_dir=DIR [--max_flops=N] [--trials=N] ...
   hornwork tasks                                         tasks, their presets and their data
 
 `hornwork COMMAND --help` lists a command's flags. Add --task or --run_dir to see a task's too."""

@@ -24,7 +24,7 @@ from hornwork.training.devices import Devices
 from hornwork.training.layouts import split_axis
 from hornwork.training.runtime import Runtime, numerics
 
-_FACTS_OF_THE_HEAD = ("class_names", "hierarchy", "keypoint_names")
+_FACTS_OF_THE_HEAD = ("class_names", "hierarchy", "keypoint_names", "style")
 
 
 def train(
@@ -54,13 +54,7 @@ def train(
                 [fixed_values(task, type(task)), runtime.precision, facts, len(validation)],
                 "The processes differ in their flags or their data.",
             )
-            batches = Batches(
-                lambda rows, rng: task.training_batch(training, rows % len(training), rng, facts),
-                len(training) * task.repeats,
-                task.batch_size,
-                runtime.seed,
-                task.order(training),
-            )
+            batches = Batches.of_task(task, training, facts, runtime.seed)
             say(f"Training on {len(training):,} examples, validating on {len(validation):,}.")
             model = task.build_model(facts)
             _report_spread(model, spread, runtime)

@@ -1,6 +1,7 @@
 """Random changes to training images, drawn from a generator so that a step can be repeated."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,15 @@ class Augmentation(Flags):
             moves += (1 - kept) * side / 2 * rng.uniform(-1, 1, (count, 2, 1))
         center = np.full((2, 1), (side - 1) / 2)
         return np.concatenate([linear, center - linear @ center + moves], axis=2)
+
+    def draw_crops(
+        self, shapes: Sequence[Sequence[int]], side: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """As `draw_maps`, for squares from anywhere in images of these (height, width, …)."""
+        maps = self.draw_maps(len(shapes), side, rng)
+        room = np.array([(shape[1], shape[0]) for shape in shapes]) - side
+        maps[..., 2] += np.round(rng.uniform(size=room.shape) * room)
+        return maps
 
     def jitter(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return float32 images with their colours changed."""

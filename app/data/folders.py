@@ -62,6 +62,25 @@ def list_validation(data: str, held_out: Sequence[str], is_own_data: bool) -> li
     return list(itertools.compress(entries, is_scored))
 
 
+def list_unlabelled(data: str) -> tuple[list[Entry] | None, list[Entry] | None]:
+    """As `list_splits`, but with no classes. A folder with neither split is all training images."""
+    if data.startswith(BUILT_IN):
+        return list_training(data, with_classes=False), None
+    root = existing_folder(data)
+    parts = [subfolder(root, names) for names in (TRAIN, VALIDATION)]
+    training, validation = (
+        list_under(x, x) if x else None for x in (parts if any(parts) else [root, None])
+    )
+    return training, validation
+
+
+def list_under(folder: Path, root: Path, class_name: str = "") -> list[Entry]:
+    """The images in `folder`, with keys from `root` on."""
+    if not (paths := images_among(files_under(folder))):
+        raise UserError(f"{folder} holds no images.")
+    return [_entry(path, root, class_name) for path in paths]
+
+
 def list_gallery(data: str) -> list[Entry]:
     """All labelled images, of both splits if there are two."""
     return [entry for split in list_splits(absolute(data)) for entry in split or ()]

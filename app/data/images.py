@@ -72,3 +72,11 @@ def resize(pixels: Any, size: int) -> Any:
     """Stretch uint8 images to a square. Training and the SavedModel share this, bit for bit."""
     resized = tf.image.resize(pixels, (size, size), antialias=True)
     return tf.saturate_cast(tf.round(resized), tf.uint8)
+
+
+def at_any_size(network: Callable, stride: int, pixels: Any) -> Any:
+    """The maps of a network that takes only images whose sides are multiples of `stride`."""
+    height, width = tf.unstack(tf.shape(pixels)[1:3])
+    for axis, side in [(1, height), (2, width)]:  # Pad with the last row and column.
+        pixels = tf.gather(pixels, tf.minimum(tf.range(side + -side % stride), side - 1), axis=axis)
+    return network(pixels)[:, :height, :width]

@@ -1,11 +1,21 @@
 """Seeded validation splits."""
 
+import itertools
 from collections.abc import Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from hornwork.console import say
 from hornwork.errors import UserError
+
+
+class _Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
+
+
+Item = TypeVar("Item", bound=_Keyed)
 
 
 def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.ndarray:
@@ -25,6 +35,20 @@ def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
     if count < 2:
         raise UserError("One example is too few to hold any out. Give a validation part.")
     return hold_out(np.zeros(count, int), share, 1, seed)
+
+
+def to_score(
+    training: list[Item] | None,
+    validation: list[Item] | None,
+    held_out: Sequence[str],
+    data: str,
+    is_own: bool,
+) -> list[Item]:
+    """The validation part; or else the items that the run `held_out`, if they are here; or all."""
+    if validation is not None and not (held_out and is_own):
+        return validation
+    is_scored = own_validation([item.key for item in training or ()], held_out, data, is_own)
+    return list(itertools.compress(training or (), is_scored))
 
 
 def own_validation(

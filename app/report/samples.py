@@ -1,7 +1,8 @@
 """Pictures of generated images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -44,3 +45,15 @@ def beside_nearest(made: np.ndarray, names: Sequence[str], examples: ImageSet) -
         figures.append(card(examples.pixels([row])[0], real, ["nearest real", Path(real).name]))
     note = "Samples beside the nearest training images. The scores too compare with those."
     return Section("Copies?", note, cards(figures))
+
+
+def beside_inputs(
+    title: str, examples: ImageSet, rows: np.ndarray, columns: Mapping[str, Any]
+) -> Section:
+    """A line for each of the examples' `rows`, with its picture from each column."""
+    lines = []
+    for place, (row, pixels) in enumerate(zip(rows, examples.pixels(rows), strict=True)):
+        named = [(Path(examples.entries[row].name).name, pixels)]
+        named += [(name, column[place]) for name, column in columns.items()]
+        lines.append(cards(picture(Image.fromarray(x), name) for name, x in named))
+    return Section(title, "Evenly spaced through the validation images.", "".join(lines))

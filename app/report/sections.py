@@ -21,6 +21,11 @@ class Section(NamedTuple):
     html: str
 
 
+def spaced(count: int, shown: int) -> np.ndarray:
+    """Up to `shown` rows, from the first of `count` to the last."""
+    return np.unique(np.linspace(0, count - 1, shown).round().astype(int))
+
+
 def text(value: object) -> str:
     return html.escape(printable(str(value)))
 

@@ -11,14 +11,17 @@ from hornwork.tasks.base import Task
 if TYPE_CHECKING:
     from hornwork.tasks.classify import Classify
     from hornwork.tasks.classify_text import ClassifyText
+    from hornwork.tasks.detect_text import DetectText
     from hornwork.tasks.generate import Generate
     from hornwork.tasks.identify import Identify
     from hornwork.tasks.keypoints import Keypoints
     from hornwork.tasks.language_model import LanguageModel
     from hornwork.tasks.link import Link
     from hornwork.tasks.segment import Segment
+    from hornwork.tasks.stylize import Stylize
     from hornwork.tasks.tag import Tag
     from hornwork.tasks.translate import Translate
+    from hornwork.tasks.translate_images import TranslateImages
 
 # Each name is also the module that holds the class.
 TASKS = {
@@ -27,6 +30,9 @@ TASKS = {
     "segment": "Segment",
     "keypoints": "Keypoints",
     "generate": "Generate",
+    "translate_images": "TranslateImages",
+    "stylize": "Stylize",
+    "detect_text": "DetectText",
     "language_model": "LanguageModel",
     "classify_text": "ClassifyText",
     "tag": "Tag",
@@ -37,14 +43,17 @@ TASKS = {
 __all__ = [
     "Classify",
     "ClassifyText",
+    "DetectText",
     "Generate",
     "Identify",
     "Keypoints",
     "LanguageModel",
     "Link",
     "Segment",
+    "Stylize",
     "Tag",
     "Translate",
+    "TranslateImages",
 ]
 
 

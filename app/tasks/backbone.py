@@ -14,12 +14,13 @@ from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, Flags, flag
 from hornwork.flags.parsing import suggestion
 from hornwork.models.convnet import convnet_pyramid
+from hornwork.models.mobilenet import Stage, mobilenet_flops, mobilenet_pyramid
 from hornwork.models.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
 from hornwork.models.staged import staged_pyramid
 
 _STRIDES = (4, 8, 16, 32)
 # Those whose size is set by --width and --blocks.
-_ADJUSTABLE = {"resnet": resnet_pyramid, "convnet": convnet_pyramid}
+_ADJUSTABLE = ("resnet", "convnet", "mobilenet")
 _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 # Keras' own networks, and the layers at which their stages end.
 _APPLICATIONS = {
@@ -39,13 +40,18 @@ class Backbone(Flags):
         f"Untrained: {', '.join(BUILT_IN)}. Or a keras-nlp image preset with its weights, such as "
         "hf://timm/resnet18.a1_in1k.",
     )
-    width: int = flag(32, "For resnet and convnet, the first stage's channels.", at_least=1)
+    width: int = flag(32, "For resnet, convnet and mobilenet, the first channels.", at_least=1)
     blocks: tuple[int, ...] = flag(
-        (1, 1, 1), "For resnet and convnet, each stage's blocks.", at_least=1
+        (1, 1, 1), "For resnet, convnet and mobilenet, each stage's blocks.", at_least=1
     )
+    expansions: tuple[int, ...] = flag((), "For mobilenet, each stage's; or else 6.", at_least=1)
+    widths: tuple[int, ...] = flag(
+        (), "For mobilenet, each stage's channels; or else they double.", at_least=1
+    )
+    kernel_sizes: tuple[int, ...] = flag((), "For mobilenet, each stage's; or else 3.", at_least=1)
     stem_stride: int = flag(
         0,
-        "For convnet and ResNets up to 34, the first stage's stride. 0 goes by the size.",
+        "For those three and ResNets up to 34, the first stage's stride. 0 goes by the size.",
         at_least=0,
     )
     stages: int = flag(0, "Above 0, use only this many of the backbone's stages.", at_least=0)
@@ -61,6 +67,11 @@ class Backbone(Flags):
             raise FlagError(f"--stem_stride must be 0, 1, 2, 4 or 8, not {self.stem_stride}.")
         if self.backbone in _ADJUSTABLE:
             self._check_stages(len(self.blocks), "--blocks")
+        for name in (x for x in ("expansions", "widths", "kernel_sizes") if getattr(self, x)):
+            if self.backbone != "mobilenet":
+                raise FlagError(f"--{name} needs --backbone=mobilenet, not {self.backbone}.")
+            if len(getattr(self, name)) != len(self.blocks):
+                raise FlagError(f"--{name} must name {len(self.blocks)} stages, as --blocks does.")
 
     def _check_stages(self, stages: int, source: str) -> None:
         if self.stages > stages:
@@ -81,29 +92,47 @@ class Backbone(Flags):
     def _stem_stride(self) -> int:
         return self.stem_stride or default_stem_stride(self.image_size)
 
+    def _mobile_stages(self) -> list[Stage]:
+        count = len(self.blocks)
+        widths = self.widths or [self.width * 2**n for n in range(count)]
+        expansions, kernel_sizes = self.expansions or [6] * count, self.kernel_sizes or [3] * count
+        return list(map(Stage, expansions, widths, self._blocks(), kernel_sizes))
+
+    def mobilenet_flops(self) -> int:
+        stages = self._mobile_stages()
+        return mobilenet_flops(self.image_size, self._stem_stride(), self.width, stages)
+
+    @property
+    def is_own_resnet(self) -> bool:
+        return self.backbone in ("resnet", *_RESNETS)
+
     @property
     def largest_stride(self) -> int:
         if blocks := self._blocks():
             return self._stem_stride() * 2 ** (len(blocks) - 1)
         return _STRIDES[: self.stages or None][-1]
 
-    def check_size_divides(self) -> None:
-        """A decoder can only double a map's side."""
-        if self.image_size % self.largest_stride:
+    def check_size_divides(self, stride: int = 0) -> None:
+        """A decoder can only double a map's side. `stride` is by default the backbone's."""
+        if self.image_size % (stride := stride or self.largest_stride):
             raise FlagError(
-                f"--image_size must be a multiple of this backbone's stride, "
-                f"{self.largest_stride}, not {self.image_size}."
+                f"--image_size must be a multiple of the network's stride, {stride}, not "
+                f"{self.image_size}."
             )
 
-    def features(self, any_size: bool = False) -> tuple[Any, Pyramid]:
+    def features(self, any_size: bool = False, skip_alpha: float = 0.0) -> tuple[Any, Pyramid]:
         """The network's symbolic input, of pixels from 0 to 255, and its feature maps."""
         side, size = self.image_size, None if any_size else self.image_size
         pixels = keras.Input((size, size, 3), name="pixels")
         if blocks := self._blocks():
             self._check_stages(len(blocks), self.backbone)
             width = self.width if self.backbone in _ADJUSTABLE else 64
-            shape = self._stem_stride(), width, blocks, self.non_local_after
-            return pixels, _ADJUSTABLE.get(self.backbone, resnet_pyramid)(pixels, side, *shape)
+            stem, after = (pixels, side, self._stem_stride(), width), self.non_local_after
+            if self.backbone == "mobilenet":
+                return pixels, mobilenet_pyramid(*stem, self._mobile_stages(), after)
+            if self.backbone == "convnet":
+                return pixels, convnet_pyramid(*stem, blocks, after)
+            return pixels, resnet_pyramid(*stem, blocks, after, skip_alpha)
 
         is_built_in = self.backbone in _APPLICATIONS
         network, ends, rescale = self._application() if is_built_in else self._preset(size)

@@ -16,10 +16,11 @@ from hornwork.data.hierarchy import read_hierarchy
 from hornwork.data.image_set import ImageSet
 from hornwork.data.mixing import Mixing
 from hornwork.errors import UserError
-from hornwork.flags.fields import flag
+from hornwork.flags.fields import FlagError, flag
 from hornwork.flags.parsing import suggestion
 from hornwork.losses import SemanticSoftmax
 from hornwork.metrics import SemanticAccuracy
+from hornwork.models.resnet import gates
 from hornwork.outputs import Outputs
 from hornwork.report import classes as pictures
 from hornwork.report.classes import Verdicts
@@ -40,8 +41,20 @@ class Classify(Mixing, ImageFolderTask):
         "", "A child,parent table, for a softmax at each level of its tree.", also_for=("resume",)
     )
     flip_average: bool = flag(False, "Average with the mirror image.", also_for=LATER)
+    skip_alpha: float = flag(
+        0.0,
+        "Above 0, a ResNet learns to skip blocks. This is the loss for computing them all.",
+        at_least=0,
+    )
 
     head: ClassVar[str] = "logits"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.skip_alpha and not self.is_own_resnet:
+            raise FlagError(
+                f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
+            )
 
     def resolved(self) -> Self:
         hierarchy = self.hierarchy and absolute(self.hierarchy)
@@ -59,7 +72,7 @@ class Classify(Mixing, ImageFolderTask):
         return training, validation, facts
 
     def build_model(self, facts: Facts) -> keras.Model:
-        pixels, features = self.last_features()
+        pixels, features = self.last_features(self.skip_alpha)
         x = keras.layers.GlobalAveragePooling2D(name="pool")(features)
         logits = keras.layers.Dense(ClassTree(facts).size, dtype="float32", name="logits")(x)
         return keras.Model(pixels, logits, name="classifier")
@@ -119,6 +132,10 @@ class Classify(Mixing, ImageFolderTask):
         }
         if "hierarchy" in facts:
             scores["semantic_top1"] = hits / levels
+        if self.skip_alpha:
+            shares = self.outputs(gates(model), examples).mean(axis=0)
+            scores["blocks_computed"] = shares.mean()
+            scores |= {f"blocks_computed/{n}": share for n, share in enumerate(shares, 1)}
         return {name: float(x) for name, x in scores.items()}
 
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Facts) -> list[Section]:

@@ -14,7 +14,7 @@ from hornwork.data.image_set import ImageSet
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag
 from hornwork.tasks.base import Call, Endpoint, Facts, absolute
-from hornwork.tasks.image_task import IMAGES, ImageTask
+from hornwork.tasks.image_task import IMAGES, ImageTask, probes
 from hornwork.training.inference import infer
 
 
@@ -69,9 +69,9 @@ class ImageFolderTask(ImageTask):
     def load(self, entries: Sequence[folders.Entry]) -> ImageSet:
         return ImageSet.load(entries, self.image_size, self.skip_bad_files)
 
-    def last_features(self) -> tuple[Any, Any]:
+    def last_features(self, skip_alpha: float = 0.0) -> tuple[Any, Any]:
         """The network's symbolic input and its last feature map."""
-        pixels, pyramid = self.features()
+        pixels, pyramid = self.features(skip_alpha=skip_alpha)
         return pixels, pyramid[max(pyramid)]
 
     def outputs(self, model: keras.Model, examples: ImageSet) -> np.ndarray:
@@ -88,4 +88,4 @@ class ImageFolderTask(ImageTask):
         def serve(call: Call, pixels: Any) -> Any:
             return answer(call, tf.cast(images.resize(pixels, self.image_size), tf.float32))
 
-        return Endpoint([IMAGES], serve, self.probes())
+        return Endpoint([IMAGES], serve, probes(self.image_size))

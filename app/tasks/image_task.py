@@ -22,9 +22,8 @@ class ImageTask(Backbone, Augmentation, Task):
     )
     skip_bad_files: bool = flag(False, "Skip and count unreadable images.", also_for=LATER)
 
-    def probes(self) -> list[tuple]:
-        """Requests of two sizes, to check an export with."""
-        rng, size = np.random.default_rng(0), self.image_size
-        return [
-            (rng.integers(0, 256, x, np.uint8),) for x in [(1, 5, 7, 3), (3, size, size + 9, 3)]
-        ]
+
+def probes(size: int) -> list[tuple]:
+    """Requests of two sizes, to check an export with."""
+    rng = np.random.default_rng(0)
+    return [(rng.integers(0, 256, x, np.uint8),) for x in [(1, 5, 7, 3), (3, size, size + 9, 3)]]

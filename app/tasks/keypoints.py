@@ -29,7 +29,7 @@ from hornwork.report.sections import Section
 from hornwork.tasks import pose_scores
 from hornwork.tasks.base import Call, Endpoint, Facts, absolute
 from hornwork.tasks.heatmaps import Heatmaps
-from hornwork.tasks.image_task import IMAGES, ImageTask
+from hornwork.tasks.image_task import IMAGES, ImageTask, probes
 from hornwork.training import inference
 
 
@@ -185,9 +185,9 @@ class Keypoints(Heatmaps, ImageTask):
             return in_boxes(call, pixels, _whole(pixels))
 
         boxes, scores = tf.TensorSpec((None, 4), tf.float32, name="boxes"), np.s_[..., 2]
-        with_boxes = [(x, _whole(x) * 0.8) for (x,) in self.probes()]
+        with_boxes = [(x, _whole(x) * 0.8) for (x,) in probes(self.image_size)]
         return {
-            "serve": Endpoint([IMAGES], serve, self.probes(), scores),
+            "serve": Endpoint([IMAGES], serve, probes(self.image_size), scores),
             "serve_boxes": Endpoint([IMAGES, boxes], in_boxes, with_boxes, scores),
             "keypoint_names": serving.names(facts["keypoint_names"]),
         }

@@ -2,6 +2,7 @@
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
+from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 
 from hornwork.data import images, splits
@@ -11,6 +12,17 @@ _SIDE = 8
 
 def thumbnails(pixels: np.ndarray) -> np.ndarray:
     return images.resize(pixels, _SIDE).numpy().reshape(len(pixels), -1) / 255
+
+
+def edge_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each pair of images, how well the strengths of their edges agree, from −1 to 1."""
+
+    def edges(pixels: np.ndarray) -> np.ndarray:
+        strengths = np.hypot(*np.gradient(pixels.mean(axis=-1), axis=(1, 2)))
+        rows = strengths.reshape(len(pixels), -1)
+        return normalize(rows - rows.mean(axis=1, keepdims=True))
+
+    return (edges(first) * edges(second)).sum(axis=1)
 
 
 def _nearest_other(x: np.ndarray, labels: np.ndarray) -> float:

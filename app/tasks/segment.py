@@ -14,19 +14,20 @@ import numpy as np
 
 from hornwork import serving
 from hornwork.console import say
-from hornwork.data import folders, mask_classes, masks, splits
+from hornwork.data import folders, mask_classes, splits
 from hornwork.data.augment import warp
 from hornwork.data.mask_classes import IGNORED
-from hornwork.data.masks import MaskSet, Pair
+from hornwork.data.masks import MASKS, MaskSet
+from hornwork.data.pairs import Pair
 from hornwork.data.reading import read_each
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.models.decoder import decode
 from hornwork.outputs import Outputs
 from hornwork.report import masks as pictures
-from hornwork.report.sections import Section
+from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import Call, Endpoint, Facts, absolute
-from hornwork.tasks.image_task import IMAGES, ImageTask
+from hornwork.tasks.image_task import IMAGES, ImageTask, probes
 from hornwork.tasks.pixel_loss import PixelLoss
 from hornwork.tasks.pixel_tally import PixelTally
 from hornwork.tasks.whole_images import WholeImages
@@ -62,9 +63,7 @@ class Segment(PixelLoss, WholeImages, ImageTask):
         return dataclasses.replace(super().resolved(), colors=self.colors and absolute(self.colors))
 
     def read_training(self, seed: int) -> tuple[MaskSet, MaskSet, Facts]:
-        pairs, validation_pairs = masks.list_splits(self.data)
-        if pairs is None:
-            raise UserError(f"{self.data} has a validation folder but no train folder.")
+        pairs, validation_pairs = MASKS.list_training(self.data)
         facts = self._stated_classes()
         training = self._load(pairs, facts)
         facts = facts or self._classes_of(training)
@@ -119,8 +118,8 @@ class Segment(PixelLoss, WholeImages, ImageTask):
                 x for x, own in zip(examples.pairs, examples.ids, strict=True) if stray in own
             )
             raise UserError(
-                f"The mask {pair.mask} holds {stray}, but no mask holds {gap}. If that is right, "
-                "give --num_classes."
+                f"The mask {pair.annotation} holds {stray}, but no mask holds {gap}. If that is "
+                "right, give --num_classes."
             )
         return {"class_names": list(map(str, range(ids[-1] + 1)))}
 
@@ -135,11 +134,7 @@ class Segment(PixelLoss, WholeImages, ImageTask):
 
     def read_validation(self, data: str, facts: Facts) -> MaskSet:
         data, held_out = absolute(data or self.data), facts.get("held_out", ())
-        training, pairs = masks.list_splits(data)
-        if pairs is None or (held_out and data == self.data):
-            keys = [pair.key for pair in training or ()]
-            is_scored = splits.own_validation(keys, held_out, data, data == self.data)
-            pairs = list(itertools.compress(training or (), is_scored))
+        pairs = splits.to_score(*MASKS.list_splits(data), held_out, data, data == self.data)
         examples = self._load(pairs, facts)
         _labelled_pixels(examples)
         return examples
@@ -158,9 +153,8 @@ class Segment(PixelLoss, WholeImages, ImageTask):
         self, examples: MaskSet, indices: np.ndarray, rng: np.random.Generator, facts: Facts
     ) -> tuple:
         side, crops, labels = self.image_size, [], []
-        maps = self.draw_maps(len(indices), side, rng)
+        maps = self.draw_crops([examples.shapes[row] for row in indices], side, rng)
         for affine, (pixels, mask) in zip(maps, examples.arrays(indices), strict=True):
-            affine[:, 2] += np.round(rng.uniform(size=2) * (np.array(mask.shape[::-1]) - side))
             crops.append(warp(pixels[None], affine, side))
             labels.append(warp(mask[None, ..., None], affine, side, IGNORED, "NEAREST"))
         return self.jitter(np.concatenate(crops), rng), np.concatenate(labels)[..., 0].astype(
@@ -189,7 +183,7 @@ class Segment(PixelLoss, WholeImages, ImageTask):
         return self._run(model, inference.call, pixels[None])[0].numpy().argmax(-1).astype(np.uint8)
 
     def illustrate(self, model: keras.Model, examples: MaskSet, facts: Facts) -> list[Section]:
-        rows = np.unique(np.linspace(0, len(examples) - 1, _SHOWN).round().astype(int))
+        rows = spaced(len(examples), _SHOWN)
         shown = [
             (examples.pairs[row].image, pixels, mask, self._mask(model, pixels))
             for row, (pixels, mask) in zip(rows, examples.arrays(rows), strict=True)
@@ -218,7 +212,9 @@ class Segment(PixelLoss, WholeImages, ImageTask):
 
     def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
         return {
-            "serve": Endpoint([IMAGES], functools.partial(self._run, model), self.probes()),
+            "serve": Endpoint(
+                [IMAGES], functools.partial(self._run, model), probes(self.image_size)
+            ),
             "class_names": serving.names(facts["class_names"]),
         }
 
@@ -226,6 +222,6 @@ class Segment(PixelLoss, WholeImages, ImageTask):
 def _labelled_pixels(examples: MaskSet) -> np.ndarray:
     if not (pixels := examples.pixels_by_id()[:IGNORED]).any():
         raise UserError(
-            f"Every pixel is ignored in {examples.pairs[0].mask} and the masks with it."
+            f"Every pixel is ignored in {examples.pairs[0].annotation} and the masks with it."
         )
     return pixels

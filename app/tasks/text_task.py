@@ -16,7 +16,8 @@ from hornwork.data import padding, splits, text_files, tokens
 from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, Flags, flag
 from hornwork.runs import Run
-from hornwork.tasks.base import LATER, Facts, Task, absolute
+from hornwork.tasks.base import Facts, Task, absolute
+from hornwork.tasks.encoding import Encoding
 
 PROBES = [(np.array(x, object),) for x in (["a"], ["It's 9:30, Zoë.", "", "你好 and so on and on"])]
 
@@ -60,7 +61,7 @@ class Vocabulary(Flags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TextTask(Task):
+class TextTask(Encoding, Task):
     """An abstract task on a file of examples, or on a folder with a train and a val file."""
 
     validation_data: str = flag(
@@ -69,14 +70,6 @@ class TextTask(Task):
     validation_split: float = flag(
         0.1, "The share to hold out, if the data has no validation part.", above=0, below=1
     )
-    encoding: str = flag("utf-8", "Of the text files, such as cp1252 or utf-16.", also_for=LATER)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            "".encode(self.encoding)
-        except (LookupError, UnicodeError):
-            raise FlagError(f"--encoding={self.encoding} is no encoding of text.") from None
 
     # How the names of the files end that are looked for in a folder.
     endings: ClassVar[tuple[str, ...]]

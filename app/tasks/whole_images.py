@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from hornwork.data.images import at_any_size
 from hornwork.flags.fields import FlagError, Flags, flag
 from hornwork.tasks.base import LATER
 
@@ -32,10 +33,7 @@ class WholeImages(Flags):
         """`network` gives logits for float images whose sides are multiples of `stride`."""
 
         def whole(x: Any) -> Any:
-            height, width = tf.unstack(tf.shape(x)[1:3])
-            for axis, side in [(1, height), (2, width)]:  # Pad with the last row and column.
-                x = tf.gather(x, tf.minimum(tf.range(side + -side % stride), side - 1), axis=axis)
-            return tf.nn.softmax(network(x)[:, :height, :width])
+            return tf.nn.softmax(at_any_size(network, stride, x))
 
         def run(x: Any) -> Any:
             return _by_windows(whole, x, self.window, classes) if self.window else whole(x)

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from hornwork.errors import UserError
+from hornwork.tasks.base import Facts, Task
 from hornwork.training import devices
 from hornwork.training.orders import Order
 
@@ -42,6 +43,16 @@ class Batches:
         self.steps = count // self.size
         self._order = functools.lru_cache(1)(
             lambda epoch: order.rows(count, self.size, np.random.default_rng([seed, epoch]))
+        )
+
+    @classmethod
+    def of_task(cls, task: Task, examples: Any, facts: Facts, seed: int) -> Self:
+        return cls(
+            lambda rows, rng: task.training_batch(examples, rows % len(examples), rng, facts),
+            len(examples) * task.repeats,
+            task.batch_size,
+            seed,
+            task.order(examples),
         )
 
     def at(self, step: int) -> tuple:

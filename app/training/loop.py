@@ -9,7 +9,7 @@ import keras
 from hornwork.console import say
 from hornwork.errors import UserError
 from hornwork.flags.fields import changes, fixed_values
-from hornwork.models import GAN
+from hornwork.models.adversarial import Adversarial
 from hornwork.models.loss_scale import LossScale
 from hornwork.runs import Run
 from hornwork.training import checkpoints, devices, signals, state
@@ -26,7 +26,7 @@ def compile_model(model: keras.Model, recipe: Recipe, batches: Batches, **option
     steps = recipe.epochs * batches.steps
     if recipe.accumulate > steps:
         raise UserError(f"--accumulate={recipe.accumulate} is more than the run's {steps} steps.")
-    if isinstance(model, GAN):
+    if isinstance(model, Adversarial):
         generator = recipe.build_optimizer(max(steps // model.critic_steps, 1))
         model.compile(generator, recipe.build_optimizer(steps), **options)
     else:

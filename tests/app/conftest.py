@@ -1,9 +1,25 @@
 import pytest
 
 import hornwork
-from hornwork.tasks import Classify, Generate, Identify, Keypoints, Segment
+from hornwork.tasks import (
+    Classify,
+    DetectText,
+    Generate,
+    Identify,
+    Keypoints,
+    Segment,
+    Stylize,
+    TranslateImages,
+)
 from tests.app import texts
-from tests.app.examples import TINY, write_classes, write_poses, write_segments
+from tests.app.examples import (
+    TINY,
+    write_classes,
+    write_domains,
+    write_pages,
+    write_poses,
+    write_segments,
+)
 
 
 @pytest.fixture(scope="session")
@@ -16,18 +32,31 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_tasks(data, tmp_path_factory):
-    segments, poses = (
-        write(tmp_path_factory.mktemp("data")) for write in (write_segments, write_poses)
+    segments, poses, domains, pages = (
+        write(tmp_path_factory.mktemp("data"))
+        for write in (write_segments, write_poses, write_domains, write_pages)
     )
     dense = {**TINY, "blocks": (1, 1), "decoder_width": 8}
     heatmaps = {"image_size": 16, "heatmap_stride": 1, "sigma": 1.0, "repeats": 2}
     gan = {"image_size": 8, "width": 4, "noise_size": 4, "epochs": 12, "batch_size": 6}
+    painting = {"generator_width": 4, "generator_blocks": 1, "learning_rate": 0.01, "repeats": 2}
+    style = {
+        "style": domains / "testB/<i>0.png",
+        "style_size": 8,
+        "backbone": "resnet",
+        "stages": 1,
+    }
     return {
         "identify": Identify(data=data, non_local_after=(1,), embedding_size=8, **TINY),
         "classify": Classify(data=data, **TINY),
         "segment": Segment(data=segments, **dense),
         "keypoints": Keypoints(data=poses, **{**dense, **heatmaps}),
         "generate": Generate(data=data, conditional=True, repeats=8, learning_rate=0.005, **gan),
+        "translate_images": TranslateImages(
+            data=domains, image_size=8, epochs=12, batch_size=6, **painting
+        ),
+        "stylize": Stylize(data=data, **{**TINY, **painting, **style}),
+        "detect_text": DetectText(data=pages, **{**dense, "image_size": 16, "repeats": 3}),
         **{name: make(tmp_path_factory.mktemp(name)) for name, make in texts.TASKS.items()},
     }
 

@@ -74,6 +74,29 @@ def write_poses(root):
     return root
 
 
+def write_pages(root):
+    """Each line of text is a dark bar."""
+    rng = np.random.default_rng(0)
+    for split, count in [("train", 24), ("val", 3)]:
+        for folder in ("images", "labels"):
+            (root / split / folder).mkdir(parents=True)
+        for number in range(count):
+            pixels, lines = np.full((24, 22, 3), 255, "uint8"), []
+            for top in rng.integers(0, 3, 2) + np.array([1, 13]):
+                left, right, bottom = rng.integers(1, 5), rng.integers(16, 21), top + 8
+                pixels[top:bottom, left:right] = 0
+                lines.append(f"{left},{top},{right},{top},{right},{bottom},{left},{bottom},a, b")
+            Image.fromarray(pixels).save(root / split / f"images/<i>{number}.png")
+            (root / split / f"labels/<i>{number}.txt").write_text("\n".join(lines))
+    return root
+
+
+def write_domains(root):
+    red, _, blue = COLOURS.values()
+    write_classes(root, 12, {"trainA": red, "trainB": blue})
+    return write_classes(root, 3, {"testA": red, "testB": blue}, seed=1)
+
+
 def for_tasks(names):
     """A task's tests go to one worker, so that its run is trained once."""
     rows = [pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in names]

@@ -12,6 +12,7 @@ from PIL import Image
 
 import hornwork
 from hornwork import serving, tasks
+from hornwork.data.text_regions import find_boxes
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of, pick, values_of
 from hornwork.runs import Run
@@ -20,11 +21,11 @@ from tests.app.examples import COLOURS, Page, for_tasks
 from tests.support import python
 
 
-def in_records(read):
+def in_records(read, folder="val"):
     """For a task whose inputs are images."""
 
     def compare(run, data, output):
-        paths = sorted(x for x in (data / "val").rglob("*0.png") if x.parent.name != "masks")
+        paths = sorted(x for x in (data / folder).rglob("*0.png") if x.parent.name != "masks")
         records = hornwork.predict(run, paths, output=output)
         assert [record["input"] for record in records] == list(map(str, paths))
         return {"images": np.stack([Image.open(x) for x in paths])}, list(map(read, records))
@@ -49,8 +50,12 @@ ROWS = {
     "segment": ("mean_iou", in_records(lambda record: Image.open(record["mask"]))),
     "keypoints": ("pck", in_records(lambda x: list(x["instances"][0]["keypoints"].values()))),
     "generate": ("recognised", generated),
+    "translate_images": ("recognised", in_records(lambda x: Image.open(x["image"]), "testA")),
+    "stylize": ("style_loss_ratio", in_records(lambda record: Image.open(record["image"]))),
+    "detect_text": ("f1", in_records(lambda record: [x["corners"] for x in record["boxes"]])),
 }
 every_task = for_tasks(ROWS)
+WITHOUT_NAMES = ("translate_images", "stylize", "detect_text")
 
 
 def test_every_task_has_a_row():
@@ -76,10 +81,12 @@ def test_learns_and_writes_the_run_directory(name, runs):
         *(["samples"] if name == "generate" else []),
     }
     scores = json.loads((run / "metrics.json").read_text())
-    assert scores[ROWS[name][0]] > 0.95
+    main = scores[ROWS[name][0]]
+    assert main < 0.2 if name == "stylize" else main > 0.95
     record = json.loads((run / "run.json").read_text(encoding="utf-8"))
     assert (record["format_version"], record["task"]) == (1, name)
-    assert (record.get("class_names") or record["keypoint_names"]) == sorted(COLOURS)
+    names = record.get("class_names") or record.get("keypoint_names")
+    assert names == (None if name in WITHOUT_NAMES else sorted(COLOURS))
     history = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert [int(row["epoch"]) for row in history] == list(range(1, 13))
     assert {x: float(history[-1][f"val_{x}"]) for x in scores} == pytest.approx(scores, abs=1e-5)
@@ -108,6 +115,10 @@ def test_saved_model_equals_predict(name, runs, tiny_tasks, tmp_path):
     (by_signature,) = served.signatures["serving_default"](**tensors).values()
     for output in (served.serve(*request.values()), by_signature):
         output = np.argmax(output, axis=-1) if name == "segment" else output
+        if name == "detect_text":
+            output = [
+                find_boxes(x, 0.5, 0.7, 0.6).corners.astype(float).round(1) for x in output.numpy()
+            ]
         np.testing.assert_allclose(output, np.stack(expected), atol=1e-4)
 
 
@@ -117,6 +128,8 @@ def test_saved_model_equals_predict(name, runs, tiny_tasks, tmp_path):
         ("segment", "jax", ["--precision=mixed_float16", "--devices=2", "--loss=edge_ohem"]),
         ("keypoints", "torch", ["--precision=mixed_bfloat16", "--flip", "--flip_average"]),
         ("generate", "tensorflow", ["--precision=mixed_float16", "--devices=2", "--mode=wgangp"]),
+        ("translate_images", "torch", ["--precision=mixed_bfloat16"]),
+        ("stylize", "jax", ["--precision=mixed_float16", "--devices=2"]),
     ],
 )
 def test_other_backends_devices_and_precisions(name, backend, flags, tiny_tasks, tmp_path):
@@ -132,7 +145,7 @@ def test_report_stands_alone_and_keeps_names_as_text(name, runs):
     assert page.links
     assert all(link.startswith("data:image/png") for link in page.links)
     assert not page.tags & {"b", "i", "script"}
-    assert set(COLOURS) <= set(page.texts)
+    assert ({"<i>0.png"} if name in WITHOUT_NAMES else set(COLOURS)) <= set(page.texts)
 
 
 def test_gallery_names_the_nearest_identities(runs, data):

@@ -1,0 +1,1 @@
+"""`hornwork search`: which MobileNetV2 stages classify best under a limit of FLOPs."""
