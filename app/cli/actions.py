@@ -138,7 +138,10 @@ def export(arguments: Sequence[str]) -> None:
 
 
 def search(arguments: Sequence[str]) -> None:
-    arguments = [*_SEARCH_DEFAULTS, *_with_stored_flags(files.expand(arguments))]
+    arguments = files.expand(arguments)
+    if "--resume" in arguments:
+        raise UserError("A search takes no --resume. To go on, run its command again.")
+    arguments = [*_SEARCH_DEFAULTS, *_with_stored_flags(arguments)]
     early, _ = parsing.parse(arguments, fields_of(_Search, Runtime), known_only=True)
     options = _Search(**pick(_Search, early))
     frameworks.start(Runtime(**pick(Runtime, early)).backend)

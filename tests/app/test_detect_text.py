@@ -100,3 +100,13 @@ def test_icdars_names_a_page_without_text_and_a_box_outside_its_page(tiny_tasks,
     (data / "labels/<i>1.txt").write_text("\n30,2,39,2,39,6,30,6,far")
     with pytest.raises(hornwork.UserError, match=r"1.txt, line 2, is outside .* 22×24"):
         DetectText(data=data).read_training(0)
+
+
+def test_nothing_found_and_nothing_labelled():
+    nothing = text_regions.find_boxes(np.zeros((5, 5)), 0.5, 0.7, 0.6)
+    one = Found(np.array([rectangle(0, 0, 4, 4)], float), np.ones(1))
+    assert [x.tolist() for x in text_regions.match(nothing, quads(one.corners))] == [[], []]
+    assert [x.tolist() for x in text_regions.match(one, quads(nothing.corners))] == [
+        [False],
+        [True],
+    ]

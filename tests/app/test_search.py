@@ -78,4 +78,5 @@ def test_workers_share_a_search_that_resumes_and_gives_flags_to_train(command, d
     assert (status, json.loads(output)["top1"]) == (0, best["top1"])
     assert Run(tmp_path / "best").read()[0].mobilenet_flops() == best["flops"] <= 30_000
     assert "--max_flops was 30000.0" in command(*search, "--max_flops=40000")[2]
+    assert "run its command again" in command(*search, "--resume")[2]
     assert "is not a search" in command(*search, "--run_dir=best")[2]
