@@ -15,7 +15,7 @@ from hornwork.ops.types import Tensor
 
 
 def _cross_entropy(target: Tensor, predicted: Tensor) -> Tensor:
-    # Keras' own would raise on torch, and on a GPU end the process, for a value out of range.
+    # Keras' own would raise on torch for a value out of range.
     predicted = ops.clip(predicted, 1e-7, 1 - 1e-7)
     return -target * ops.log(predicted) - (1 - target) * ops.log1p(-predicted)
 

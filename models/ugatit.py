@@ -59,7 +59,7 @@ def _generator(size: int, width: int, blocks: int, name: str) -> keras.Model:
     for level in (1, 0):
         x = layers.UpSampling2D()(x)
         x = ops.relu(_normed(x, width * 2**level, f"{name}_up{level}", rho=0.0))
-    # Drawing each image anew, as the paper does, loses the scene in all but very long runs.
+    # Drawing each image anew, as the paper does, loses the scene in a short run.
     x = layers.Conv2D(6, 3, padding="same", kernel_initializer="zeros", name=f"{name}_pixels")(x)
     x = ops.tanh(x[..., :3] + (1 + x[..., 3:]) * pixels)
     return keras.Model(pixels, [ops.cast(y, "float32") for y in (x, logits, attention)], name=name)

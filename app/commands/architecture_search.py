@@ -1,7 +1,7 @@
 """Searching: from a `Classify` task to the flags of its best network."""
 
 import csv
-import dataclasses
+import functools
 import io
 import json
 from pathlib import Path
@@ -25,6 +25,7 @@ from hornwork.tasks.classify import Classify
 from hornwork.training import loop
 from hornwork.training.batches import Batches
 from hornwork.training.runtime import Runtime, numerics
+from hornwork.training.selection import Selection
 
 _JOURNAL, _TRIALS, _BEST = "study.journal", "trials.csv", "best.flags"
 
@@ -121,8 +122,9 @@ def _train_briefly(
         model = task.build_model(facts)
         loop.compile_model(model, task, batches, **task.objective(facts))
         start = loop.starting_point(model, task, batches, None, resume=False)
-        loop.train(model, task, batches, lambda: task.score(model, validation, facts), None, start)
-        return task.score(model, validation, facts)["top1"]
+        validate = functools.partial(task.score, model, validation, facts)
+        history = loop.train(model, task, batches, validate, None, start)
+    return history[Selection(task).best_epoch(history) - 1]["val_top1"]
 
 
 def _write_results(folder: Path, space: Space, results: list[Result]) -> Result:
@@ -134,6 +136,6 @@ def _write_results(folder: Path, space: Space, results: list[Result]) -> Result:
         writer.writerow([number, score, space.flops(candidate), *stages])
     atomic.write_text(folder / _TRIALS, table.getvalue())
     best = max(results, key=lambda x: (x.score, -space.flops(x.candidate)))
-    values = {"task": "classify", **dataclasses.asdict(space.task(best.candidate))}
+    values = {"task": "classify", **values_of(space.task(best.candidate))}
     atomic.write_text(folder / _BEST, files.render(values))
     return best

@@ -1,7 +1,6 @@
 """Which images a folder holds, and in which classes."""
 
 import functools
-import itertools
 import os
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 
 from hornwork.console import say
 from hornwork.data import images
-from hornwork.data.splits import own_validation
+from hornwork.data.splits import to_score
 from hornwork.errors import UserError
 from hornwork.tasks.base import BUILT_IN, absolute
 
@@ -58,8 +57,7 @@ def list_validation(data: str, held_out: Sequence[str], is_own_data: bool) -> li
         if validation is not None and not (held_out and is_own_data):
             return _classes(validation)
         entries = _classes(training or Path(data))
-    is_scored = own_validation([entry.key for entry in entries], held_out, data, is_own_data)
-    return list(itertools.compress(entries, is_scored))
+    return to_score(entries, None, held_out, data, is_own_data)
 
 
 def list_unlabelled(data: str) -> tuple[list[Entry] | None, list[Entry] | None]:

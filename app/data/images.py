@@ -70,8 +70,11 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def resize(pixels: Any, size: int) -> Any:
     """Stretch uint8 images to a square. Training and the SavedModel share this, bit for bit."""
-    resized = tf.image.resize(pixels, (size, size), antialias=True)
-    return tf.saturate_cast(tf.round(resized), tf.uint8)
+    return to_uint8(tf.image.resize(pixels, (size, size), antialias=True))
+
+
+def to_uint8(pixels: Any) -> Any:
+    return tf.saturate_cast(tf.round(pixels), tf.uint8)
 
 
 def at_any_size(network: Callable, stride: int, pixels: Any) -> Any:

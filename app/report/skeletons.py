@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hornwork.data.poses import PoseSet
-from hornwork.report.sections import Section, cards, picture, table
+from hornwork.report.sections import Section, cards, picture, spaced, table
 from hornwork.tasks.base import Facts
 
 _SHOWN = 8
@@ -37,7 +37,7 @@ def sections(
     )
     order = np.argsort(-right.sum(axis=1) / labelled.sum(axis=1), kind="stable")
     figures = []
-    for row in order[np.unique(np.linspace(0, len(order) - 1, _SHOWN).round().astype(int))]:
+    for row in order[spaced(len(order), _SHOWN)]:
         (pixels,), (box,), (truth,) = examples.arrays([row])
         verdict = f"prediction: {right[row].sum()} of {labelled[row].sum()} right"
         name = examples.labelled[row].photo.path.name

@@ -30,6 +30,14 @@ _APPLICATIONS = {
 BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *_APPLICATIONS)
 
 
+def check_stride_divides(image_size: int, stride: int) -> None:
+    """A decoder can only double a map's side."""
+    if image_size % stride:
+        raise FlagError(
+            f"--image_size must be a multiple of the network's stride, {stride}, not {image_size}."
+        )
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Backbone(Flags):
     image_size: int = flag(
@@ -112,13 +120,8 @@ class Backbone(Flags):
             return self._stem_stride() * 2 ** (len(blocks) - 1)
         return _STRIDES[: self.stages or None][-1]
 
-    def check_size_divides(self, stride: int = 0) -> None:
-        """A decoder can only double a map's side. `stride` is by default the backbone's."""
-        if self.image_size % (stride := stride or self.largest_stride):
-            raise FlagError(
-                f"--image_size must be a multiple of the network's stride, {stride}, not "
-                f"{self.image_size}."
-            )
+    def check_size_divides(self) -> None:
+        check_stride_divides(self.image_size, self.largest_stride)
 
     def features(self, any_size: bool = False, skip_alpha: float = 0.0) -> tuple[Any, Pyramid]:
         """The network's symbolic input, of pixels from 0 to 255, and its feature maps."""

@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import Image
 
 from hornwork import serving
-from hornwork.data import folders
+from hornwork.data import folders, images
 from hornwork.data.image_set import ImageSet
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
@@ -106,7 +106,7 @@ class Generate(Task):
 
     def _images(self, model: keras.Model, call: Call, *request: Any) -> Any:
         outputs = call(model.generator, list(request) if self.conditional else request[0])
-        return tf.saturate_cast(tf.round((outputs + 1) * 127.5), tf.uint8)
+        return images.to_uint8((outputs + 1) * 127.5)
 
     def _make(self, model: keras.Model, labels: np.ndarray, seed: Any) -> Iterator[np.ndarray]:
         """Batches of images, one for each label."""

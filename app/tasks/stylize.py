@@ -63,7 +63,7 @@ class Stylize(ImageTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_size_divides(stylizer.STRIDE)
+        backbone.check_stride_divides(self.image_size, stylizer.STRIDE)
 
     def resolved(self) -> Self:
         task = super().resolved()
@@ -132,7 +132,7 @@ class Stylize(ImageTask):
     def _paint(self, model: keras.Model, call: Call, pixels: Any) -> Any:
         network = functools.partial(call, model.painter)
         painted = images.at_any_size(network, stylizer.STRIDE, tf.cast(pixels, tf.float32))
-        return tf.saturate_cast(tf.round(painted), tf.uint8)
+        return images.to_uint8(painted)
 
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Facts) -> list[Section]:
         rows = spaced(len(examples), _SHOWN)

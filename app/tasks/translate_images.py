@@ -20,11 +20,12 @@ from hornwork.data.domains import DOMAINS, list_domains
 from hornwork.data.image_set import ImageSet
 from hornwork.data.reading import read_each
 from hornwork.errors import UserError
-from hornwork.flags.fields import FlagError, flag, with_default
+from hornwork.flags.fields import flag, with_default
 from hornwork.models import ugatit
 from hornwork.outputs import Outputs
 from hornwork.report import samples as pictures
 from hornwork.report.sections import Section, spaced
+from hornwork.tasks.backbone import check_stride_divides
 from hornwork.tasks.base import Call, Endpoint, Facts, Task, absolute
 from hornwork.tasks.image_task import IMAGES, ImageTask, probes
 from hornwork.tasks.sample_scores import edge_correlations, thumbnails
@@ -63,10 +64,7 @@ class TranslateImages(Augmentation, Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.image_size % ugatit.STRIDE:
-            raise FlagError(
-                f"--image_size must be a multiple of {ugatit.STRIDE}, not {self.image_size}."
-            )
+        check_stride_divides(self.image_size, ugatit.STRIDE)
 
     def _load(self, entries: Sequence[folders.Entry]) -> ImageSet:
         return ImageSet.load(entries, self.image_size, self.skip_bad_files)
@@ -109,7 +107,7 @@ class TranslateImages(Augmentation, Task):
         """The uint8 translations of images at the networks' size, and their attention maps."""
         generator = model.to_b if to else model.to_a
         translated, _, attention = call(generator, tf.cast(pixels, tf.float32) / 127.5 - 1)
-        return tf.saturate_cast(tf.round((translated + 1) * 127.5), tf.uint8), attention
+        return images.to_uint8((translated + 1) * 127.5), attention
 
     def _round_trip(self, model: keras.Model, label: int, pixels: np.ndarray) -> list[np.ndarray]:
         there, attention = self._square(model, 1 - label, inference.call, pixels)
@@ -157,7 +155,7 @@ class TranslateImages(Augmentation, Task):
     def _translate(self, model: keras.Model, to: int, call: Call, pixels: Any) -> Any:
         square = self._square(model, to, call, images.resize(pixels, self.image_size))[0]
         stretched = tf.image.resize(square, tf.shape(pixels)[1:3], antialias=True)
-        return tf.saturate_cast(tf.round(stretched), tf.uint8)
+        return images.to_uint8(stretched)
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
