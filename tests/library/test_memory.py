@@ -1,5 +1,6 @@
 """No quadratic array, forward or backward: by buffer sizes, which do not flicker."""
 
+import gc
 import math
 import re
 
@@ -10,6 +11,7 @@ from keras import ops
 
 from hornwork.layers import (
     AdaptiveSoftmax,
+    HistoryAttention,
     MarginSoftmaxHead,
     NonLocal,
     RelationalAttention,
@@ -33,6 +35,7 @@ def peak_bytes(layer, inputs):
     if BACKEND == "torch":
         import torch
 
+        gc.collect()  # Or an earlier step's garbage may be freed in this one, and lower its peak.
         with torch.profiler.profile(profile_memory=True) as profile:
             torch.autograd.grad(total(weights, inputs), weights)
         events = [x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]"]
@@ -101,6 +104,12 @@ def test_relational_attention_holds_no_scores_with_dropout():
     layer.build((None, None, 4))
     inputs = {"x": normal(1, 2048, 4), "relations": integers(5, 1, 2048, 2048)}
     assert peak_bytes(layer, inputs) < 4 * 2048**2 * 4 / 2
+
+
+def test_history_attention_holds_no_weights():
+    layer = HistoryAttention(4, 50)
+    layer.build((None, None, 4))
+    assert peak_bytes(layer, {"x": normal(1, 4096, 4)}) < 4096**2 * 4 / 4
 
 
 def test_adaptive_softmax_holds_no_logits():
