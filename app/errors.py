@@ -5,6 +5,10 @@ class UserError(ValueError):
     """A bad path, file or option, which the user can mend."""
 
 
+class BadFile(UserError):
+    """An image or a sound that cannot be used, and that --skip_bad_files may skip."""
+
+
 class PeerError(RuntimeError):
     """Another process of the run has died or fallen silent."""
 

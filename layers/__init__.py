@@ -9,8 +9,10 @@ from hornwork.layers.crowd_targets import CrowdTargets
 from hornwork.layers.db_head import DBHead
 from hornwork.layers.gated_residual import GatedResidual
 from hornwork.layers.gradient_hook import GradientHook
+from hornwork.layers.graph_convolution import GraphConvolution
 from hornwork.layers.heatmap_decoder import HeatmapDecoder
 from hornwork.layers.heatmap_encoder import HeatmapEncoder
+from hornwork.layers.history_attention import HistoryAttention
 from hornwork.layers.layer_instance_normalization import (
     AdaptiveLayerInstanceNormalization,
     LayerInstanceNormalization,
@@ -34,8 +36,10 @@ __all__ = [
     "DBHead",
     "GatedResidual",
     "GradientHook",
+    "GraphConvolution",
     "HeatmapDecoder",
     "HeatmapEncoder",
+    "HistoryAttention",
     "LayerInstanceNormalization",
     "MarginSoftmaxHead",
     "NonLocal",

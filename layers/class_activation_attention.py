@@ -28,9 +28,7 @@ class ClassActivationAttention(keras.Layer):
 
     def __init__(self, activation: str = "relu", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not (isinstance(activation, str) and hasattr(keras.activations, activation)):
-            checks.refuse("activation", "the name of a Keras activation", activation)
-        self.activation = activation
+        self.activation = checks.activation(activation)
 
     def build(self, x_shape: Shape) -> None:
         channels = checks.integer("x.shape[-1]", x_shape[-1])

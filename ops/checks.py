@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeVar
 
+import keras
 import numpy as np
 
 T = TypeVar("T")
@@ -61,6 +62,12 @@ def choice(name: str, value: T, choices: Collection[T]) -> T:
     if value not in tuple(choices):
         refuse(name, "one of " + ", ".join(map(repr, choices)), value)
     return value
+
+
+def activation(name: Any) -> str:
+    if not (isinstance(name, str) and hasattr(keras.activations, name)):
+        refuse("activation", "the name of a Keras activation", name)
+    return name
 
 
 def shape(name: str, actual: Sequence[int | None], expected: Sequence[int | None]) -> None:

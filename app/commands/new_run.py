@@ -24,8 +24,6 @@ from hornwork.training.devices import Devices
 from hornwork.training.layouts import split_axis
 from hornwork.training.runtime import Runtime, numerics
 
-_FACTS_OF_THE_HEAD = ("class_names", "hierarchy", "keypoint_names", "style")
-
 
 def train(
     task: Task,
@@ -69,6 +67,7 @@ def train(
             start = loop.starting_point(trainer, task, batches, run, resume)
             if task.init_from and not start.step:
                 transfer.start_from(model, _weights_to_start_from(task, facts), task.init_from)
+            task.fill(model, training)
             if spread.is_chief:
                 if not start.step:
                     run.set_aside()
@@ -113,7 +112,7 @@ def _report_spread(model: keras.Model, spread: Devices, runtime: Runtime) -> Non
 
 def _weights_to_start_from(task: Task, facts: Facts) -> dict[str, Any]:
     source, _, source_facts = Run(task.init_from).read()
-    is_same_head = all(source_facts.get(x) == facts.get(x) for x in _FACTS_OF_THE_HEAD)
+    is_same_head = all(source_facts.get(x) == facts.get(x) for x in source.head_facts)
     # Loading gives weights other paths than building does.
     built = source.build_model(source_facts)
     values = state.read(load(task.init_from).weights)

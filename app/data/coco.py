@@ -10,7 +10,7 @@ import numpy as np
 
 from hornwork.data import folders, images
 from hornwork.data.tables import read_text
-from hornwork.errors import UserError
+from hornwork.errors import BadFile, UserError
 
 
 class Photo(NamedTuple):
@@ -22,7 +22,7 @@ class Photo(NamedTuple):
     def decode(self) -> np.ndarray:
         pixels = images.decode(self.path)
         if self.size and self.size != (own := pixels.shape[1::-1]):
-            raise images.BadImage(
+            raise BadFile(
                 f"{self.path} is {own[0]}×{own[1]} upright, but its record says "
                 f"{self.size[0]}×{self.size[1]}."
             )

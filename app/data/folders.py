@@ -1,11 +1,11 @@
-"""Which images a folder holds, and in which classes."""
+"""Which images or sounds a folder holds, and in which classes."""
 
 import functools
 import os
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,21 +20,43 @@ VALIDATION = ("val", "valid", "validation")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 
 
+class Medium(NamedTuple):
+    """A kind of file."""
+
+    noun: str
+    extensions: Collection[str]
+    decode: Callable[[Path], Any]
+
+    def holds(self, path: Path) -> bool:
+        return path.suffix.lower() in self.extensions
+
+    def among(self, files: Iterable[Path]) -> list[Path]:
+        files = list(files)
+        if others := [x for x in files if not self.holds(x)]:
+            say(f"Not using {len(others):,} file(s) that are no {self.noun}, such as {others[0]}.")
+        return list(filter(self.holds, files))
+
+
+IMAGES = Medium("image", images.EXTENSIONS, images.decode)
+
+
 class Entry(NamedTuple):
     name: str  # For people: the file's path.
     key: str  # The same wherever the folder is moved to.
     class_name: str
-    decode: Callable[[], np.ndarray]
+    decode: Callable[[], Any]
 
 
-def list_splits(data: str) -> tuple[list[Entry] | None, list[Entry] | None]:
-    """The training and the validation images. A folder of classes is all training images."""
+def list_splits(
+    data: str, medium: Medium = IMAGES
+) -> tuple[list[Entry] | None, list[Entry] | None]:
+    """The training and the validation files. A folder of classes is all for training."""
     if data.startswith(BUILT_IN):
-        return _built_in(data), None
+        return _built_in(data, medium), None
     training, validation = _split_folders(data)
     return (
-        None if training is None else _classes(training),
-        None if validation is None else _classes(validation),
+        None if training is None else _classes(training, medium),
+        None if validation is None else _classes(validation, medium),
     )
 
 
@@ -48,15 +70,17 @@ def list_training(data: str, with_classes: bool) -> list[Entry]:
     return list_inputs([str(subfolder(root, TRAIN) or root)])
 
 
-def list_validation(data: str, held_out: Sequence[str], is_own_data: bool) -> list[Entry]:
-    """A val folder's images; or else those that the run `held_out`, if they are here; or all."""
+def list_validation(
+    data: str, held_out: Sequence[str], is_own_data: bool, medium: Medium
+) -> list[Entry]:
+    """A val folder's files; or else those that the run `held_out`, if they are here; or all."""
     if data.startswith(BUILT_IN):
-        entries = _built_in(data)
+        entries = _built_in(data, medium)
     else:
         training, validation = _split_folders(data)
         if validation is not None and not (held_out and is_own_data):
-            return _classes(validation)
-        entries = _classes(training or Path(data))
+            return _classes(validation, medium)
+        entries = _classes(training or Path(data), medium)
     return to_score(entries, None, held_out, data, is_own_data)
 
 
@@ -74,7 +98,7 @@ def list_unlabelled(data: str) -> tuple[list[Entry] | None, list[Entry] | None]:
 
 def list_under(folder: Path, root: Path, class_name: str = "") -> list[Entry]:
     """The images in `folder`, with keys from `root` on."""
-    if not (paths := images_among(files_under(folder))):
+    if not (paths := IMAGES.among(files_under(folder))):
         raise UserError(f"{folder} holds no images.")
     return [_entry(path, root, class_name) for path in paths]
 
@@ -84,19 +108,19 @@ def list_gallery(data: str) -> list[Entry]:
     return [entry for split in list_splits(absolute(data)) for entry in split or ()]
 
 
-def list_inputs(inputs: Sequence[str]) -> list[Entry]:
-    """The files named, and the images in the folders named."""
+def list_inputs(inputs: Sequence[str], medium: Medium = IMAGES) -> list[Entry]:
+    """The files named, and those in the folders named."""
     if not inputs:
         raise UserError("Give at least one input after the flags.")
     paths = []
     for path in (Path(given).expanduser() for given in inputs):
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        found = images_among(files_under(path)) if path.is_dir() else [path]
+        found = medium.among(files_under(path)) if path.is_dir() else [path]
         if not found:
-            raise UserError(f"{path} holds no images.")
+            raise UserError(f"{path} holds no {medium.noun}s.")
         paths += found
-    return [_entry(path, path.parent, "") for path in paths]
+    return [_entry(path, path.parent, "", medium) for path in paths]
 
 
 def existing_folder(data: str) -> Path:
@@ -142,47 +166,36 @@ def files_under(folder: Path, parents: tuple[str, ...] = ()) -> list[Path]:
     ]
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in images.EXTENSIONS
-
-
-def images_among(files: Iterable[Path]) -> list[Path]:
-    files = list(files)
-    if others := [x for x in files if not _is_image(x)]:
-        say(f"Not using {len(others):,} file(s) without an image extension, such as {others[0]}.")
-    return [x for x in files if _is_image(x)]
-
-
-def _classes(root: Path) -> list[Entry]:
+def _classes(root: Path, medium: Medium = IMAGES) -> list[Entry]:
     contents = children(root)
     folders = [x for x in contents if x.is_dir()]
     if not folders:
-        raise UserError(f"{root} has no class folders. Put each class's images in its own.")
-    if loose := [x for x in contents if x.is_file() and _is_image(x)]:
-        say(f"Not using {len(loose):,} image(s) outside the class folders, such as {loose[0]}.")
+        raise UserError(f"{root} has no class folders. Put each class's files in its own.")
+    if loose := [x for x in contents if x.is_file() and medium.holds(x)]:
+        say(f"Not using {len(loose):,} file(s) outside the class folders, such as {loose[0]}.")
     if {x.is_dir() for folder in folders for x in children(folder)} == {True}:
         say(f"Taking {folders[0].name} and the like for classes, though they hold only folders.")
     class_of = {}
     for folder in folders:
         files = files_under(folder)
-        if not any(map(_is_image, files)):
-            kinds = ", ".join(sorted(images.EXTENSIONS))
-            raise UserError(f"The class folder {folder} holds no images ({kinds}).")
+        if not any(map(medium.holds, files)):
+            kinds = ", ".join(medium.extensions)
+            raise UserError(f"The class folder {folder} holds no {medium.noun}s ({kinds}).")
         class_of.update(dict.fromkeys(files, folder.name))
-    return [_entry(path, root, class_of[path]) for path in images_among(class_of)]
+    return [_entry(path, root, class_of[path], medium) for path in medium.among(class_of)]
 
 
-def _entry(path: Path, root: Path, class_name: str) -> Entry:
+def _entry(path: Path, root: Path, class_name: str, medium: Medium = IMAGES) -> Entry:
     # macOS stores an accent apart from its letter, and other systems do not.
     key, class_name = (
         unicodedata.normalize("NFC", x) for x in (path.relative_to(root).as_posix(), class_name)
     )
-    return Entry(str(path), key, class_name, functools.partial(images.decode, path))
+    return Entry(str(path), key, class_name, functools.partial(medium.decode, path))
 
 
-def _built_in(data: str) -> list[Entry]:
-    if data != f"{BUILT_IN}digits":
-        raise UserError(f"Unknown data {data!r}. The only built-in data is {BUILT_IN}digits.")
+def _built_in(data: str, medium: Medium = IMAGES) -> list[Entry]:
+    if data != f"{BUILT_IN}digits" or medium is not IMAGES:
+        raise UserError(f"The only built-in data is the images {BUILT_IN}digits, not {data!r}.")
     from sklearn.datasets import load_digits
 
     digits = load_digits()

@@ -9,34 +9,16 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
 
-from hornwork.errors import UserError
+from hornwork.errors import BadFile
 
-EXTENSIONS = frozenset(
-    [
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".jfif",
-        ".jpeg",
-        ".jpg",
-        ".pbm",
-        ".pgm",
-        ".png",
-        ".pnm",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
+EXTENSIONS = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),
+    *(".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 )
 MAX_PIXELS = 80_000_000
 
 # MAX_PIXELS is below the size that Pillow warns of, and its error says more.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-class BadImage(UserError):
-    """A file that cannot be used as an image."""
 
 
 def decode(path: Path) -> np.ndarray:
@@ -52,9 +34,9 @@ def read_upright(path: Path, convert: Callable[[Image.Image], Any]) -> np.ndarra
                 raise ValueError(f"{image.width}×{image.height} is over {MAX_PIXELS:,} pixels")
             return np.asarray(convert(ImageOps.exif_transpose(image)))
     except Image.UnidentifiedImageError:
-        raise BadImage(f"Cannot read the image {path}: it is empty or not an image.") from None
+        raise BadFile(f"Cannot read the image {path}: it is empty or not an image.") from None
     except Exception as error:  # Pillow's decoders and its EXIF code raise errors of many classes.
-        raise BadImage(f"Cannot read the image {path}: {str(error).rstrip('.')}.") from None
+        raise BadFile(f"Cannot read the image {path}: {str(error).rstrip('.')}.") from None
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

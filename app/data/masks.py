@@ -11,8 +11,9 @@ from PIL import Image
 from hornwork.data import folders, images
 from hornwork.data.pairs import Annotations, Pair
 from hornwork.data.reading import Store
+from hornwork.errors import BadFile
 
-MASKS = Annotations("masks", "mask", folders.images_among)
+MASKS = Annotations("masks", "mask", folders.IMAGES.among)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +35,7 @@ class MaskSet:
             pixels, mask = images.decode(pair.image), images.read_upright(pair.annotation, to_ids)
             if pixels.shape[:2] != mask.shape:
                 sizes = [f"{x.shape[1]}×{x.shape[0]}" for x in (mask, pixels)]
-                raise images.BadImage(
+                raise BadFile(
                     f"The mask {pair.annotation} is {sizes[0]}, but {pair.image} is "
                     f"{sizes[1]} upright."
                 )

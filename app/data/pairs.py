@@ -52,7 +52,7 @@ class Annotations(NamedTuple):
         return pictures, others
 
     def _pairs(self, pictures: Path, others: Path) -> list[Pair]:
-        by_key = self._by_key(pictures, folders.images_among)
+        by_key = self._by_key(pictures, folders.IMAGES.among)
         if not by_key:
             raise UserError(f"{pictures} holds no images.")
         found = self._by_key(others, self.among)

@@ -8,8 +8,7 @@ import keras
 import numpy as np
 
 from hornwork.console import say
-from hornwork.data.images import BadImage
-from hornwork.errors import UserError
+from hornwork.errors import BadFile, UserError
 
 Item = TypeVar("Item")
 
@@ -28,7 +27,7 @@ def read_each(
         for item, future in [(x, DECODERS.submit(read, x)) for x in chunk]:
             try:
                 value = future.result()
-            except BadImage as error:
+            except BadFile as error:
                 if not skip_bad_files:
                     raise UserError(f"{error} --skip_bad_files skips such files.") from None
                 say(str(error))
@@ -36,9 +35,9 @@ def read_each(
             else:
                 yield item, value
     if skipped:
-        say(f"Skipped {skipped:,} of {len(items):,} images.")
+        say(f"Skipped {skipped:,} of {len(items):,} files.")
     if skipped == len(items):
-        raise UserError("No image can be read.")
+        raise UserError("No file can be read.")
 
 
 class Store(Generic[Item]):

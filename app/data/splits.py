@@ -57,11 +57,11 @@ def own_validation(
     """Of data with no validation part, mark those that the run `held_out`, if here; or all."""
     missing = sorted(set(held_out) - set(keys))
     if held_out and not missing:  # The others were trained on, even if the folder has moved.
-        say(f"Scoring the {len(held_out):,} images that the run held out, of {len(keys):,}.")
+        say(f"Scoring the {len(held_out):,} examples that the run held out, of {len(keys):,}.")
         return list(map(set(held_out).__contains__, keys))
     if is_own:
         raise UserError(
             f"The run's validation data is gone from {data}: {(missing or ['val'])[0]}."
         )
-    say(f"Scoring all {len(keys):,} images.")
+    say(f"Scoring all {len(keys):,} examples.")
     return [True] * len(keys)

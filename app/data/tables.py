@@ -1,21 +1,23 @@
 """Tables, as people type them or spreadsheets save them."""
 
 import csv
+import dataclasses
 import io
 import json
 import re
+import statistics
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hornwork.data import text_files
+from hornwork.data.table import Rows, Table, plain
 from hornwork.errors import UserError
 
-Rows = list[tuple[int, list[str]]]
-
 JSON_LINES = (".jsonl", ".ndjson", ".json")
-ENDINGS = (".csv", ".tsv", ".txt", *JSON_LINES)
+DELIMITED = (".csv", ".tsv", ".txt")
+ENDINGS = (*DELIMITED, *JSON_LINES)
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 
@@ -33,8 +35,8 @@ def read_table(path: Path, columns: Sequence[str]) -> Rows:
     header must have just these columns.
     """
     text = read_text(path)
-    if (rows := _under_header(path, text, columns)) is not None:
-        return rows
+    if (table := _under_header(path, text, columns)) is not None:
+        return table.rows(columns)
     readings = [_rows(path, text, separator, strict=False) for separator in _SEPARATORS]
     rows = max(readings, key=lambda rows: sum(len(cells) == len(columns) for _, cells in rows))
     if max((len(cells) for _, cells in rows), default=0) == len(columns):
@@ -48,24 +50,58 @@ def read_columns(path: Path, columns: dict[str, str], encoding: str) -> Rows:
     `columns` has each column's name under the flag that gives it.
     """
     names = list(columns.values())
-    if len(set(map(_plain, names))) < len(names):
-        raise UserError(f"{' and '.join(columns)} must name different columns.")
     if path.suffix.lower() in JSON_LINES:
+        _check_distinct(columns)
         lines = text_files.numbered_lines(path, encoding)
-        rows: Rows | None = [(n, _record(f"{path}, line {n}", x, columns)) for n, x in lines]
+        rows = [(n, _record(f"{path}, line {n}", x, columns)) for n, x in lines]
+        table = Table.of(path, "", names, rows)
     else:
-        text = text_files.read_text(path, encoding)
-        rows = _under_header(path, text, names)
-    if rows is None:
-        first = text.strip().partition("\n")[0][:100]
-        raise UserError(
-            f"{path} has no header with {', '.join(map(repr, names))}; it starts with {first!r}. "
-            f"Name its columns with {' and '.join(columns)}."
-        )
-    for line, cells in rows:
-        if not all(cells):
-            raise UserError(f"{path}, line {line}: {names[cells.index('')]!r} is empty.")
-    return rows
+        table = read_whole(path, columns, encoding)
+    for name in names:
+        table.filled_column(name)
+    return table.rows(names)
+
+
+def read_whole(path: Path, columns: dict[str, str], encoding: str, in_order: int = 0) -> Table:
+    """The table whose header has `columns`, which are each under the flag that gives it.
+
+    Columns named by number are those of a table with no header. So is one that has just the first
+    `in_order` or more of `columns`, in that order.
+    """
+    _check_distinct(columns)
+    text, names = text_files.read_text(path, encoding), list(columns.values())
+    if len(names) > 1 and all(x.isdecimal() for x in names):
+        return _without_header(path, text, max(map(int, names)))
+    if (table := _under_header(path, text, names[: in_order or None])) is not None:
+        return table
+    if in_order:
+        table = _without_header(path, text, in_order)
+        if in_order <= len(table.header) <= len(names):
+            return dataclasses.replace(table, header=names[: len(table.header)])
+    first = text.strip().partition("\n")[0][:100]
+    flags = " and ".join(x for x in columns if x.startswith("--"))
+    raise UserError(
+        f"{path} has no header with {', '.join(map(repr, names))}; it starts with {first!r}."
+        + (flags and f" Name its columns with {flags}.")
+    )
+
+
+def _check_distinct(columns: dict[str, str]) -> None:
+    if len(set(map(plain, columns.values()))) < len(columns):
+        raise UserError(f"{' and '.join(columns)} must name different columns.")
+
+
+def _without_header(path: Path, text: str, fewest: int) -> Table:
+    text = re.sub(r"\A(\s*#.*\n)+", lambda comments: "\n" * comments[0].count("\n"), text)
+
+    def wide_rows(separator: str) -> int:
+        return sum(len(x) >= fewest for _, x in _rows(path, text, separator, strict=False))
+
+    rows = _rows(path, text, separator := max("\t;|, ", key=wide_rows))
+    width = statistics.mode([len(cells) for _, cells in rows] or [fewest])
+    for line, cells in (row for row in rows if len(row[1]) != width):
+        raise UserError(f"{path}, line {line}: {len(cells)} cell(s), where most rows have {width}.")
+    return Table.of(path, separator, [str(n + 1) for n in range(width)], rows)
 
 
 def check_spelling(path: Path | str, names: Iterable[str]) -> None:
@@ -78,12 +114,8 @@ def check_spelling(path: Path | str, names: Iterable[str]) -> None:
             raise UserError(f"{path} has both {other!r} and {name!r}. Spell it one way.")
 
 
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-def _under_header(path: Path, text: str, columns: Sequence[str]) -> Rows | None:
-    lines, wanted = text.split("\n", _LINES_ABOVE_HEADER), list(map(_plain, columns))
+def _under_header(path: Path, text: str, columns: Sequence[str]) -> Table | None:
+    lines, wanted = text.split("\n", _LINES_ABOVE_HEADER), list(map(plain, columns))
     separators = "\t" + _SEPARATORS if path.suffix.lower() == ".tsv" else _SEPARATORS
     for above, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
         headers = {
@@ -91,14 +123,13 @@ def _under_header(path: Path, text: str, columns: Sequence[str]) -> Rows | None:
         }
         for separator in sorted(headers, key=lambda x: -len(headers[x])):
             header = _trimmed(headers[separator])
-            if set(wanted) <= set(names := list(map(_plain, header))):
+            if set(wanted) <= set(names := list(map(plain, header))):
                 for name in (x for x in wanted if names.count(x) > 1):
                     raise UserError(f"{path}, line {above + 1}: two columns are named {name!r}.")
                 below = "\n" * (above + 1) + "\n".join(lines[above + 1 :])
                 may_be_bare = separator == "\t" and '"' not in line
                 body = _body(path, below, separator, header, may_be_bare)
-                places = list(map(names.index, wanted))
-                return [(n, [(x + [""] * len(header))[place] for place in places]) for n, x in body]
+                return Table.of(path, separator, header, body)
     return None
 
 
@@ -152,14 +183,14 @@ def _trimmed(cells: list[str]) -> list[str]:
 def _record(where: str, line: str, columns: dict[str, str]) -> list[str]:
     try:
         record = json.loads(line)
-        fields = {_plain(name): value for name, value in record.items()}
+        fields = {plain(name): value for name, value in record.items()}
     except (ValueError, AttributeError):
         raise UserError(f"{where}: not a JSON object. JSON Lines has one on each line.") from None
     cells = []
     for flag, name in columns.items():
-        if _plain(name) not in fields:
+        if plain(name) not in fields:
             raise UserError(f"{where}: no {name!r} among {', '.join(record)}. Name it with {flag}.")
-        if isinstance(value := record.get(name, fields[_plain(name)]), list | dict):
+        if isinstance(value := record.get(name, fields[plain(name)]), list | dict):
             raise UserError(f"{where}: {name!r} must be a text or a number.")
         cell = "" if value is None else value if isinstance(value, str) else json.dumps(value)
         if cell.encode(errors="ignore").decode() != cell:

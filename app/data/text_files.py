@@ -1,5 +1,6 @@
 """Text files, and which of them in a folder are for training and for validation."""
 
+import functools
 import os
 import re
 from collections.abc import Collection
@@ -30,25 +31,36 @@ def read_text(path: Path, encoding: str = "") -> str:
     return text.removeprefix("\ufeff")
 
 
-def find_parts(data: Path, suffixes: Collection[str]) -> tuple[Path | None, Path | None]:
-    """A folder's files for training and validation, by a word in their names; or its only file."""
+def _files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    return sorted(x for x in folder.glob("[!.~]*") if x.suffix.lower() in suffixes and x.is_file())
+
+
+def file_named(folder: Path, suffixes: Collection[str], words: Collection[str]) -> Path | None:
+    """The file that has one of the words in its name."""
+    files = _files(folder, suffixes)
+    found = [x for x in files if set(words) & set(re.split(r"[\W_]", x.stem.lower()))]
+    if len(found) > 1:
+        raise UserError(
+            f"{folder} has both {found[0].name} and {found[1].name}. Name the files themselves, as "
+            "with --data and --validation_data."
+        )
+    return found[0] if found else None
+
+
+def find_parts(
+    data: Path, suffixes: Collection[str], or_named: Collection[str] = ()
+) -> tuple[Path | None, Path | None]:
+    """A folder's files for training and validation, by a word in their names; or its only file.
+
+    If there is neither, a file with one of the words `or_named` is for training.
+    """
     if not data.exists():
         raise UserError(f"{data} does not exist.")
     if not data.is_dir():
         return data, None
-    files = sorted(x for x in data.glob("[!.~]*") if x.suffix.lower() in suffixes and x.is_file())
-
-    def named(*words: str) -> Path | None:
-        found = [x for x in files if set(words) & set(re.split(r"[\W_]", x.stem.lower()))]
-        if len(found) > 1:
-            raise UserError(
-                f"{data} has both {found[0].name} and {found[1].name}. Name the files with --data "
-                "and --validation_data."
-            )
-        return found[0] if found else None
-
-    training = named("train", "training")
-    validation = next(filter(None, (named(*words) for words in _VALIDATION)), None)
+    files, named = _files(data, suffixes), functools.partial(file_named, data, suffixes)
+    validation = next(filter(None, map(named, _VALIDATION)), None)
+    training = named(("train", "training")) or (None if validation else named(or_named))
     if len(files) == 1 and not validation:
         return files[0], None
     if not (training or validation):

@@ -1,13 +1,13 @@
 """Pictures of a classifier's mistakes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from hornwork.data.image_set import ImageSet
+from hornwork.data.file_set import FileSet
 from hornwork.report.sections import Section, card, cards, table, text
 
 _LARGEST_MATRIX = 30
@@ -46,14 +46,19 @@ class Verdicts(NamedTuple):
     confidences: np.ndarray  # The guess's probability.
 
 
-def worst_mistakes(examples: ImageSet, verdicts: Verdicts, names: Sequence[str]) -> Section:
+def worst_mistakes(
+    examples: FileSet,
+    thumbnail: Callable[[int], np.ndarray],
+    verdicts: Verdicts,
+    names: Sequence[str],
+) -> Section:
     labels, order = verdicts.labels, np.argsort(verdicts.chances)
     wrong = order[verdicts.ranks[order] > 1]
 
     def mistake(row: int) -> str:
         name, guess = examples.entries[row].name, verdicts.guesses[row]
         verdict = f"taken for {names[guess]} ({verdicts.confidences[row]:.0%})"
-        return card(examples.pixels([row])[0], name, [names[labels[row]], verdict, Path(name).name])
+        return card(thumbnail(row), name, [names[labels[row]], verdict, Path(name).name])
 
     note = f"{len(wrong):,} of {len(labels):,} are wrong. The least likely labels come first."
     return Section("Worst mistakes", note, cards(map(mistake, wrong[:_SHOWN])))

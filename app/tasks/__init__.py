@@ -10,6 +10,7 @@ from hornwork.tasks.base import Task
 
 if TYPE_CHECKING:
     from hornwork.tasks.classify import Classify
+    from hornwork.tasks.classify_audio import ClassifyAudio
     from hornwork.tasks.classify_text import ClassifyText
     from hornwork.tasks.detect_text import DetectText
     from hornwork.tasks.generate import Generate
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from hornwork.tasks.keypoints import Keypoints
     from hornwork.tasks.language_model import LanguageModel
     from hornwork.tasks.link import Link
+    from hornwork.tasks.recommend_next import RecommendNext
+    from hornwork.tasks.recommend_social import RecommendSocial
+    from hornwork.tasks.regress import Regress
     from hornwork.tasks.segment import Segment
     from hornwork.tasks.stylize import Stylize
     from hornwork.tasks.tag import Tag
@@ -38,10 +42,15 @@ TASKS = {
     "tag": "Tag",
     "link": "Link",
     "translate": "Translate",
+    "regress": "Regress",
+    "classify_audio": "ClassifyAudio",
+    "recommend_social": "RecommendSocial",
+    "recommend_next": "RecommendNext",
 }
 
 __all__ = [
     "Classify",
+    "ClassifyAudio",
     "ClassifyText",
     "DetectText",
     "Generate",
@@ -49,6 +58,9 @@ __all__ = [
     "Keypoints",
     "LanguageModel",
     "Link",
+    "RecommendNext",
+    "RecommendSocial",
+    "Regress",
     "Segment",
     "Stylize",
     "Tag",

@@ -66,6 +66,8 @@ class Task(Recipe, abc.ABC):
 
     # How the names begin of the layers whose weights belong to the classes.
     head: ClassVar[str]
+    # The facts that must be equal for `init_from` to keep those layers.
+    head_facts: ClassVar[tuple[str, ...]] = ("class_names", "hierarchy", "keypoint_names", "style")
     # Whether `predict` gives pictures and the like, beside its records.
     writes_files: ClassVar[bool] = False
 
@@ -87,6 +89,10 @@ class Task(Recipe, abc.ABC):
     @abc.abstractmethod
     def build_model(self, facts: Facts) -> "keras.Model":
         """A new model, with its weights made."""
+
+    def fill(self, model: "keras.Model", examples: Any) -> None:
+        """Put into a new model what it keeps of the training examples, such as a graph."""
+        return
 
     def trainer(self, model: "keras.Model", batch_size: int) -> "keras.Model":
         """What `fit` trains: the model, or a wrapper of it that is in the checkpoints only."""

@@ -23,11 +23,12 @@ from hornwork.outputs import Outputs
 from hornwork.report import classes, texts
 from hornwork.report.sections import Section
 from hornwork.runs import Run
+from hornwork.serving import strings
 from hornwork.tasks import label_scores
 from hornwork.tasks.base import LATER, Call, Endpoint, Facts, absolute
 from hornwork.tasks.distillation import Distillation, encode_masked
 from hornwork.tasks.text_encoder import INPUTS, EncoderTask, token_inputs
-from hornwork.tasks.text_task import PROBES, strings
+from hornwork.tasks.text_task import PROBES
 from hornwork.training import inference
 from hornwork.training.orders import ByLength, Order
 

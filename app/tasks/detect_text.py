@@ -20,7 +20,7 @@ from hornwork.data.icdar import LABELS, Quads, read_quads
 from hornwork.data.pairs import Pair
 from hornwork.data.reading import Store, read_each
 from hornwork.data.text_regions import BAND_MASK, CLOSENESS, CORE, CORE_MASK, Found
-from hornwork.errors import UserError
+from hornwork.errors import BadFile, UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.layers import DBHead
 from hornwork.models.decoder import top_down
@@ -86,7 +86,7 @@ class DetectText(Encoding, WholeImages, ImageTask):
             height, width = pixels.shape[:2]
             is_beyond = (own.corners.min(1) >= (width, height)) | (own.corners.max(1) <= 0)
             for line in itertools.compress(own.lines, is_beyond.any(1)):
-                raise images.BadImage(
+                raise BadFile(
                     f"The box in {pair.annotation}, line {line}, is outside {pair.image}, which "
                     f"is {width}×{height} upright."
                 )

@@ -6,21 +6,15 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.data.augment import Augmentation
-from hornwork.flags.fields import flag
 from hornwork.tasks.backbone import Backbone
-from hornwork.tasks.base import LATER, Task
+from hornwork.tasks.class_folders import FolderTask
 
 IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, name="images")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ImageTask(Backbone, Augmentation, Task):
+class ImageTask(Backbone, Augmentation, FolderTask):
     """An abstract task with a backbone."""
-
-    validation_split: float = flag(
-        0.2, "The share to hold out, if the data has no validation part.", above=0, below=1
-    )
-    skip_bad_files: bool = flag(False, "Skip and count unreadable images.", also_for=LATER)
 
 
 def probes(size: int) -> list[tuple]:

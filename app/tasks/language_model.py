@@ -20,9 +20,10 @@ from hornwork.models.transformer_xl import CarriedMemory, TransformerXL
 from hornwork.outputs import Outputs
 from hornwork.report import texts as pictures
 from hornwork.report.sections import Section
+from hornwork.serving import strings
 from hornwork.tasks import sampling
 from hornwork.tasks.base import LATER, Call, Endpoint, Facts
-from hornwork.tasks.text_task import PROBES, Size, TextTask, Vocabulary, strings
+from hornwork.tasks.text_task import PROBES, Size, TextTask, Vocabulary
 from hornwork.training import inference
 from hornwork.training.orders import Order, Streams
 

@@ -20,9 +20,10 @@ from hornwork.layers import RelationalAttention, TransformerBlock
 from hornwork.outputs import Outputs
 from hornwork.report import texts
 from hornwork.report.sections import Section
+from hornwork.serving import strings
 from hornwork.tasks import label_scores
 from hornwork.tasks.base import LATER, Call, Endpoint, Facts, absolute
-from hornwork.tasks.text_task import PROBES, Size, TextTask, strings
+from hornwork.tasks.text_task import PROBES, Size, TextTask
 from hornwork.training import inference
 from hornwork.training.orders import ByLength, Order
 

@@ -19,8 +19,9 @@ from hornwork.models.translator import Search, SmoothedLosses, Translator
 from hornwork.outputs import Outputs
 from hornwork.report import texts
 from hornwork.report.sections import Section
+from hornwork.serving import strings
 from hornwork.tasks.base import LATER, Call, Endpoint, Facts
-from hornwork.tasks.text_task import PROBES, Size, TextTask, Vocabulary, strings
+from hornwork.tasks.text_task import PROBES, Size, TextTask, Vocabulary
 from hornwork.training import inference
 from hornwork.training.orders import ByLength, Order
 

@@ -18,12 +18,17 @@ class Order:
         return rng.permutation(count)[: count - count % size].reshape(-1, size)
 
 
+class Padded(Order):
+    """A shuffle whose batches differ in shape."""
+
+    has_fixed_shapes = False
+
+
 @dataclasses.dataclass(frozen=True)
-class ByLength(Order):
+class ByLength(Padded):
     """Batches of examples of like length, in a random order. Rows past `lengths` wrap round."""
 
     lengths: np.ndarray
-    has_fixed_shapes = False
 
     def rows(self, count: int, size: int, rng: np.random.Generator) -> np.ndarray:
         rows = super().rows(count, size, rng).ravel()

@@ -11,7 +11,7 @@ from hornwork.tasks import (
     Stylize,
     TranslateImages,
 )
-from tests.app import texts
+from tests.app import records, texts
 from tests.app.examples import (
     TINY,
     write_classes,
@@ -57,7 +57,10 @@ def tiny_tasks(data, tmp_path_factory):
         ),
         "stylize": Stylize(data=data, **{**TINY, **painting, **style}),
         "detect_text": DetectText(data=pages, **{**dense, "image_size": 16, "repeats": 3}),
-        **{name: make(tmp_path_factory.mktemp(name)) for name, make in texts.TASKS.items()},
+        **{
+            name: make(tmp_path_factory.mktemp(name))
+            for name, make in (texts.TASKS | records.TASKS).items()
+        },
     }
 
 
@@ -72,6 +75,15 @@ def runs(tiny_tasks, tmp_path_factory):
         return root / name
 
     return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 COLOURS = {"<b>red & co": (220, 20, 20), "=1+$x_$": (20, 220, 20), "blé 青": (20, 20, 220)}
@@ -101,6 +102,10 @@ def for_tasks(names):
     """A task's tests go to one worker, so that its run is trained once."""
     rows = [pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in names]
     return pytest.mark.parametrize("name", rows)
+
+
+def served(run):
+    return tf.saved_model.load(str(run / "saved_model"))
 
 
 class Page(HTMLParser):

@@ -16,7 +16,7 @@ from hornwork.data.text_regions import find_boxes
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of, pick, values_of
 from hornwork.runs import Run
-from tests.app import texts
+from tests.app import records, texts
 from tests.app.examples import COLOURS, Page, for_tasks
 from tests.support import python
 
@@ -59,7 +59,7 @@ WITHOUT_NAMES = ("translate_images", "stylize", "detect_text")
 
 
 def test_every_task_has_a_row():
-    assert [*ROWS, *texts.TASKS] == list(tasks.TASKS)
+    assert [*ROWS, *texts.TASKS, *records.TASKS] == list(tasks.TASKS)
     assert sorted(tasks.__all__) == sorted(tasks.TASKS.values())
 
 

@@ -11,15 +11,6 @@ from hornwork.tasks import ClassifyText, Tag
 ROWS = [["a, b", "x"], ["NA", "y"]]
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(name, content):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
-
-
 def test_a_csv_from_windows_keeps_every_row_whole(save):
     content = '\ufefftext,label\r\n"a, b",x\r\n"two\r\nlines ""q""",y\r\nNA,NA\r\nnull,007\r\n'
     rows = [["a, b", "x"], ['two\nlines "q"', "y"], ["NA", "NA"], ["null", "007"]]

@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import math
-import shutil
 
 import numpy as np
 import pytest
@@ -15,40 +13,10 @@ from hornwork.flags import files
 from hornwork.flags.fields import values_of
 from hornwork.tasks.translate import average_lagging
 from tests.app import texts
-from tests.app.examples import Page, for_tasks
+from tests.app.examples import served
 from tests.support import python
 
 uses = pytest.mark.xdist_group
-LEARNED = {
-    "language_model": lambda x: x["bits_per_character"] < 0.1,
-    "classify_text": lambda x: x["accuracy"] == x["f1"] == 1,
-    "tag": lambda x: x["f1"] > 0.95,
-    "link": lambda x: x["f1"] > 0.95,
-    "translate": lambda x: x["bleu"] > 90,
-}
-every_task = for_tasks(texts.TASKS)
-
-
-def served(run):
-    return tf.saved_model.load(str(run / "saved_model"))
-
-
-@every_task
-def test_learns_and_a_moved_run_scores_the_same(name, runs, tiny_tasks, tmp_path):
-    run, data = shutil.copytree(runs(name), tmp_path / "moved"), tiny_tasks[name].data
-    scores, flags = json.loads((run / "metrics.json").read_text()), run / "run.flags"
-    assert LEARNED[name](scores), scores
-    flags.write_text(flags.read_text().replace(str(data), str(tmp_path / "gone")))
-    assert hornwork.evaluate(run, data, batch_size=5) == pytest.approx(scores, abs=1e-4)
-    with pytest.raises(UserError, match="gone does not exist"):
-        hornwork.evaluate(run)
-
-
-@every_task
-def test_the_report_keeps_text_as_text(name, runs):
-    page = Page(runs(name) / "report.html")
-    assert not page.tags & {"b", "i", "script"}
-    assert any(texts.MARKUP in x or "<i>" in x for x in page.texts)
 
 
 @uses("language_model")
@@ -159,25 +127,6 @@ def test_sentences_are_translated_as_the_saved_model_does(runs):
 )
 def test_average_lagging(lengths, wait_k, lag):
     assert average_lagging(*lengths, wait_k) == pytest.approx(lag)
-
-
-@pytest.mark.parametrize(
-    ("name", "backend", "flags"),
-    [
-        (
-            "language_model",
-            "torch",
-            ["--precision=mixed_bfloat16", "--cutoffs=8", "--max_tokens=4"],
-        ),
-        ("link", "jax", ["--precision=mixed_float16", "--devices=2"]),
-    ],
-)
-def test_other_backends_devices_and_precisions(name, backend, flags, tiny_tasks, tmp_path):
-    values = {"task": name, **values_of(tiny_tasks[name]), "epochs": 1, "repeats": 1}
-    arguments = [*files.render(values).splitlines(), *flags, f"--run_dir={tmp_path}", "--json"]
-    scores = json.loads(python("-m", "hornwork", "train", *arguments, backend=backend).stdout)
-    assert math.isfinite(scores["loss"])
-    assert hornwork.evaluate(tmp_path) == pytest.approx(scores, rel=1e-3)
 
 
 STOP_AFTER_STEP_7 = """

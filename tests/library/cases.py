@@ -104,6 +104,12 @@ def with_context(batch, length):
     }
 
 
+def graph(batch, length):
+    edges = integers(length, batch, length + 2, 2)
+    edges[:, -1] = -1
+    return {**sequence(batch, length), "edges": edges}
+
+
 def pair(*shape):
     return {"y_true": normal(*shape, seed=1), "y_pred": normal(*shape)}
 
@@ -287,6 +293,18 @@ CASES = [
         {"block": None, "alpha": -1, "shortcut": "projection"},
         is_random=True,
         parts=lambda: {"block": keras.layers.Dense(4), "shortcut": keras.layers.Dense(4)},
+    ),
+    Case(
+        layers.GraphConvolution,
+        {"units": 4, "aggregation": "sum", "activation": "tanh"},
+        graph,
+        {"units": 0, "aggregation": "max", "activation": "reluu"},
+    ),
+    Case(
+        layers.HistoryAttention,
+        {"units": 4, "max_length": 6},
+        sequence,
+        {"units": 0, "max_length": None},
     ),
     Case(
         layers.CrowdHead,

@@ -80,6 +80,13 @@ def attention():
     return keras.Model([tokens, relations], x), inputs, normal(24, 5, 6), {"loss": "mse"}
 
 
+def graphs_and_histories():
+    x, edges = keras.Input((5, 3)), keras.Input((4, 2), dtype="int32")
+    pooled = layers.HistoryAttention(2, 5)(layers.GraphConvolution(4)(x, edges))
+    inputs = [normal(24, 5, 3), integers(5, 24, 4, 2)]
+    return keras.Model([x, edges], pooled), inputs, normal(24, 5, 4), {"loss": "mse"}
+
+
 def padded_batch_norm():
     tokens = keras.Input((5,), dtype="int32")
     x = keras.layers.Embedding(4, 3, mask_zero=True)(tokens)
@@ -102,7 +109,8 @@ def gan():
 
 
 LOSSES = (margin, sampled_margin, ohem, keypoints, landmarks, binarization)
-PROBLEMS = {x.__name__: x for x in (*LOSSES, attention, gated, padded_batch_norm, conv_muon, gan)}
+LAYERS = (attention, gated, graphs_and_histories, padded_batch_norm)
+PROBLEMS = {x.__name__: x for x in (*LOSSES, *LAYERS, conv_muon, gan)}
 
 
 def outcome(name, **runtime):

@@ -1,0 +1,44 @@
+"""Labelled files: all checked first, then kept in memory or streamed from disk."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from hornwork.data.folders import Entry
+from hornwork.data.reading import Store
+from hornwork.errors import UserError
+
+
+class FileSet:
+    """`labels` index `class_names`, the sorted names of the classes that occur."""
+
+    def __init__(self, entries: Sequence[Entry], store: Store[Entry]) -> None:
+        self.entries, self._store = entries, store
+        self.class_names = sorted({entry.class_name for entry in entries})
+        self.labels = self.labels_among(self.class_names)
+
+    @classmethod
+    def read(
+        cls, entries: Sequence[Entry], prepare: Callable[[Any], np.ndarray], skip_bad_files: bool
+    ) -> Self:
+        store: Store[Entry] = Store(lambda entry: prepare(entry.decode()))
+        good = [entry for entry, _ in store.check(entries, skip_bad_files)]
+        for name in sorted({x.class_name for x in entries} - {x.class_name for x in good}):
+            raise UserError(f"No file of the class {name!r} can be read.")
+        return cls(good, store)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def labels_among(self, class_names: Sequence[str]) -> np.ndarray:
+        """Each file's place in `class_names`, which may hold classes that this set lacks."""
+        places = {name: place for place, name in enumerate(class_names)}
+        return np.array([places[entry.class_name] for entry in self.entries], np.int32)
+
+    def subset(self, is_kept: np.ndarray) -> Self:
+        return type(self)(list(itertools.compress(self.entries, is_kept)), self._store)
+
+    def arrays(self, rows: Sequence[int] | np.ndarray) -> list[np.ndarray]:
+        return self._store.many(self.entries[row] for row in rows)

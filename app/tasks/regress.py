@@ -1,0 +1,240 @@
+"""Predicts a number from a row's numbers and categories, and from a molecule with the chem extra.
+Data: a CSV or TSV file with a header; or DATA/{train,val}.csv and the like."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork import serving
+from hornwork.data import molecules, tables, text_files
+from hornwork.data.columns import Columns, matching
+from hornwork.data.numbers import read_all_numbers
+from hornwork.data.table import Table
+from hornwork.errors import UserError
+from hornwork.flags.fields import flag, with_default
+from hornwork.models.regressor import dense_stack, encode_molecule
+from hornwork.outputs import Outputs
+from hornwork.report import texts, values
+from hornwork.report.sections import Section
+from hornwork.runs import Run
+from hornwork.tasks.base import LATER, Call, Endpoint, Facts
+from hornwork.tasks.file_task import TableTask
+from hornwork.tasks.table_flags import Features, other_columns
+from hornwork.tasks.value_scores import value_scores
+from hornwork.training import inference
+from hornwork.training.orders import Order, Padded
+
+_LOSSES = {
+    "l2": keras.losses.MeanSquaredError,
+    "l1": keras.losses.MeanAbsoluteError,
+    "smooth_l1": keras.losses.Huber,
+}
+_GRAPH = [
+    tf.TensorSpec((None, None, molecules.ATOM_FEATURES), tf.float32, "atoms"),
+    tf.TensorSpec((None, None, 2), tf.int32, "bonds"),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    table: Table
+    columns: Columns
+    cells: dict[str, np.ndarray]
+    graphs: list[molecules.Molecule]
+    targets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def request(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """What the SavedModel takes for them."""
+        graphs = molecules.batch([self.graphs[n] for n in rows]) if self.graphs else {}
+        return {**{name: x[rows] for name, x in self.cells.items()}, **graphs}
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Regress(Features, TableTask):
+    """An encoder for each group of columns and for the molecule, joined under one output."""
+
+    target_column: str = flag("target", "The column to predict.", also_for=LATER)
+    smiles_column: str = flag("", "The column of a molecule, if there is one.")
+    column_groups: tuple[str, ...] = flag(
+        (), "Patterns such as gene_*, whose columns each get an encoder of their own."
+    )
+    loss: str = flag("l2", "On the standardised target.", choices=tuple(_LOSSES))
+    width: int = flag(128, "The width of each encoder.", at_least=1)
+    depth: int = flag(3, "Its layers.", at_least=1)
+    dropout: float = flag(0.0, "The share of its features to drop.", at_least=0, below=1)
+    batch_size: int = with_default(TableTask, "batch_size", 128)
+
+    head: ClassVar[str] = "value"
+    head_facts: ClassVar[tuple[str, ...]] = ("target",)
+
+    @staticmethod
+    def molecule_arrays(smiles: Sequence[str]) -> dict[str, np.ndarray]:
+        """The `atoms` and `bonds` that a SavedModel takes, since TensorFlow reads no SMILES."""
+        return molecules.batch(list(map(molecules.parse, smiles)))
+
+    def read_file(self, path: Path) -> Table:
+        smiles = {"--smiles_column": self.smiles_column} if self.smiles_column else {}
+        named = {"--target_column": self.target_column, **smiles}
+        return tables.read_whole(path, named, self.encoding)
+
+    def read_training(self, seed: int) -> tuple[_Rows, _Rows, Facts]:
+        training, validation, facts = self.read_parts(seed)
+        targets = read_all_numbers(training, self.target_column, self.decimal)
+        if not np.ptp(targets):
+            raise UserError(f"{self.target_column!r} is {targets[0]:g} in every training row.")
+        facts["target"] = {"mean": targets.mean(), "spread": targets.std()}
+        facts["columns"] = self._columns(training).record
+        return self._scored(training, facts), self._scored(validation, facts), facts
+
+    def _columns(self, table: Table) -> Columns:
+        if self.init_from and (known := Run(self.init_from).read_record().get("columns")):
+            return Columns(known)  # Its weights mean nothing under other statistics.
+        names = other_columns(table, self.target_column, self.smiles_column)
+        columns = Columns.learn(table, *self.choose_features(names), self.decimal)
+        if not (columns.sources or self.smiles_column):
+            raise UserError(f"{table.path} has no column to learn from.")
+        return columns
+
+    def read_validation(self, data: str, facts: Facts) -> _Rows:
+        return self._scored(super().read_validation(data, facts), facts)
+
+    def _scored(self, table: Table, facts: Facts) -> _Rows:
+        targets = read_all_numbers(table, self.target_column, self.decimal)
+        return dataclasses.replace(self._rows(table, facts), targets=targets)
+
+    def _rows(self, table: Table, facts: Facts) -> _Rows:
+        columns, graphs = Columns(facts["columns"]), []
+        for smiles in table.filled_column(self.smiles_column) if self.smiles_column else ():
+            try:
+                graphs.append(molecules.parse(smiles))
+            except molecules.BadSmiles as error:
+                raise table.error(len(graphs), str(error)) from None
+        return _Rows(table, columns, columns.read(table, self.decimal), graphs, np.empty(0))
+
+    def _groups(self, sources: list[str]) -> list[np.ndarray]:
+        """The places in the vector of each group, and then those of the other columns."""
+        owners = np.full(len(sources), len(self.column_groups))
+        for number, pattern in enumerate(self.column_groups):
+            is_own = np.isin(sources, matching(sources, [pattern], "--column_groups"))
+            for place in np.flatnonzero(is_own & (owners < number)):
+                raise UserError(f"--column_groups: {sources[place]!r} is in two groups.")
+            owners[is_own] = number
+        return [np.flatnonzero(owners == number) for number in np.unique(owners)]
+
+    def build_model(self, facts: Facts) -> keras.Model:
+        sources, size = Columns(facts["columns"]).sources, (self.width, self.depth, self.dropout)
+        inputs, parts = {}, []
+        if sources:
+            inputs["columns"] = keras.Input((len(sources),), name="columns")
+        for number, places in enumerate(self._groups(sources), 1):
+            own = keras.ops.take(inputs["columns"], places.tolist(), axis=1)
+            parts.append(dense_stack(own, *size, f"group{number}"))
+        if self.smiles_column:
+            graph = {x.name: keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in _GRAPH}
+            inputs.update(graph)
+            parts.append(encode_molecule(*graph.values(), *size))
+        x = dense_stack(keras.layers.Concatenate()(parts), self.width, 1, self.dropout, "joined")
+        value = keras.layers.Dense(1, dtype="float32", name="value")(x)
+        return keras.Model(inputs, value, name="regressor")
+
+    def order(self, examples: _Rows) -> Order | None:
+        return Padded() if self.smiles_column else None
+
+    def objective(self, facts: Facts) -> dict[str, Any]:
+        return {"loss": _LOSSES[self.loss]()}
+
+    def training_batch(
+        self, examples: _Rows, indices: np.ndarray, rng: np.random.Generator, facts: Facts
+    ) -> tuple:
+        inputs = _inputs(examples.columns, examples.request(indices))
+        targets = _standardised(examples.targets[indices], facts)
+        return keras.tree.map_structure(np.asarray, inputs), targets
+
+    def _predictions(self, model: keras.Model, examples: _Rows, facts: Facts) -> np.ndarray:
+        batches = inference.batch_rows(len(examples), self.batch_size)
+        inputs = (_inputs(examples.columns, examples.request(rows)) for rows in batches)
+        return np.concatenate([_in_units(inference.call, model, x, facts) for x in inputs])
+
+    def score(self, model: keras.Model, examples: _Rows, facts: Facts) -> dict[str, float]:
+        pair = examples.targets, self._predictions(model, examples, facts)
+        loss = _LOSSES[self.loss]()(*(_standardised(x, facts) for x in pair))
+        return {"loss": float(loss), **value_scores(*pair)}
+
+    def illustrate(self, model: keras.Model, examples: _Rows, facts: Facts) -> list[Section]:
+        wanted, predicted = examples.targets, self._predictions(model, examples, facts)
+        table, names = examples.table, self._needed(examples.columns)[:5]
+        rows = [
+            [table.lines[n], f"{wanted[n]:.6g}", f"{predicted[n]:.6g}"]
+            + [table.column(name)[n][:60] for name in names]
+            for n in np.argsort(-np.abs(predicted - wanted))[: texts.SHOWN]
+        ]
+        header, note = ["line", "true", "predicted", *names], f"In {table.path.name}."
+        return [
+            values.agreement(wanted, predicted, self.target_column),
+            texts.examples("Largest errors", note, header, rows),
+        ]
+
+    def _needed(self, columns: Columns) -> list[str]:
+        return list(filter(None, [self.smiles_column, *columns.numbers, *columns.categories]))
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        first, *others = self._needed(Columns(facts["columns"]))
+        if not inputs:
+            raise UserError("Give a table to predict for.")
+        for given in inputs:
+            if self.smiles_column and not (others or text_files.names_file(given)):
+                graph = self.molecule_arrays([given])
+                value = _in_units(inference.call, model, graph, facts)[0]
+                yield {"input": given, "prediction": float(value)}
+                continue
+            table = tables.read_whole(Path(given).expanduser(), {"": first}, self.encoding)
+            if not len(table):
+                raise UserError(f"{given} has no rows.")
+            predictions = self._predictions(model, self._rows(table, facts), facts)
+            for line, value in zip(table.lines, predictions, strict=True):
+                yield {"input": given, "line": int(line), "prediction": float(value)}
+
+    def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
+        columns = Columns(facts["columns"])
+        signature = columns.signature() + (_GRAPH if self.smiles_column else [])
+
+        def serve(call: Call, *arrays: Any) -> Any:
+            request = {spec.name: x for spec, x in zip(signature, arrays, strict=True)}
+            return _in_units(call, model, _inputs(columns, request), facts)
+
+        def probe(*smiles: str) -> tuple:
+            graphs = self.molecule_arrays(smiles) if self.smiles_column else {}
+            return *columns.probe(len(smiles)).values(), *graphs.values()
+
+        return {
+            "serve": Endpoint(signature, serve, [probe("C"), probe("CCO", "O", "c1ccccc1Cl")]),
+            "number_columns": serving.names(columns.numbers),
+            "category_columns": serving.names(columns.categories),
+        }
+
+
+def _inputs(columns: Columns, request: dict[str, Any]) -> dict[str, Any]:
+    graph = {x.name: request[x.name] for x in _GRAPH if x.name in request}
+    cells = {name: x for name, x in request.items() if name not in graph}
+    return {"columns": columns.encode(**cells), **graph} if cells else graph
+
+
+def _standardised(targets: np.ndarray, facts: Facts) -> np.ndarray:
+    target = facts["target"]
+    return ((targets[:, None] - target["mean"]) / target["spread"]).astype("float32")
+
+
+def _in_units(call: Call, model: keras.Model, inputs: dict[str, Any], facts: Facts) -> Any:
+    target = facts["target"]
+    return tf.cast(call(model, inputs)[:, 0], tf.float64) * target["spread"] + target["mean"]

@@ -1,0 +1,27 @@
+"""Sums over the edges of a graph, with no nodes × nodes array."""
+
+from keras import ops
+
+from hornwork.ops.types import Index, Tensor
+
+
+def neighbour_sums(
+    x: Tensor, sources: Tensor, targets: Tensor, weights: Tensor, count: Index
+) -> tuple[Tensor, Tensor]:
+    """For each of `count` targets, Σ weight · x[source] over its edges, and Σ weight.
+
+    x is (rows, width), and the others are (edges,) with valid ids. Both sums are float32, since
+    half precision stops counting at 256 or 2,048.
+    """
+    weights = ops.cast(weights, "float32")[:, None]
+    # A zero weight would not stop a NaN.
+    rows = ops.where(ops.equal(weights, 0), 0.0, ops.take(ops.cast(x, "float32"), sources, axis=0))
+    return ops.segment_sum(rows * weights, targets, count), ops.segment_sum(weights, targets, count)
+
+
+def neighbour_mean(
+    x: Tensor, sources: Tensor, targets: Tensor, weights: Tensor, count: Index
+) -> Tensor:
+    """The weighted mean by `neighbour_sums`, or 0 for a target with no edge."""
+    sums, totals = neighbour_sums(x, sources, targets, weights, count)
+    return sums / ops.where(ops.equal(totals, 0), 1.0, totals)
