@@ -1,28 +1,40 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BACKENDS ?= tensorflow jax torch
-PYTEST := $(BIN)/pytest -q -n 2
+BACKENDS ?= jax tensorflow torch
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(MARKS)" --durations=10
 
-.PHONY: demo test lint wheel-test peers
+.PHONY: demo test slow-test docs lint links wheel-test peers
 
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
 
-test: $(VENV)/dev-installed build/newest-keras
-	for backend in $(BACKENDS); do for part in library training; do \
-		KERAS_BACKEND=$$backend $(PYTEST) tests/$$part || exit; done; done
-	KERAS_BACKEND=tensorflow $(PYTEST) --dist=loadgroup tests/app
+test: MARKS = not slow
+test: FOLDERS = library training
+slow-test: MARKS = slow
+slow-test: FOLDERS = library
+# A process has one backend, and reuses what it has compiled. So whole folders run side by side.
+test slow-test: $(VENV)/dev-installed build/newest-keras
+	$(MAKE) -j2 MARKS="$(MARKS)" $(foreach folder,$(FOLDERS),$(BACKENDS:%=pytest/%/$(folder)))
+	KERAS_BACKEND=tensorflow $(PYTEST) -n 2 --dist=loadgroup tests/app
 
-lint: $(VENV)/dev-installed
+pytest/%:
+	log=$$(KERAS_BACKEND=$(*D) $(PYTEST) tests/$(*F) 2>&1); status=$$?; printf '%s\n' "$*" "$$log"; exit $$status
+
+links: $(VENV)/dev-installed
+	$(BIN)/python scripts/link_packages.py build/typing
+
+docs: links
+	$(BIN)/mkdocs build --strict
+
+lint: links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/python scripts/link_packages.py build/typing
 	$(BIN)/mypy -p hornwork
 	$(BIN)/mypy benchmarks examples scripts
 
-wheel-test: $(VENV)/dev-installed
-	bash scripts/test_wheel.sh $(abspath $(BIN))/python
+wheel-test:
+	bash scripts/test_wheel.sh $(PYTHON)
 
 peers: build/peers/installed
 

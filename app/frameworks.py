@@ -19,7 +19,7 @@ def start(backend: str) -> None:
     # TensorFlow leaves oneDNN off on older CPUs, where its convolutions are the faster too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # TensorFlow's C++ writes to the descriptor before it reads its own log level.
-    with open(os.devnull, "w") as nowhere, _redirected(2, nowhere.fileno()):  # noqa: PTH123
+    with silenced():
         keras = _import_keras()
         tf = importlib.import_module("tensorflow")
         if keras.backend.backend() != "tensorflow":
@@ -54,6 +54,18 @@ def output_on_stderr() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For libraries that write from Python and from C++."""
+    with (
+        open(os.devnull, "w") as nowhere,  # noqa: PTH123
+        _redirected(1, nowhere.fileno()),
+        _redirected(2, nowhere.fileno()),
+        contextlib.redirect_stdout(nowhere),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def _redirected(descriptor: int, target: int) -> Iterator[None]:
     sys.stdout.flush()
     sys.stderr.flush()
@@ -62,5 +74,7 @@ def _redirected(descriptor: int, target: int) -> Iterator[None]:
         os.dup2(target, descriptor)
         yield
     finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
         os.dup2(saved, descriptor)
         os.close(saved)

@@ -15,10 +15,12 @@ from hornwork import __version__, atomic, tasks
 from hornwork.errors import UserError
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import changes, fields_of, fixed_values, pick, values_of
+from hornwork.tasks import outside
 from hornwork.tasks.base import Facts, Task
 from hornwork.training.runtime import CLUSTER_FLAGS, Runtime
 
 FORMAT_VERSION = 1
+FORMATS = {"saved_model": "SavedModel", "onnx": "ONNX model", "litert": "LiteRT model"}
 
 
 class Run:
@@ -38,6 +40,8 @@ class Run:
         self.model = self.path / "model.keras"
         self.report = self.path / "report.html"
         self.saved_model = self.path / "saved_model"
+        self.onnx = self.path / "model.onnx"
+        self.litert = self.path / "model.tflite"
         self._entries = [x for x in vars(self).values() if x is not self.path]
         self.replaced = self.path / "replaced.run"
 
@@ -101,6 +105,9 @@ class Run:
                 if entry.exists():
                     entry.rename(old / entry.name)
 
+    def exported(self, format: str) -> Path:
+        return getattr(self, format)
+
     def sample_at(self, epoch: int) -> Path:
         return self.samples / f"epoch-{epoch:04}.png"
 
@@ -137,10 +144,19 @@ class Run:
             )
         return record
 
+    def find_task(self, named: str | type[Task] = "") -> type[Task]:
+        """The run's class. Code from outside is imported only if the user has `named` it."""
+        stored = self.read_record().get("task", "")
+        is_outside = not isinstance(named, str) or ":" in named
+        name = outside.admit(named) if is_outside else named
+        if name not in ("", stored):
+            raise UserError(f"{self.path} is a run of {stored}, not of {name}.")
+        return tasks.find(stored)
+
     def read(self) -> tuple[Task, Runtime, Facts]:
         """The task and the runtime as they were trained, and the facts about the data."""
         record = self.read_record()
-        task_class = tasks.find(record.get("task", ""))
+        task_class = self.find_task()
         arguments = [x for x in files.read(self.flags) if not x.startswith("--task=")]
         values, _ = parsing.parse(arguments, fields_of(task_class, Runtime))
         return task_class(**pick(task_class, values)), Runtime(**pick(Runtime, values)), record

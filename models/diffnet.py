@@ -8,7 +8,12 @@ from keras import ops
 from hornwork.layers import GraphConvolution
 from hornwork.models.stored import Stored
 from hornwork.ops.graphs import neighbour_mean
-from hornwork.ops.types import Tensor
+from hornwork.ops.types import Shape, Tensor
+
+
+def _add_vectors(layer: keras.Layer, shape: Shape, l2: float, name: str) -> keras.Variable:
+    small = keras.initializers.RandomNormal(stddev=0.02)
+    return layer.add_weight(shape, small, regularizer=keras.regularizers.L2(l2), name=name)
 
 
 class _Known(keras.Layer):
@@ -16,13 +21,12 @@ class _Known(keras.Layer):
 
     def __init__(self, count: int, features: int, width: int, l2: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        small, penalty = keras.initializers.RandomNormal(stddev=0.02), keras.regularizers.L2(l2)
-        self.vectors = self.add_weight((count, width), small, regularizer=penalty, name="vectors")
-        shrunk = keras.regularizers.L2(l2 / 4)  # One number needs fewer ratings than a vector.
+        self.vectors = _add_vectors(self, (count, width), l2, "vectors")
+        shrunk = keras.regularizers.L2(l2 / 3)  # One number needs fewer ratings than a vector.
         self.bias = self.add_weight((count, 1), "zeros", regularizer=shrunk, name="bias")
         if features:
             self.side = Stored({"features": ((count, features), "float32")}, name="side")
-            self.kernel = self.add_weight((features, width + 1), small, name="kernel")
+            self.kernel = _add_vectors(self, (features, width + 1), 0, "kernel")
         self.built = True
 
     def read(self) -> tuple[Tensor, Tensor]:
@@ -37,22 +41,38 @@ class _Known(keras.Layer):
 class DiffNet(keras.Model):
     """From int (batch, 2), a user and an item, to a float32 rating. Id 0 is an unknown one.
 
-    A user's vector is diffused `depth` times over the trust graph, and the mean of the vectors of
-    the user's items is added. Each call passes over all edges.
+    A user's vector is diffused `depth` times over the trust graph, and the mean over the user's
+    items is added. As in SVD++ (Koren, 2008), that mean is of a second vector for each item: with
+    one, an item would match itself in training only. Each call passes over all edges.
 
     Args:
         sizes: how many `users`, `items`, `ratings`, `links`, `user_features` and `item_features`.
     """
 
     def __init__(
-        self, sizes: dict[str, int], width: int, depth: int, l2: float, **kwargs: Any
+        self,
+        sizes: dict[str, int],
+        width: int,
+        depth: int,
+        l2: float,
+        dropout: float,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self._options = {"sizes": dict(sizes), "width": width, "depth": depth, "l2": l2}
+        self._options = {
+            "sizes": dict(sizes),
+            "width": width,
+            "depth": depth,
+            "l2": l2,
+            "dropout": dropout,
+        }
         self.users, self.items = (
             _Known(sizes[f"{x}s"], sizes[f"{x}_features"], width, l2, name=f"known_{x}s")
             for x in ("user", "item")
         )
+        # Each is only a small part of a mean, so it is shrunk far less.
+        self.rated = _add_vectors(self, (sizes["items"], width), l2 / 25, "known_rated")
+        self.dropout = keras.layers.Dropout(dropout, dtype="float32")
         links = max(sizes["links"], 1)
         edges = {
             "rated": ((sizes["ratings"], 2), "int"),  # An item and its user.
@@ -65,23 +85,25 @@ class DiffNet(keras.Model):
             layer.build((1, None, width))
             layer.self_kernel.assign(ops.zeros((width, width)))
             layer.neighbor_kernel.assign(ops.eye(width) / 4)
-            # Or they would grow, and so undo the shrinking of the vectors.
-            for kernel in (layer.self_kernel, layer.neighbor_kernel):
-                kernel.regularizer = keras.regularizers.L2(10 * l2)
+            # Free kernels would grow, and so undo the shrinking of the vectors.
+            layer.self_kernel.trainable = False
+            layer.neighbor_kernel.regularizer = keras.regularizers.L2(10 * l2)
         self.built = True
 
-    def call(self, pairs: Tensor) -> Tensor:
+    def call(self, pairs: Tensor, training: bool = False) -> Tensor:
         user, item = ops.unstack(ops.cast(pairs, "int32"), 2, axis=1)
         (users, user_bias), (items, item_bias) = self.users.read(), self.items.read()
         trusted, trust = (self.edges.read(x)[None] for x in ("trusted", "trust"))
         for layer in self.diffusion:
             users = users + ops.cast(layer(users[None], trusted, trust)[0], "float32")
         rated, raters = ops.unstack(self.edges.read("rated"), 2, axis=1)
-        users = users + neighbour_mean(items, rated, raters, ops.ones_like(rated), users.shape[0])
-        match = ops.sum(ops.take(users, user, axis=0) * ops.take(items, item, axis=0), axis=1)
+        graph = rated - 1, raters, ops.ones_like(rated), users.shape[0]
+        users = users + neighbour_mean(self.rated, *graph)
+        own = self.dropout(ops.take(users, user, axis=0), training=training)
+        match = ops.sum(own * ops.take(items, item, axis=0), axis=1)
         return (match + ops.take(user_bias, user) + ops.take(item_bias, item))[:, None]
 
-    def compute_output_spec(self, pairs: Tensor) -> Any:
+    def compute_output_spec(self, pairs: Tensor, training: bool = False) -> Any:
         return keras.KerasTensor((pairs.shape[0], 1), "float32")
 
     def get_config(self) -> dict[str, Any]:

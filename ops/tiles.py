@@ -61,9 +61,9 @@ def _corner(rank: int, window: Window) -> list[Index]:
 
 def read(x: Tensor, window: Window) -> Tensor:
     """Cut `x` to a tile on each axis that `window` names."""
-    shape = [window[axis].size if axis in window else n for axis, n in enumerate(ops.shape(x))]
-    if all(isinstance(size, int) for size in shape) and tuple(shape) == tuple(x.shape):
+    if all(isinstance(t.size, int) and t.size == x.shape[axis] for axis, t in window.items()):
         return x
+    shape = [window[axis].size if axis in window else n for axis, n in enumerate(ops.shape(x))]
     return native.read(x, _corner(len(shape), window), shape)
 
 

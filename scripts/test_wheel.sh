@@ -6,12 +6,17 @@ python=$1
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-"$python" -m build --outdir "$work/dist" . > "$work/build.log" 2>&1 || { cat "$work/build.log"; exit 1; }
+# Building writes beside the sources, so it gets a copy.
+mkdir "$work/source"
+git ls-files -z | tar --null -T - -cf - | tar -xf - -C "$work/source"
+"$python" -m venv "$work/venv"
+"$work/venv/bin/pip" install build
+"$work/venv/bin/python" -m build --outdir "$work/dist" "$work/source" > "$work/build.log" 2>&1 ||
+    { cat "$work/build.log"; exit 1; }
 "$python" scripts/check_wheel.py "$work"/dist/*.whl
 cp -r tests README.md docs pyproject.toml "$work"
 
 cd "$work"
-"$python" -m venv venv
 venv/bin/pip install dist/*.whl
 export KERAS_BACKEND=tensorflow
 venv/bin/hornwork train --preset=digits --json > scores.json

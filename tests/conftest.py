@@ -1,15 +1,32 @@
+import gc
 import os
+from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As the command does, to round as it does.
 # The programs are tiny, and optimising them would take longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
+gc.disable()
+
 import keras
 import pytest
 from hypothesis import HealthCheck, settings
 
 from hornwork.ops import sizes
+
+# Tracing makes many objects, and each full collection would walk the frameworks' own again.
+gc.freeze()
+gc.set_threshold(20_000)
+gc.enable()
+
+if keras.backend.backend() == "jax":
+    import jax.extend
+
+    # The older code generator compiles in half the time. TensorFlow's XLA dies of this flag, so it
+    # is there only while JAX reads its own.
+    with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_use_fusion_emitters=false"):
+        jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1)
 
 settings.register_profile(
     "seeded",

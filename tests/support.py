@@ -1,6 +1,7 @@
 """Helpers that hide the backend from the tests."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -132,6 +133,10 @@ def randomize(layer):
     for seed, weight in enumerate(layer.trainable_weights):
         weight.assign(0.4 * normal(*weight.shape, seed=seed))
     return layer
+
+
+def code_blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def environment(backend=BACKEND, newest_keras=False):

@@ -17,8 +17,9 @@ from hornwork.cli import usage
 from hornwork.errors import UserError
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import Flags, fields_of, flag, pick
-from hornwork.runs import Run
+from hornwork.runs import FORMATS, Run
 from hornwork.searching.options import Search
+from hornwork.tasks import outside
 from hornwork.tasks.base import Task
 from hornwork.training.runtime import Runtime
 from hornwork.training.signals import Stopped
@@ -28,7 +29,9 @@ _SEARCH_DEFAULTS = ("--backbone=mobilenet", "--width=16", "--epochs=3")
 
 @dataclass(frozen=True, kw_only=True)
 class _Train(Flags):
-    task: str = flag("", "What to learn; `hornwork tasks` lists the choices.")
+    task: str = flag(
+        "", "What to learn; `hornwork tasks` lists the choices. Or package.module:Class."
+    )
     preset: str = flag("", "A named set of flags, which those you give override.")
     run_dir: str = flag("", "Where to write the run. By default, a new folder under runs/.")
     overwrite: bool = flag(False, "Replace the run that is in --run_dir.")
@@ -39,6 +42,7 @@ class _Train(Flags):
 @dataclass(frozen=True, kw_only=True)
 class _OnRun(Flags):
     run_dir: str = flag("", "The run, as `hornwork train` wrote it.")
+    task: str = flag("", "The run's task, if that is your own. It is imported only if named here.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +62,7 @@ class _Predict(_OnRun):
 
 @dataclass(frozen=True, kw_only=True)
 class _Export(_OnRun):
-    format: str = flag("saved_model", "What to write.", choices=("saved_model",))
+    format: str = flag("saved_model", "What to write.", choices=tuple(FORMATS))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +74,7 @@ class _Search(Flags):
 
 
 def train(arguments: Sequence[str]) -> None:
-    arguments = _with_stored_flags(files.expand(arguments))
+    typed, arguments = _typed_task(arguments), _with_stored_flags(files.expand(arguments))
     early, _ = parsing.parse(arguments, fields_of(_Train, Runtime), known_only=True)
     options, runtime = _Train(**pick(_Train, early)), Runtime(**pick(Runtime, early))
     if not options.task:
@@ -82,6 +86,8 @@ def train(arguments: Sequence[str]) -> None:
 
     tasks.check_name(options.task)
     frameworks.start(runtime.backend)
+    if ":" in typed:
+        outside.admit(typed)
     task_class = tasks.find(options.task)
     fields = fields_of(_Train, Runtime, task_class)
     if usage.wants_help(arguments):
@@ -89,13 +95,16 @@ def train(arguments: Sequence[str]) -> None:
     values, words = parsing.parse(arguments, fields)
     parsing.refuse_words(words)
     task = task_class(**pick(task_class, values))
-    run_dir = options.run_dir or _default_run_dir(options.preset or options.task, options.resume)
+    run_dir = options.run_dir or _default_run_dir(
+        options.preset or options.task.rpartition(":")[2], options.resume
+    )
     keywords = {"overwrite": options.overwrite, "resume": options.resume, **pick(Runtime, values)}
     try:
         with frameworks.output_on_stderr():
             scores = hornwork.train(task, run_dir, **keywords)
     except Stopped as stop:
-        stop.add_note(f"To go on: hornwork train --run_dir={shlex.quote(run_dir)} --resume")
+        again = f" --task={typed}" if ":" in typed else ""
+        stop.add_note(f"To go on: hornwork train --run_dir={shlex.quote(run_dir)} --resume{again}")
         raise
     except Exception:
         if runtime.has_peers:  # The frameworks' own exit would wait for the other processes.
@@ -116,7 +125,7 @@ def predict(arguments: Sequence[str]) -> None:
     from hornwork.commands import stream_predictions
 
     options, flags, inputs = parsed
-    has_folder = tasks.find(Run(options.run_dir).read_record()["task"]).writes_files
+    has_folder = Run(options.run_dir).find_task().writes_files
     if has_folder:
         flags.update(output=options.output, overwrite=options.overwrite)
     records = stream_predictions(options.run_dir, inputs, **flags)
@@ -134,7 +143,8 @@ def predict(arguments: Sequence[str]) -> None:
 
 def export(arguments: Sequence[str]) -> None:
     if parsed := _parse_for_run("export", _Export, arguments):
-        print(hornwork.export(parsed[0].run_dir, parsed[0].format))
+        options, flags, _ = parsed
+        print(hornwork.export(options.run_dir, options.format, **flags))
 
 
 def search(arguments: Sequence[str]) -> None:
@@ -159,11 +169,17 @@ def search(arguments: Sequence[str]) -> None:
     return _print_scores(scores, options.json)
 
 
+def _typed_task(arguments: Sequence[str]) -> str:
+    """The --task of the command line itself. A flagfile may have come with somebody's run."""
+    typed = [x for x in arguments if not x.lstrip("-").startswith("flagfile")]
+    return parsing.parse(typed, fields_of(_OnRun), known_only=True)[0].get("task", "")
+
+
 def _with_stored_flags(arguments: list[str]) -> list[str]:
     """Put the preset's flags first; or, to resume with no task named, the run's own."""
     options = _Train(**parsing.parse(arguments, fields_of(_Train), known_only=True)[0])
     if not (name := options.preset):
-        if options.resume and options.run_dir and not options.task:
+        if options.resume and options.run_dir and (not options.task or _is_own_run(options)):
             run = Run(options.run_dir)
             run.read_record()
             return [*files.read(run.flags), *arguments]
@@ -173,11 +189,16 @@ def _with_stored_flags(arguments: list[str]) -> list[str]:
     return [*files.read(files.PRESETS[name]), *arguments]
 
 
+def _is_own_run(options: _Train) -> bool:
+    """A task of the user's own is named just to allow it, so its run's flags still apply."""
+    return ":" in options.task and Run(options.run_dir).flags.exists()
+
+
 def _parse_for_run(
     command: str, cls: type[_OnRun], arguments: Sequence[str]
 ) -> tuple[Any, dict[str, Any], list[str]] | None:
     """Return the command's options, the flags that it changes and its inputs; or show its help."""
-    arguments = files.expand(arguments)
+    typed, arguments = _typed_task(arguments), files.expand(arguments)
     fields = fields_of(cls) + fields_of(Runtime, command=command)
     early, _ = parsing.parse(arguments, fields, known_only=True)
     if "run_dir" not in early:
@@ -186,9 +207,10 @@ def _parse_for_run(
             return None
         raise UserError("--run_dir is required.")
 
-    record = Run(early["run_dir"]).read_record()
+    run = Run(early["run_dir"])
+    run.read_record()
     frameworks.start(Runtime(**pick(Runtime, early)).backend)
-    fields += fields_of(tasks.find(record.get("task", "")), command=command)
+    fields += fields_of(run.find_task(typed), command=command)
     if usage.wants_help(arguments):
         usage.show_flags(command, fields)
         return None

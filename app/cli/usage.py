@@ -17,7 +17,7 @@ Hornwork trains, evaluates and exports Keras models on your own files.
   hornwork train    --run_dir=RUN --resume               go on from the latest checkpoint
   hornwork evaluate --run_dir=RUN [--data=PATH] [--json]
   hornwork predict  --run_dir=RUN [--output=PATH] INPUT...
-  hornwork export   --run_dir=RUN [--format=saved_model]
+  hornwork export   --run_dir=RUN [--format=saved_model|onnx|litert]
   hornwork search   --data=DIR --run_dir=DIR [--max_flops=N] [--trials=N] ...
   hornwork tasks                                         tasks, their presets and their data
 

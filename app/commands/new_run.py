@@ -9,12 +9,12 @@ from typing import Any
 import keras
 
 from hornwork import atomic
-from hornwork.commands.loading import load
-from hornwork.commands.on_run import export
+from hornwork.commands.exporting import check_exportable, export
 from hornwork.commands.options import refuse_unknown
 from hornwork.console import say
 from hornwork.errors import UserError
 from hornwork.flags.fields import fields_of, fixed_values
+from hornwork.loading import load
 from hornwork.report.page import write_report
 from hornwork.runs import Run, write_json
 from hornwork.tasks.base import Facts, Task
@@ -39,6 +39,9 @@ def train(
     several processes, the first writes the files and returns the metrics, and the others none.
     """
     refuse_unknown(runtime_flags, fields_of(Runtime), "train")
+    if not isinstance(task, Task):
+        raise UserError(f"train needs a task, such as tasks.Classify(data=…), not {task!r}.")
+    check_exportable(task)
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     run, runtime, task = Run(run_dir), Runtime(**runtime_flags).resolved(), task.resolved()
@@ -126,6 +129,8 @@ def _store(
     with numerics("float32", seed=0):
         model = task.build_model(facts)
     model.set_weights(weights)
+    for stale in (run.onnx, run.litert):  # Of the model before a resume.
+        stale.unlink(missing_ok=True)
     with atomic.replacing(run.model) as draft:
         model.save(draft)
     with devices.current().scope():

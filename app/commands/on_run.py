@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from hornwork import serving
-from hornwork.commands.loading import load
-from hornwork.commands.options import refuse_unknown
+from hornwork.commands.options import read_run, refuse_unknown
 from hornwork.errors import UserError
 from hornwork.flags.fields import fields_of, pick
+from hornwork.loading import load
 from hornwork.outputs import Outputs
 from hornwork.runs import Run
 from hornwork.tasks.base import Facts, Task
@@ -18,7 +17,10 @@ from hornwork.training.runtime import Runtime
 
 
 def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[str, float]:
-    """Score a run on its own validation examples, or on those in `data`."""
+    """Score a run on its own validation examples, or on those in `data`.
+
+    `flags` are the task's and the runtime's. A task of your own must be named again as `task`.
+    """
     task, facts, spread = _open(run_dir, "evaluate", flags)
     with spread.scope():
         return task.score(load(run_dir), task.read_validation(str(data), facts), facts)
@@ -51,18 +53,8 @@ def stream_predictions(
         yield from task.predict(load(run_dir), [str(x) for x in given], facts, files)
 
 
-def export(run_dir: str | Path, format: str = "saved_model") -> Path:
-    """Write the run's SavedModel, check it against the Keras model, and return its path."""
-    if format != "saved_model":
-        raise UserError(f"--format must be saved_model, not {format!r}.")
-    run = Run(run_dir)
-    task, _, facts = run.read()
-    serving.export(task.serving(load(run_dir), facts), run)
-    return run.saved_model
-
-
 def _open(run_dir: str | Path, command: str, flags: dict[str, Any]) -> tuple[Task, Facts, Devices]:
-    task, _, facts = Run(run_dir).read()
+    task, facts = read_run(Run(run_dir), flags.pop("task", ""))
     refuse_unknown(flags, fields_of(type(task), Runtime, command=command), command)
     runtime = Runtime(**pick(Runtime, flags))
     if runtime.has_peers:

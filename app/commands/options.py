@@ -1,10 +1,12 @@
-"""The check of a notebook's keyword options, which the parser does for the command."""
+"""The checks of a notebook's options, which the parser does for the command."""
 
 import dataclasses
 from typing import Any
 
 from hornwork.errors import UserError
 from hornwork.flags.parsing import suggestion
+from hornwork.runs import Run
+from hornwork.tasks.base import Facts, Task
 
 
 def refuse_unknown(flags: dict[str, Any], fields: list[dataclasses.Field], command: str) -> None:
@@ -12,3 +14,9 @@ def refuse_unknown(flags: dict[str, Any], fields: list[dataclasses.Field], comma
     for name in flags:
         if name not in known:
             raise UserError(f"{command} has no option {name!r}.{suggestion(name, known)}")
+
+
+def read_run(run: Run, named: str | type[Task]) -> tuple[Task, Facts]:
+    run.find_task(named)
+    task, _, facts = run.read()
+    return task, facts

@@ -37,6 +37,10 @@ class FileSet:
         places = {name: place for place, name in enumerate(class_names)}
         return np.array([places[entry.class_name] for entry in self.entries], np.int32)
 
+    @property
+    def keys(self) -> list[str]:
+        return [entry.key for entry in self.entries]
+
     def subset(self, is_kept: np.ndarray) -> Self:
         return type(self)(list(itertools.compress(self.entries, is_kept)), self._store)
 

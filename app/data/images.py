@@ -61,7 +61,8 @@ def to_uint8(pixels: Any) -> Any:
 
 def at_any_size(network: Callable, stride: int, pixels: Any) -> Any:
     """The maps of a network that takes only images whose sides are multiples of `stride`."""
-    height, width = tf.unstack(tf.shape(pixels)[1:3])
+    # Sizes that are known stay Python's numbers, which ONNX's converter needs.
+    height, width = (pixels.shape[axis] or tf.shape(pixels)[axis] for axis in (1, 2))
     for axis, side in [(1, height), (2, width)]:  # Pad with the last row and column.
         pixels = tf.gather(pixels, tf.minimum(tf.range(side + -side % stride), side - 1), axis=axis)
     return network(pixels)[:, :height, :width]

@@ -52,6 +52,10 @@ class MaskSet:
     def __len__(self) -> int:
         return len(self.pairs)
 
+    @property
+    def keys(self) -> list[str]:
+        return [pair.key for pair in self.pairs]
+
     def subset(self, is_kept: Iterable[bool]) -> Self:
         rows = zip(self.pairs, self.shapes, self.ids, self.areas, strict=True)
         pairs, shapes, ids, areas = zip(*itertools.compress(rows, is_kept), strict=True)

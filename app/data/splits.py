@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,16 @@ def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
     if count < 2:
         raise UserError("One example is too few to hold any out. Give a validation part.")
     return hold_out(np.zeros(count, int), share, 1, seed)
+
+
+def divide(examples: Any, is_held_out: np.ndarray) -> tuple[Any, Any, dict[str, Any]]:
+    """The two parts of a set that has `subset` and `keys`, and the fact that finds them again."""
+    validation = examples.subset(is_held_out)
+    return examples.subset(~is_held_out), validation, {"held_out": validation.keys}
+
+
+def divide_share(examples: Any, share: float, seed: int) -> tuple[Any, Any, dict[str, Any]]:
+    return divide(examples, hold_out_share(len(examples), share, seed))
 
 
 def to_score(

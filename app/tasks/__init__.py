@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hornwork.errors import UserError
-from hornwork.tasks.base import Task
+from hornwork.flags.fields import flag
+from hornwork.flags.parsing import suggestion
+from hornwork.tasks import outside
+from hornwork.tasks.base import Endpoint, Task
 
 if TYPE_CHECKING:
     from hornwork.tasks.classify import Classify
@@ -53,6 +56,7 @@ __all__ = [
     "ClassifyAudio",
     "ClassifyText",
     "DetectText",
+    "Endpoint",
     "Generate",
     "Identify",
     "Keypoints",
@@ -64,18 +68,23 @@ __all__ = [
     "Segment",
     "Stylize",
     "Tag",
+    "Task",
     "Translate",
     "TranslateImages",
+    "flag",
 ]
 
 
 def check_name(name: str) -> None:
-    if name not in TASKS:
-        raise UserError(f"Unknown task {name!r}. The tasks are {', '.join(TASKS)}.")
+    if name not in TASKS and ":" not in name:
+        known = f"The tasks are {', '.join(TASKS)}; or name your own as package.module:Class."
+        raise UserError(f"Unknown task {name!r}.{suggestion(name, TASKS)} {known}")
 
 
 def find(name: str) -> type[Task]:
     check_name(name)
+    if name not in TASKS:
+        return outside.find(name)
     return getattr(importlib.import_module(f"{__name__}.{name}"), TASKS[name])
 
 
@@ -83,7 +92,7 @@ def name_of(task: Task) -> str:
     for name, class_name in TASKS.items():
         if type(task).__name__ == class_name and type(task) is find(name):
             return name
-    raise UserError(f"{type(task).__name__} is not a task. The tasks are {', '.join(__all__)}.")
+    return outside.admit(type(task))
 
 
 def summary(name: str) -> str:

@@ -1,33 +1,24 @@
 """The network that turns pixels into feature maps, for every task that looks at images."""
 
-import contextlib
 import dataclasses
 import math
-import sys
 from typing import Any
 
 import keras
 import numpy as np
 
-from hornwork import extras
 from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, Flags, flag
-from hornwork.flags.parsing import suggestion
 from hornwork.models.convnet import convnet_pyramid
 from hornwork.models.mobilenet import Stage, mobilenet_flops, mobilenet_pyramid
 from hornwork.models.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
 from hornwork.models.staged import staged_pyramid
+from hornwork.tasks import networks
 
-_STRIDES = (4, 8, 16, 32)
 # Those whose size is set by --width and --blocks.
 _ADJUSTABLE = ("resnet", "convnet", "mobilenet")
 _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
-# Keras' own networks, and the layers at which their stages end.
-_APPLICATIONS = {
-    "resnet50": ("ResNet50", "conv2_block3_out conv3_block4_out conv4_block6_out conv5_block3_out"),
-    "mobilenet_v2": ("MobileNetV2", "block_2_add block_5_add block_12_add out_relu"),
-}
-BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *_APPLICATIONS)
+BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *networks.APPLICATIONS)
 
 
 def check_stride_divides(image_size: int, stride: int) -> None:
@@ -46,7 +37,7 @@ class Backbone(Flags):
     backbone: str = flag(
         "resnet",
         f"Untrained: {', '.join(BUILT_IN)}. Or a keras-nlp image preset with its weights, such as "
-        "hf://timm/resnet18.a1_in1k.",
+        "hf://timm/resnet18.a1_in1k. Or a .keras file of your own.",
     )
     width: int = flag(32, "For resnet, convnet and mobilenet, the first channels.", at_least=1)
     blocks: tuple[int, ...] = flag(
@@ -111,6 +102,10 @@ class Backbone(Flags):
         return mobilenet_flops(self.image_size, self._stem_stride(), self.width, stages)
 
     @property
+    def is_file(self) -> bool:
+        return self.backbone.lower().endswith(".keras")
+
+    @property
     def is_own_resnet(self) -> bool:
         return self.backbone in ("resnet", *_RESNETS)
 
@@ -118,7 +113,9 @@ class Backbone(Flags):
     def largest_stride(self) -> int:
         if blocks := self._blocks():
             return self._stem_stride() * 2 ** (len(blocks) - 1)
-        return _STRIDES[: self.stages or None][-1]
+        if self.is_file:
+            return networks.STRIDES[-1]
+        return networks.STRIDES[: self.stages or None][-1]
 
     def check_size_divides(self) -> None:
         check_stride_divides(self.image_size, self.largest_stride)
@@ -137,8 +134,12 @@ class Backbone(Flags):
                 return pixels, convnet_pyramid(*stem, blocks, after)
             return pixels, resnet_pyramid(*stem, blocks, after, skip_alpha)
 
-        is_built_in = self.backbone in _APPLICATIONS
-        network, ends, rescale = self._application() if is_built_in else self._preset(size)
+        if self.is_file:
+            return pixels, self._own_maps(pixels)
+        if self.backbone in networks.APPLICATIONS:
+            network, ends, rescale = networks.application(self.backbone)
+        else:
+            network, ends, rescale = networks.preset(self.backbone, size, BUILT_IN)
         self._check_stages(len(ends) or 1, self.backbone)
         if ends := dict(sorted(ends.items())[: self.stages or None]):
             return pixels, staged_pyramid(
@@ -146,47 +147,15 @@ class Backbone(Flags):
             )
         return pixels, self._single_map(network, rescale(pixels))
 
-    def _application(self) -> tuple[keras.Model, Pyramid, keras.Layer]:
-        name, ends = _APPLICATIONS[self.backbone]
-        network = getattr(keras.applications, name)(
-            include_top=False, weights=None, input_shape=(None, None, 3)
-        )
-        for layer in network.layers:
-            if isinstance(layer, keras.layers.BatchNormalization):
-                layer.momentum = 0.9  # As in `batch_norm`.
-        outputs = [network.get_layer(end).output for end in ends.split()]
-        rescale = keras.layers.Rescaling(1 / 127.5, offset=-1, name="rescale")
-        return network, dict(zip(_STRIDES, outputs, strict=True)), rescale
-
-    def _preset(self, size: int | None) -> tuple[keras.Model, Pyramid, keras.Layer]:
-        hint = suggestion(self.backbone, BUILT_IN)
-        needed_by = f"--backbone={self.backbone} is not built in.{hint} A preset"
-        hub = extras.require("keras_nlp", "nlp", needed_by)
-        try:
-            with contextlib.redirect_stdout(sys.stderr):
-                converter = hub.layers.ImageConverter.from_preset(self.backbone)
-                network = hub.models.Backbone.from_preset(
-                    self.backbone, image_shape=(size, size, 3)
-                )
-        except Exception as error:  # The hubs' clients raise errors of many classes.
-            cause = " ".join(str(error).split())[:300]
-            raise UserError(
-                f"Cannot load --backbone={self.backbone} for images of "
-                f"{f'side {size}' if size else 'any size'}: {cause} The built-in ones are "
-                f"{', '.join(BUILT_IN)}.{hint}"
-            ) from None
-        if converter is None:
-            raise UserError(
-                f"keras-nlp has no image converter for --backbone={self.backbone}, so its "
-                "normalisation is unknown. Use one of keras-nlp's own presets, or one of timm's."
-            )
-        levels = getattr(network, "pyramid_outputs", {})
-        scale, offset = (
-            np.asarray(default if x is None else x, float).tolist()
-            for x, default in [(converter.scale, 1), (converter.offset, 0)]
-        )
-        rescale = keras.layers.Rescaling(scale, offset, name="rescale")
-        return network, {2 ** int(name[1:]): x for name, x in levels.items()}, rescale
+    def _own_maps(self, pixels: Any) -> Pyramid:
+        """Each output of the user's network counts as a stage."""
+        maps = networks.from_file(self.backbone, pixels, self.image_size)
+        self._check_stages(len(maps), self.backbone)
+        stages = enumerate(sorted(maps.items())[: self.stages or None], 1)
+        return {
+            stride: non_local(x, n, self.image_size / stride) if n in self.non_local_after else x
+            for n, (stride, x) in stages
+        }
 
     def _single_map(self, network: keras.Model, x: Any) -> Pyramid:
         """Of a network that names no stages, such as a vision transformer."""

@@ -43,6 +43,14 @@ class Endpoint(NamedTuple):
     resources: Sequence[Any] = ()  # Layers whose lookup tables it uses.
 
 
+class Portable(NamedTuple):
+    """What ONNX and LiteRT get: `function(call, pixels)`, for float images of one size."""
+
+    size: tuple[int, int]
+    output: str  # Its name in the file.
+    function: Callable[[Call, Any], Any]
+
+
 def absolute(data: str) -> str:
     return data if data.startswith(BUILT_IN) else str(Path(data).expanduser().resolve())
 
@@ -65,7 +73,7 @@ class Task(Recipe, abc.ABC):
     )
 
     # How the names begin of the layers whose weights belong to the classes.
-    head: ClassVar[str]
+    head: ClassVar[str] = ""
     # The facts that must be equal for `init_from` to keep those layers.
     head_facts: ClassVar[tuple[str, ...]] = ("class_names", "hierarchy", "keypoint_names", "style")
     # Whether `predict` gives pictures and the like, beside its records.
@@ -116,9 +124,9 @@ class Task(Recipe, abc.ABC):
     def score(self, model: "keras.Model", examples: Any, facts: Facts) -> dict[str, float]:
         """Validation metrics, as fractions."""
 
-    @abc.abstractmethod
     def illustrate(self, model: "keras.Model", examples: Any, facts: Facts) -> list["Section"]:
         """The report's pictures."""
+        return []
 
     def samples(self, model: "keras.Model", facts: Facts) -> "Image.Image | None":
         """A picture to keep of each epoch."""
@@ -133,3 +141,7 @@ class Task(Recipe, abc.ABC):
     @abc.abstractmethod
     def serving(self, model: "keras.Model", facts: Facts) -> dict[str, Endpoint]:
         """The SavedModel's functions by name. The first is `serve`."""
+
+    def portable(self, model: "keras.Model", facts: Facts) -> Portable | None:
+        """The network for ONNX and LiteRT, if the task has one."""
+        return None

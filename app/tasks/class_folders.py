@@ -47,8 +47,7 @@ class ClassFolderTask(FolderTask):
             held_out = splits.hold_out(
                 train_set.labels, self.validation_split, self.fewest_held_out, seed
             )
-            train_set, validation_set = train_set.subset(~held_out), train_set.subset(held_out)
-            facts["held_out"] = [entry.key for entry in validation_set.entries]
+            train_set, validation_set, facts = splits.divide(train_set, held_out)
         else:
             validation_set = self.load(validation)
         if len(train_set.class_names) < 2:

@@ -14,7 +14,7 @@ from hornwork.data.image_set import ImageSet
 from hornwork.data.mixing import Mixing
 from hornwork.flags.fields import FlagError, flag
 from hornwork.models.resnet import gates
-from hornwork.tasks.base import LATER, Call, Endpoint, Facts
+from hornwork.tasks.base import LATER, Call, Endpoint, Facts, Portable
 from hornwork.tasks.class_tree import ClassTree
 from hornwork.tasks.classifier import Classifier
 from hornwork.tasks.image_folders import ImageFolderTask
@@ -75,10 +75,14 @@ class Classify(Mixing, Classifier, ImageFolderTask):
             scores |= {f"blocks_computed/{n}": float(x) for n, x in enumerate(shares, 1)}
         return scores
 
-    def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
+    def portable(self, model: keras.Model, facts: Facts) -> Portable:
         tree = ClassTree(facts)
 
         def chances(call: Call, pixels: Any) -> Any:
             return tf.exp(tree.log_probabilities(self._forward(call, model, pixels)))
 
-        return {"serve": self.endpoint(chances), "class_names": serving.names(facts["class_names"])}
+        return Portable(self.square, "probabilities", chances)
+
+    def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
+        serve = self.endpoint(self.portable(model, facts).function)
+        return {"serve": serve, "class_names": serving.names(facts["class_names"])}

@@ -31,7 +31,7 @@ _SHOWN, _THUMBNAIL = 16, 80
 class ClassifyAudio(Classifier):
     """A log-mel spectrogram under a CNN14-style network."""
 
-    sample_rate: int = flag(
+    sampling_rate: int = flag(
         16000, "The network's samples in a second.", at_least=1000, at_most=96000
     )
     seconds: float = flag(
@@ -55,7 +55,7 @@ class ClassifyAudio(Classifier):
 
     @property
     def _size(self) -> int:
-        return round(self.seconds * self.sample_rate)
+        return round(self.seconds * self.sampling_rate)
 
     def _resample(self, samples: Any, rate: Any) -> Any:
         return sounds.resample(samples, rate, self.seconds, self._size)
@@ -68,7 +68,7 @@ class ClassifyAudio(Classifier):
 
     def build_model(self, facts: Facts) -> keras.Model:
         waves = keras.Input((self._size,), dtype="float32", name="waves")
-        spectrogram = log_mel(waves, self.sample_rate, self.mel_bands)
+        spectrogram = log_mel(waves, self.sampling_rate, self.mel_bands)
         features = sound_features(spectrogram, self.width, self.depth, self.dropout)
         return self.with_head(waves, features, facts)
 
@@ -97,7 +97,7 @@ class ClassifyAudio(Classifier):
     def thumbnail(self, model: keras.Model, examples: FileSet, row: int) -> np.ndarray:
         wave = examples.arrays([row])[0][: self._size]
         wave = np.pad(wave, (0, self._size - len(wave)))
-        levels = keras.ops.convert_to_numpy(log_mel(wave, self.sample_rate, self.mel_bands))
+        levels = keras.ops.convert_to_numpy(log_mel(wave, self.sampling_rate, self.mel_bands))
         colours = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels), bytes=True)
         return np.asarray(Image.fromarray(colours[::-1, :, :3]).resize((_THUMBNAIL, _THUMBNAIL)))
 
@@ -121,12 +121,12 @@ class ClassifyAudio(Classifier):
 
         signature = [
             tf.TensorSpec((None, None, None), tf.float32, "sounds"),
-            tf.TensorSpec((), tf.int32, "sample_rate"),
+            tf.TensorSpec((), tf.int32, "sampling_rate"),
         ]
         rng = np.random.default_rng(0)
         probes = [
             (rng.standard_normal(shape, np.float32), np.int32(rate))
-            for shape, rate in [((1, 900, 1), 44100), ((3, self._size + 9, 2), self.sample_rate)]
+            for shape, rate in [((1, 900, 1), 44100), ((3, self._size + 9, 2), self.sampling_rate)]
         ]
         names = serving.names(facts["class_names"])
         return {"serve": Endpoint(signature, serve, probes), "class_names": names}

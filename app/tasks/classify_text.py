@@ -14,11 +14,11 @@ from keras import ops
 from sklearn.metrics import f1_score
 
 from hornwork import serving
-from hornwork.commands.loading import load
 from hornwork.console import say
 from hornwork.data import packing, splits, tables, tokens
 from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, flag
+from hornwork.loading import load
 from hornwork.outputs import Outputs
 from hornwork.report import classes, texts
 from hornwork.report.sections import Section

@@ -14,11 +14,11 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork import losses
-from hornwork.data import folders, images, splits, text_regions
+from hornwork.data import images, splits, text_regions
 from hornwork.data.augment import warp
 from hornwork.data.icdar import LABELS, Quads, read_quads
 from hornwork.data.pairs import Pair
-from hornwork.data.reading import Store, read_each
+from hornwork.data.reading import Store, read_inputs
 from hornwork.data.text_regions import BAND_MASK, CLOSENESS, CORE, CORE_MASK, Found
 from hornwork.errors import BadFile, UserError
 from hornwork.flags.fields import flag, with_default
@@ -47,6 +47,10 @@ class _Pages:
     def __len__(self) -> int:
         return len(self.labelled)
 
+    @property
+    def keys(self) -> list[str]:
+        return [pair.key for pair, _ in self.labelled]
+
     def subset(self, is_kept: np.ndarray) -> "_Pages":
         return _Pages(list(itertools.compress(self.labelled, is_kept)), self.store)
 
@@ -60,7 +64,7 @@ class DetectText(Encoding, WholeImages, ImageTask):
     batch_size: int = with_default(ImageTask, "batch_size", 8)
     decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
     shrink_ratio: float = flag(0.6, "The less, the thinner the core of a box.", above=0, at_most=1)
-    pixel_error: str = flag(
+    loss: str = flag(
         "cross_entropy", "Of the balanced loss.", choices=("cross_entropy", "squared", "absolute")
     )
     negative_ratio: float = flag(3.0, "Hard negative pixels for each positive one.", above=0)
@@ -97,11 +101,10 @@ class DetectText(Encoding, WholeImages, ImageTask):
 
     def read_training(self, seed: int) -> tuple[_Pages, _Pages, Facts]:
         pairs, validation_pairs = LABELS.list_training(self.data)
-        training, facts = self._load(pairs), {}
+        training = self._load(pairs)
+        facts: Facts = {}
         if validation_pairs is None:
-            held_out = splits.hold_out_share(len(training), self.validation_split, seed)
-            training, validation = training.subset(~held_out), training.subset(held_out)
-            facts["held_out"] = [pair.key for pair, _ in validation.labelled]
+            training, validation, facts = splits.divide_share(training, self.validation_split, seed)
         else:
             validation = self._load(validation_pairs)
         if not any(training.store[pair][1][..., CORE].any() for pair, _ in training.labelled):
@@ -126,7 +129,7 @@ class DetectText(Encoding, WholeImages, ImageTask):
     def objective(self, facts: Facts) -> dict[str, Any]:
         def loss(target: Any, maps: Any) -> Any:
             core, mask = target[..., CORE], target[..., CORE_MASK]
-            options = self.pixel_error, self.negative_ratio
+            options = self.loss, self.negative_ratio
             spread = _HIGHEST_THRESHOLD - _LOWEST_THRESHOLD
             thresholds = _LOWEST_THRESHOLD + spread * target[..., CLOSENESS]
             total = (
@@ -197,8 +200,7 @@ class DetectText(Encoding, WholeImages, ImageTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        entries = folders.list_inputs(inputs)
-        for entry, pixels in read_each(entries, lambda x: x.decode(), self.skip_bad_files):
+        for entry, pixels in read_inputs(inputs, self.skip_bad_files):
             found = self._find(model, pixels)[1]
             picture = pictures.outlined(pixels, {pictures.RIGHT: found.corners})
             yield {

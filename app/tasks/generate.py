@@ -47,7 +47,7 @@ class Generate(Task):
     )
     conditional: bool = flag(False, "Learn each class folder, so that a class can be asked for.")
     image_size: int = flag(32, "The side of the square images.", at_least=8, at_most=1024)
-    width: int = flag(
+    generator_width: int = flag(
         32, "The channels at the full size. They double as the side halves.", at_least=1
     )
     noise_size: int = flag(64, "The length of the generator's input.", at_least=1)
@@ -55,7 +55,7 @@ class Generate(Task):
     penalty_weight: float = flag(10.0, "Of wgangp's gradient penalty.", at_least=0)
     r1_gamma: float = flag(0.0, "The weight of the R1 penalty, in any mode.", at_least=0)
     flip: bool = flag(False, "Mirror half of the images left to right.")
-    skip_bad_files: bool = flag(False, "Skip and count unreadable images.", also_for=LATER)
+    skip_bad_files: bool = flag(False, "Skip and count unreadable files.", also_for=LATER)
     count: int = flag(
         8,
         "The images that `predict` makes for each class.",
@@ -63,7 +63,7 @@ class Generate(Task):
         at_most=100_000,
         also_for=_TO_PREDICT,
     )
-    noise_seed: int = flag(0, "For the noise of `predict`.", at_least=0, also_for=_TO_PREDICT)
+    sample_seed: int = flag(0, "For the noise of `predict`.", at_least=0, also_for=_TO_PREDICT)
 
     head: ClassVar[str] = "classes_of_"
     writes_files: ClassVar[bool] = True
@@ -88,8 +88,8 @@ class Generate(Task):
     def build_model(self, facts: Facts) -> keras.Model:
         size, classes = self.image_size, len(facts.get("class_names", ()))
         return GAN(
-            image_gan.generator(size, self.width, self.noise_size, classes),
-            image_gan.critic(size, self.width, classes, is_bounded=self.mode == "wgan"),
+            image_gan.generator(size, self.generator_width, self.noise_size, classes),
+            image_gan.critic(size, self.generator_width, classes, is_bounded=self.mode == "wgan"),
             self.mode,
             critic_steps=self.critic_steps,
             penalty_weight=self.penalty_weight,
@@ -144,7 +144,7 @@ class Generate(Task):
         names = inputs or facts.get("class_names", ["sample"])
         labels = _labels(names, facts) if self.conditional else [0]
         for name, label in zip(names, labels, strict=True):
-            batches = self._make(model, np.full(self.count, label), self.noise_seed)
+            batches = self._make(model, np.full(self.count, label), self.sample_seed)
             made = enumerate((Image.fromarray(x) for batch in batches for x in batch), 1)
             paths = [files.save_image(name, str(number), image) for number, image in made]
             yield {"input": name, "images": paths}

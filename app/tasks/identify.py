@@ -19,7 +19,7 @@ from hornwork.models.resnet import batch_norm
 from hornwork.outputs import Outputs
 from hornwork.report import embeddings as pictures
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Endpoint, Facts
+from hornwork.tasks.base import Endpoint, Facts, Portable
 from hornwork.tasks.image_folders import ImageFolderTask
 from hornwork.training.inference import infer
 
@@ -135,3 +135,6 @@ class Identify(ImageFolderTask):
 
     def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
         return {"serve": self.endpoint(lambda call, pixels: call(model, pixels))}
+
+    def portable(self, model: keras.Model, facts: Facts) -> Portable:
+        return Portable(self.square, "embeddings", lambda call, pixels: call(model, pixels))

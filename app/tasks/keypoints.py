@@ -27,7 +27,7 @@ from hornwork.outputs import Outputs
 from hornwork.report import skeletons
 from hornwork.report.sections import Section
 from hornwork.tasks import pose_scores
-from hornwork.tasks.base import Call, Endpoint, Facts, absolute
+from hornwork.tasks.base import Call, Endpoint, Facts, Portable, absolute
 from hornwork.tasks.heatmaps import Heatmaps
 from hornwork.tasks.image_task import IMAGES, ImageTask, probes
 from hornwork.training import inference
@@ -191,6 +191,12 @@ class Keypoints(Heatmaps, ImageTask):
             "serve_boxes": Endpoint([IMAGES, boxes], in_boxes, with_boxes, scores),
             "keypoint_names": serving.names(facts["keypoint_names"]),
         }
+
+    def portable(self, model: keras.Model, facts: Facts) -> Portable:
+        names = facts["keypoint_names"]
+        return Portable(
+            self.square, "heatmaps", lambda call, x: self.heatmaps(call, model, x, names)
+        )
 
 
 def _whole(pixels: Any) -> Any:

@@ -51,7 +51,7 @@ class RecommendNext(UsersAndItems, Encoding, Task):
     """Attention over the history, under a softmax over all items."""
 
     time_column: str = flag("timestamp", "The column of a number or an ISO date.", also_for=LATER)
-    width: int = flag(64, "The length of a user's or an item's vector.", at_least=1)
+    embedding_size: int = flag(64, "The length of a user's or an item's vector.", at_least=1)
     max_length: int = flag(20, "How many of the latest items the network reads.", at_least=1)
     dropout: float = flag(0.3, "The share of its features to drop.", at_least=0, below=1)
     exclude_seen: bool = flag(True, "Recommend no item of the user's history.", also_for=LATER)
@@ -108,7 +108,9 @@ class RecommendNext(UsersAndItems, Encoding, Task):
         return scored
 
     def build_model(self, facts: Facts) -> keras.Model:
-        return DeepMatch(facts["sizes"], self.width, self.max_length, self.dropout, name="match")
+        return DeepMatch(
+            facts["sizes"], self.embedding_size, self.max_length, self.dropout, name="match"
+        )
 
     def fill(self, model: keras.Model, examples: _Windows) -> None:
         state.write([model.past.arrays[x] for x in examples.stored], [*examples.stored.values()])

@@ -56,8 +56,9 @@ class RecommendSocial(UsersAndItems, Features, TableTask):
     graph: bool = flag(True, "Use the trust graph.")
     user_features: str = flag("", "A table with a row for a user.", also_for=("resume",))
     item_features: str = flag("", "A table with a row for an item.", also_for=("resume",))
-    width: int = flag(32, "The length of a user's or an item's vector.", at_least=1)
+    embedding_size: int = flag(32, "The length of a user's or an item's vector.", at_least=1)
     depth: int = flag(2, "The steps of diffusion.", at_least=1)
+    dropout: float = flag(0.5, "The share of a user's vector to drop.", at_least=0, below=1)
     shrinkage: float = flag(
         12.0, "Weighs the vectors' squares against the sum of the squared errors.", at_least=0
     )
@@ -158,7 +159,9 @@ class RecommendSocial(UsersAndItems, Features, TableTask):
 
     def build_model(self, facts: Facts) -> keras.Model:
         l2 = self.shrinkage / facts["sizes"]["ratings"]
-        return DiffNet(facts["sizes"], self.width, self.depth, l2, name="diffnet")
+        return DiffNet(
+            facts["sizes"], self.embedding_size, self.depth, l2, self.dropout, name="diffnet"
+        )
 
     def fill(self, model: keras.Model, examples: _Ratings) -> None:
         for name, array in (x for x in examples.stored.items() if x[1].size):

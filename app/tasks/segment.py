@@ -19,14 +19,14 @@ from hornwork.data.augment import warp
 from hornwork.data.mask_classes import IGNORED
 from hornwork.data.masks import MASKS, MaskSet
 from hornwork.data.pairs import Pair
-from hornwork.data.reading import read_each
+from hornwork.data.reading import read_inputs
 from hornwork.errors import UserError
-from hornwork.flags.fields import flag, with_default
+from hornwork.flags.fields import FlagError, flag, with_default
 from hornwork.models.decoder import decode
 from hornwork.outputs import Outputs
 from hornwork.report import masks as pictures
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import Call, Endpoint, Facts, absolute
+from hornwork.tasks.base import Call, Endpoint, Facts, Portable, absolute
 from hornwork.tasks.image_task import IMAGES, ImageTask, probes
 from hornwork.tasks.pixel_loss import PixelLoss
 from hornwork.tasks.pixel_tally import PixelTally
@@ -51,6 +51,13 @@ class Segment(PixelLoss, WholeImages, ImageTask):
     colors: str = flag(
         "", "A name,r,g,b table, to read masks by colour. Row 1 is id 0.", also_for=("resume",)
     )
+    input_size: tuple[int, ...] = flag(
+        (),
+        "The height and width that ONNX and LiteRT take; by default --image_size.",
+        at_least=1,
+        at_most=8192,
+        also_for=("export", "resume"),
+    )
 
     head: ClassVar[str] = "pixel_logits"
     writes_files: ClassVar[bool] = True
@@ -58,6 +65,8 @@ class Segment(PixelLoss, WholeImages, ImageTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_size_divides()
+        if len(self.input_size) not in (0, 2):
+            raise FlagError("--input_size must be a height and a width, as in 180,240.")
 
     def resolved(self) -> Self:
         return dataclasses.replace(super().resolved(), colors=self.colors and absolute(self.colors))
@@ -68,9 +77,8 @@ class Segment(PixelLoss, WholeImages, ImageTask):
         training = self._load(pairs, facts)
         facts = facts or self._classes_of(training)
         if validation_pairs is None:
-            held_out = splits.hold_out_share(len(training), self.validation_split, seed)
-            training, validation = training.subset(~held_out), training.subset(held_out)
-            facts["held_out"] = [pair.key for pair in validation.pairs]
+            training, validation, split = splits.divide_share(training, self.validation_split, seed)
+            facts |= split
         else:
             validation = self._load(validation_pairs, facts)
         names = facts["class_names"]
@@ -197,8 +205,8 @@ class Segment(PixelLoss, WholeImages, ImageTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        palette, entries = pictures.palette(facts), folders.list_inputs(inputs)
-        for entry, pixels in read_each(entries, lambda x: x.decode(), self.skip_bad_files):
+        palette = pictures.palette(facts)
+        for entry, pixels in read_inputs(inputs, self.skip_bad_files):
             mask, stem = self._mask(model, pixels), Path(entry.name).stem
             shares = zip(facts["class_names"], np.bincount(mask.ravel()) / mask.size, strict=False)
             yield {
@@ -217,6 +225,10 @@ class Segment(PixelLoss, WholeImages, ImageTask):
             ),
             "class_names": serving.names(facts["class_names"]),
         }
+
+    def portable(self, model: keras.Model, facts: Facts) -> Portable:
+        height, width = self.input_size or self.square
+        return Portable((height, width), "probabilities", functools.partial(self._run, model))
 
 
 def _labelled_pixels(examples: MaskSet) -> np.ndarray:

@@ -18,7 +18,7 @@ from sklearn.datasets import load_sample_image
 from hornwork.console import say
 from hornwork.data import folders, images, splits
 from hornwork.data.image_set import ImageSet
-from hornwork.data.reading import read_each
+from hornwork.data.reading import read_inputs
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.models import stylizer
@@ -93,10 +93,8 @@ class Stylize(ImageTask):
         training = self._load(entries)
         if validation_entries is not None:
             return training, self._load(validation_entries), facts
-        held_out = splits.hold_out_share(len(training), self.validation_split, seed)
-        validation = training.subset(held_out)
-        facts["held_out"] = [entry.key for entry in validation.entries]
-        return training.subset(~held_out), validation, facts
+        training, validation, split = splits.divide_share(training, self.validation_split, seed)
+        return training, validation, facts | split
 
     def read_validation(self, data: str, facts: Facts) -> ImageSet:
         data = absolute(data or self.data)
@@ -146,8 +144,7 @@ class Stylize(ImageTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        entries = folders.list_inputs(inputs)
-        for entry, pixels in read_each(entries, lambda x: x.decode(), self.skip_bad_files):
+        for entry, pixels in read_inputs(inputs, self.skip_bad_files):
             image = Image.fromarray(self._paint(model, inference.call, pixels[None])[0].numpy())
             path = files.save_image(Path(entry.name).stem, "stylized", image)
             yield {"input": entry.name, "image": path}

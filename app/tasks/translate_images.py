@@ -18,7 +18,7 @@ from hornwork.data import folders, images, splits
 from hornwork.data.augment import Augmentation
 from hornwork.data.domains import DOMAINS, list_domains
 from hornwork.data.image_set import ImageSet
-from hornwork.data.reading import read_each
+from hornwork.data.reading import read_inputs
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.models import ugatit
@@ -73,13 +73,13 @@ class TranslateImages(Augmentation, Task):
         entries, validation_entries = list_domains(self.data)
         if entries is None:
             raise UserError(f"{self.data} needs the folders trainA and trainB.")
-        training, facts = self._load(entries), {}
+        training = self._load(entries)
+        facts: Facts = {}
         if validation_entries is None:
             held_out = splits.hold_out(training.labels, self.validation_split, 1, seed)
-            training, validation = training.subset(~held_out), training.subset(held_out)
+            training, validation, facts = splits.divide(training, held_out)
             if len(validation.class_names) < 2:
                 raise UserError(f"{self.data} has too few images of a domain to hold any out.")
-            facts["held_out"] = [entry.key for entry in validation.entries]
         else:
             validation = self._load(validation_entries)
         return training, validation, {**facts, "judge": _train_judge(training)}
@@ -160,8 +160,7 @@ class TranslateImages(Augmentation, Task):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Facts, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        entries = folders.list_inputs(inputs)
-        for entry, pixels in read_each(entries, lambda x: x.decode(), self.skip_bad_files):
+        for entry, pixels in read_inputs(inputs, self.skip_bad_files):
             made = self._translate(model, DOMAINS.index(self.to), inference.call, pixels[None])
             image, stem = Image.fromarray(made[0].numpy()), Path(entry.name).stem
             yield {"input": entry.name, "image": files.save_image(stem, f"to_{self.to}", image)}

@@ -38,7 +38,7 @@ def tiny_tasks(data, tmp_path_factory):
     )
     dense = {**TINY, "blocks": (1, 1), "decoder_width": 8}
     heatmaps = {"image_size": 16, "heatmap_stride": 1, "sigma": 1.0, "repeats": 2}
-    gan = {"image_size": 8, "width": 4, "noise_size": 4, "epochs": 12, "batch_size": 6}
+    gan = {"image_size": 8, "generator_width": 4, "noise_size": 4, "epochs": 12, "batch_size": 6}
     painting = {"generator_width": 4, "generator_blocks": 1, "learning_rate": 0.01, "repeats": 2}
     style = {
         "style": domains / "testB/<i>0.png",

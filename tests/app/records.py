@@ -6,7 +6,7 @@ import soundfile
 from hornwork.tasks import ClassifyAudio, RecommendNext, RecommendSocial, Regress
 from tests.app.texts import MARKUP, write, write_table
 
-TINY = {"width": 16, "epochs": 3, "learning_rate": 0.02, "weight_decay": 0.0}
+TINY = {"epochs": 3, "learning_rate": 0.02, "weight_decay": 0.0}
 DRUGS = {"C": 0, "CCO": 10, "c1ccccc1 ": 20}
 TISSUES = {MARKUP: 0, "NA": 10, "blé": -10}
 PITCHES = {"<i>high": 700, "low é": 150}
@@ -29,7 +29,7 @@ def responses(count):
 def regress(root):
     columns = {"target_column": "ic50", "smiles_column": "drug", "column_groups": ("mut*", "expr*")}
     data = write_table(root / "screen.csv", responses(300))
-    return Regress(data=data, depth=1, batch_size=24, repeats=5, **columns, **TINY)
+    return Regress(data=data, width=16, depth=1, batch_size=24, repeats=5, **columns, **TINY)
 
 
 def tone(pitch, rate, seconds, channels=1):
@@ -45,7 +45,7 @@ def classify_audio(root):
             sound = tone(pitch + n, rate, 0.05 + n / 50, 1 + n % 2)
             soundfile.write(root / name / f"{n}.{ending}", sound, rate)
     sizes = {**TINY, "width": 4, "depth": 2, "mel_bands": 8, "batch_size": 6, "repeats": 5}
-    return ClassifyAudio(data=root, sample_rate=2000, seconds=0.1, **sizes)
+    return ClassifyAudio(data=root, sampling_rate=2000, seconds=0.1, **sizes)
 
 
 def recommend_social(root):
@@ -54,14 +54,18 @@ def recommend_social(root):
     write(root / "ratings.txt", "".join(f"{u} {item} {rating}\n" for u, item, rating in rows))
     links = [(f"u{u}", f"u{(u + 2) % 20}") for u in range(20)] + [("new0", "u0"), ("new1", "u1")]
     write(root / "trust.txt", "".join(f"{a} {b} 1\n" for a, b in links))
-    return RecommendSocial(data=root, shrinkage=0.05, batch_size=48, repeats=8, **TINY)
+    return RecommendSocial(
+        data=root, embedding_size=16, dropout=0.0, shrinkage=0.05, batch_size=48, repeats=8, **TINY
+    )
 
 
 def recommend_next(root):
     """Each user goes round the cycle from some place. The rows are not in the order of time."""
     rows = [(f"u{u}", CYCLE[(u + t) % 12], 5 + t) for u in range(36) for t in range(5)]
     data = write_table(root / "events.csv", [("user", "item", "timestamp"), *rows[::-1]])
-    return RecommendNext(data=data, max_length=3, dropout=0.0, batch_size=12, repeats=20, **TINY)
+    return RecommendNext(
+        data=data, embedding_size=16, max_length=3, dropout=0.0, batch_size=12, repeats=20, **TINY
+    )
 
 
 TASKS = {x.__name__: x for x in (regress, classify_audio, recommend_social, recommend_next)}

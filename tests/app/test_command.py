@@ -23,6 +23,7 @@ print(json.dumps(model.serve(pixels).numpy()[0].tolist()))
 @pytest.mark.parametrize(
     ("backend", "precision"), [("jax", "mixed_bfloat16"), ("torch", "mixed_float16")]
 )
+@pytest.mark.slow
 def test_other_backends_write_a_saved_model_for_plain_tensorflow(
     backend, precision, data, tmp_path
 ):

@@ -38,7 +38,7 @@ def probabilities(record):
 
 
 def generated(run, data, output):
-    (record,) = hornwork.predict(run, "blé 青", output=output, count=2, noise_seed=3)
+    (record,) = hornwork.predict(run, "blé 青", output=output, count=2, sample_seed=3)
     noise = np.random.default_rng(3).standard_normal((2, 4), np.float32)
     return {"noise": noise, "labels": np.int32([2, 2])}, [Image.open(x) for x in record["images"]]
 
@@ -60,7 +60,7 @@ WITHOUT_NAMES = ("translate_images", "stylize", "detect_text")
 
 def test_every_task_has_a_row():
     assert [*ROWS, *texts.TASKS, *records.TASKS] == list(tasks.TASKS)
-    assert sorted(tasks.__all__) == sorted(tasks.TASKS.values())
+    assert set(tasks.__all__) == {*tasks.TASKS.values(), "Endpoint", "Task", "flag"}
 
 
 @pytest.mark.parametrize("preset", files.PRESETS)
@@ -132,6 +132,7 @@ def test_saved_model_equals_predict(name, runs, tiny_tasks, tmp_path):
         ("stylize", "jax", ["--precision=mixed_float16", "--devices=2"]),
     ],
 )
+@pytest.mark.slow
 def test_other_backends_devices_and_precisions(name, backend, flags, tiny_tasks, tmp_path):
     values = {"task": name, **values_of(tiny_tasks[name]), "epochs": 1, "repeats": 1}
     arguments = [*files.render(values).splitlines(), *flags, f"--run_dir={tmp_path}", "--json"]
@@ -167,13 +168,13 @@ def test_classes_are_served_by_name(runs, data):
 def test_a_wrong_export_is_refused_and_the_old_one_kept(runs, tmp_path, monkeypatch):
     run = shutil.copytree(runs("identify"), tmp_path / "run")
     before = (run / "saved_model/saved_model.pb").read_bytes()
-    write = serving._write
+    write = serving.write
 
     def write_negated(endpoints, path):
         serve = endpoints["serve"]
         write({"serve": serve._replace(function=lambda *x: -serve.function(*x))}, path)
 
-    monkeypatch.setattr(serving, "_write", write_negated)
+    monkeypatch.setattr(serving, "write", write_negated)
     with pytest.raises(hornwork.UserError, match="differs from the Keras model"):
         hornwork.export(run)
     assert (run / "saved_model/saved_model.pb").read_bytes() == before

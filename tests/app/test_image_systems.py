@@ -78,6 +78,7 @@ def test_a_style_is_kept_in_the_run_and_the_backbone_is_frozen(runs, tiny_tasks,
         hornwork.train(dataclasses.replace(task, style=""), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_heavy_penalty_skips_every_block(tiny_tasks, data, tmp_path):
     task = dataclasses.replace(tiny_tasks["classify"], blocks=(1, 1), skip_alpha=20.0, repeats=2)
     scores = hornwork.train(task, tmp_path)
@@ -89,6 +90,7 @@ def test_a_heavy_penalty_skips_every_block(tiny_tasks, data, tmp_path):
         Classify(backbone="convnet", skip_alpha=0.1)
 
 
+@pytest.mark.slow
 def test_the_example_finds_more_of_a_crowd_with_sets(tmp_path):
     script = TESTS.parent / "examples/crowded_digits.py"
     lines = python(

@@ -61,6 +61,7 @@ def test_the_report_keeps_text_as_text(name, runs):
         ("recommend_next", "jax", ["--precision=mixed_float16", "--devices=2"]),
     ],
 )
+@pytest.mark.slow
 def test_other_backends_devices_and_precisions(name, backend, flags, tiny_tasks, tmp_path):
     values = {"task": name, **values_of(tiny_tasks[name]), "epochs": 1, "repeats": 1}
     arguments = [*files.render(values).splitlines(), *flags, f"--run_dir={tmp_path}", "--json"]

@@ -12,6 +12,8 @@ import pytest
 from tests.app.examples import TINY_FLAGS
 from tests.support import environment, free_port, python, torchrun
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def flags(data):

@@ -50,6 +50,7 @@ def signalled(arguments, run, step, number):
     return process.returncode, error
 
 
+@pytest.mark.slow
 def test_after_kills_and_signals_the_weights_are_those_of_a_run_never_stopped(command, tmp_path):
     run = tmp_path / "run"
     died = python("-c", DIE_WHILE_WRITING, *DIGITS, f"--run_dir={run}", check=False)

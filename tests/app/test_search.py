@@ -56,6 +56,7 @@ def test_proposals_are_new_neighbours_under_the_limit():
         Space(TASK, 100)
 
 
+@pytest.mark.slow
 def test_workers_share_a_search_that_resumes_and_gives_flags_to_train(command, data, tmp_path):
     search = ["search", f"--data={data}", "--run_dir=found", *FLAGS]
     arguments = [sys.executable, "-m", "hornwork", *search, "--trials=2"]

@@ -143,6 +143,7 @@ hornwork.cli.main()
 
 
 @uses("language_model")
+@pytest.mark.slow
 def test_memory_is_carried_over_devices_and_across_a_resume(runs, tiny_tasks, tmp_path):
     def checkpoint(run):
         return np.load(max((run / "checkpoints").iterdir()))

@@ -3,11 +3,10 @@
 import doctest
 import importlib
 import pkgutil
-import re
 
 import pytest
 
-from tests.support import TESTS
+from tests.support import TESTS, code_blocks
 
 
 @pytest.mark.parametrize("package", ["layers", "losses", "metrics", "models"])
@@ -19,25 +18,21 @@ def test_docstring_examples(package):
     assert sum(result.attempted for result in results) > 0
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-
-
 def test_readme_example_learns():
     names = {}
-    exec(examples(TESTS.parent / "README.md")[0], names)
+    exec(code_blocks(TESTS.parent / "README.md")[0], names)
     assert names["model"].history.history["top1"][-1] > 0.8
     assert names["embeddings"].shape == (1797, 32)
 
 
 def test_training_example_learns():
     names = {}
-    exec(examples(TESTS.parent / "docs/training.md")[0], names)
+    exec(code_blocks(TESTS.parent / "docs/training.md")[0], names)
     assert names["scores"]["accuracy"] > 0.8
 
 
 @pytest.mark.parametrize("page", ["layers.md", "losses.md"])
 def test_manual_examples_run(page):
-    blocks = examples(TESTS.parent / "docs" / page)
+    blocks = code_blocks(TESTS.parent / "docs" / page)
     assert blocks
     exec("\n".join(blocks), {})

@@ -1,5 +1,6 @@
 """The properties that every public layer and loss has."""
 
+import functools
 import importlib.util
 import inspect
 import json
@@ -96,8 +97,42 @@ def test_symbolic_equals_eager_at_free_sizes(case):
         assert all(a in (None, b) for a, b in zip(model.output.shape, eager.shape, strict=True))
 
 
+# torch.compile needs minutes for a model, and after a few it gives up without a word. So it gets
+# Keras' whole step for one case, and the piece alone for one case of each kernel.
+TRACED_WHOLE = "CosineClassifier"
+TRACED_ALONE = ("MarginSoftmaxHead", "NonLocal", "RelativeAttention-sinusoid", "OHEMCrossEntropy")
+
+
+@pytest.fixture
+def traced(case, monkeypatch):
+    """A function that makes a piece ready for a compiled `fit`. On torch, no C++ is built."""
+    if BACKEND != "torch":
+        yield lambda piece: piece
+        return
+    import torch
+
+    def run_eagerly(graph, example_inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    def prepare(piece):
+        if case.name in TRACED_ALONE and case.is_loss:
+            loss = trace(piece.__call__)
+            return lambda y_true, y_pred: ops.reshape(loss(y_true, y_pred), (1,))
+        if case.name in TRACED_ALONE:
+            piece.call = trace(piece.call)
+        return piece
+
+    graphs, trace = [], functools.partial(torch.compile, backend=run_eagerly)
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", trace if case.name == TRACED_WHOLE else lambda step: step)
+    yield prepare
+    assert bool(graphs) == (case.name in (TRACED_WHOLE, *TRACED_ALONE))
+
+
 @every_case
-def test_compiled_fit_equals_eager_fit(case, quick_compiler):
+@pytest.mark.slow
+def test_compiled_fit_equals_eager_fit(case, traced):
     inputs, results = case.model_inputs(3, 7), []
     for mode in ({"run_eagerly": True, "jit_compile": False}, {"jit_compile": True}):
         keras.utils.set_random_seed(0)
@@ -107,6 +142,7 @@ def test_compiled_fit_equals_eager_fit(case, quick_compiler):
         target = (
             case.inputs(3, 7)["y_true"] if case.is_loss else normal(*model(inputs).shape, seed=9)
         )
+        piece = traced(piece) if mode["jit_compile"] else piece
         model.compile(keras.optimizers.SGD(0.1), piece if case.is_loss else "mse", **mode)
         assert model.jit_compile == mode["jit_compile"]
         loss = model.fit(inputs, target, shuffle=False, verbose=0).history["loss"][0]
@@ -116,18 +152,6 @@ def test_compiled_fit_equals_eager_fit(case, quick_compiler):
     assert all(np.isfinite(x).all() for x in keras.tree.flatten(results))
     if not case.is_random:
         assert_close(*results, tolerance=1e-4)
-
-
-@pytest.fixture
-def quick_compiler():
-    """torch.compile traces as usual, but builds no C++, which takes a minute for each model."""
-    if BACKEND != "torch":
-        yield
-        return
-    import torch
-
-    with torch.compiler.set_stance(force_backend="eager"):
-        yield
 
 
 @every_case
@@ -168,6 +192,7 @@ print(json.dumps([behaviour(*pair) for pair in zip(CASES, models)]))
 """
 
 
+@pytest.mark.slow
 def test_saved_on_one_backend_and_loaded_on_another(tmp_path):
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
     if importlib.util.find_spec(other) is None:

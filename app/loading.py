@@ -1,0 +1,30 @@
+"""Stored models, with all of Hornwork's classes registered."""
+
+import zipfile
+from pathlib import Path
+
+import keras
+
+from hornwork import layers, losses, metrics, models  # noqa: F401
+from hornwork.errors import UserError
+from hornwork.runs import Run
+from hornwork.training import muon, optimizer, schedules  # noqa: F401
+
+
+def load(path: str | Path, compile: bool = True) -> keras.Model:
+    """Load the model of a run directory, or a `.keras` file, with Keras' safe mode on."""
+    file = Path(path).expanduser()
+    if file.suffix.lower() != ".keras" or file.is_dir():
+        run = Run(path)
+        run.read_record()
+        if not (file := run.model).is_file():
+            raise UserError(f"{file} does not exist. A run writes it when its training ends.")
+    if not file.is_file():
+        raise UserError(f"{file} does not exist.")
+    if not zipfile.is_zipfile(file):
+        raise UserError(f"{file} is damaged: it is not a whole .keras file.")
+    try:
+        return keras.saving.load_model(file, compile=compile, safe_mode=True)
+    except (TypeError, ValueError) as error:  # A class that is not registered, or a Lambda's code.
+        cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
+        raise UserError(f"Cannot load {file}: {' '.join(cause.split())[:500]}") from None

@@ -1,0 +1,58 @@
+"""Tasks of users' own, named as package.module:Class.
+
+Importing runs code. So a name in a run or a flagfile is never imported: the user must give it too.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+from pathlib import Path
+from typing import Any
+
+from hornwork.errors import UserError
+from hornwork.tasks.base import Task
+
+_admitted: dict[str, type[Task]] = {}
+
+
+def admit(task: str | type[Task]) -> str:
+    """Take a class or a name that comes from the user, and return the name that runs store."""
+    cls = _import(task) if isinstance(task, str) else task
+    name = task if isinstance(task, str) else f"{task.__module__}:{task.__name__}"
+    if not (isinstance(cls, type) and issubclass(cls, Task)):
+        raise UserError(f"{name} is not a subclass of hornwork.tasks.Task.")
+    if inspect.isabstract(cls):
+        raise UserError(f"{name} lacks {', '.join(sorted(cls.__abstractmethods__))}.")
+    fields = dataclasses.fields(cls)
+    if "__dataclass_fields__" not in vars(cls) or not all("help" in x.metadata for x in fields):
+        raise UserError(
+            f"{name} needs @dataclasses.dataclass(frozen=True, kw_only=True), and each of its "
+            "fields a default from hornwork.tasks.flag."
+        )
+    _admitted[name] = _admitted[f"{cls.__module__}:{cls.__name__}"] = cls
+    return f"{cls.__module__}:{cls.__name__}"
+
+
+def find(name: str) -> type[Task]:
+    if name not in _admitted:
+        raise UserError(
+            f"The task {name} is code from outside Hornwork. If you trust it, name it on the "
+            f"command line with --task={name}, or in Python with task={name!r}."
+        )
+    return _admitted[name]
+
+
+def _import(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    if not (attribute.isidentifier() and all(x.isidentifier() for x in module.split("."))):
+        raise UserError(f"A task of your own is named as package.module:Class, not {name!r}.")
+    if (here := str(Path.cwd())) not in sys.path:  # A console script does not look here.
+        sys.path.append(here)
+    try:
+        found = importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f"Cannot import {module} for the task {name}: {error}.") from None
+    if not hasattr(found, attribute):
+        raise UserError(f"{module} has no {attribute}.")
+    return getattr(found, attribute)

@@ -1,0 +1,31 @@
+site_name: Hornwork
+site_dir: build/site
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - index.md
+  - The library: [layers.md, losses.md, crowds.md, training.md, coming-from.md]
+  - The command: [command-line.md, tasks.md, text.md, records.md, cheaper-networks.md, serving.md, own-code.md]
+  - Hardware: [devices.md, performance.md]
+  - Reference: [api/layers.md, api/losses.md, api/metrics.md, api/models.md, api/runner.md]
+  - architecture.md
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/typing]
+          options:
+            docstring_options: {warn_missing_types: false}
+            extensions: [scripts/fence_doctests.py]
+            filters: ["!^_", "!^(build|call|get_config|from_config|.*_step|compute_.*)$"]
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_source: false
