@@ -3,6 +3,7 @@ site_dir: build/site
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [tables.css]
 nav:
   - index.md
   - The library: [layers.md, losses.md, crowds.md, training.md, coming-from.md]

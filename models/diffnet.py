@@ -7,7 +7,7 @@ from keras import ops
 
 from hornwork.layers import GraphConvolution
 from hornwork.models.stored import Stored
-from hornwork.ops.graphs import neighbour_mean
+from hornwork.ops.graphs import neighbour_sums
 from hornwork.ops.types import Shape, Tensor
 
 
@@ -42,8 +42,8 @@ class DiffNet(keras.Model):
     """From int (batch, 2), a user and an item, to a float32 rating. Id 0 is an unknown one.
 
     A user's vector is diffused `depth` times over the trust graph, and the mean over the user's
-    items is added. As in SVD++ (Koren, 2008), that mean is of a second vector for each item: with
-    one, an item would match itself in training only. Each call passes over all edges.
+    items is added. As in SVD++ (Koren, 2008), that mean is of a second vector for each item. Each
+    call passes over all edges.
 
     Args:
         sizes: how many `users`, `items`, `ratings`, `links`, `user_features` and `item_features`.
@@ -98,8 +98,12 @@ class DiffNet(keras.Model):
             users = users + ops.cast(layer(users[None], trusted, trust)[0], "float32")
         rated, raters = ops.unstack(self.edges.read("rated"), 2, axis=1)
         graph = rated - 1, raters, ops.ones_like(rated), users.shape[0]
-        users = users + neighbour_mean(self.rated, *graph)
-        own = self.dropout(ops.take(users, user, axis=0), training=training)
+        sums, counts = (ops.take(x, user, axis=0) for x in neighbour_sums(self.rated, *graph))
+        if training:  # The item to be rated is among the user's only here, so leave it out.
+            sums -= ops.take(ops.cast(self.rated, "float32"), item - 1, axis=0)
+            counts -= 1
+        own = ops.take(users, user, axis=0) + sums / ops.maximum(counts, 1)
+        own = self.dropout(own, training=training)
         match = ops.sum(own * ops.take(items, item, axis=0), axis=1)
         return (match + ops.take(user_bias, user) + ops.take(item_bias, item))[:, None]
 

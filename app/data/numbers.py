@@ -66,7 +66,7 @@ def _file_mark(table: Table, name: str, row: int) -> str:
     cell = table.column(name)[row]
     if "." in cell and table.separator in ", ":  # Where commas mark decimals, they part no cells.
         return "point"
-    shown = set()
+    shown: set[str] = set()
     for other in set(table.all_cells.ravel()):
         fitting = [mark for mark in _MARKS if _value(other, mark) is not None]
         shown.update(fitting if len(fitting) == 1 else ())

@@ -46,7 +46,7 @@ def write_report(
     grids = [path for row in history if (path := run.sample_at(int(row["epoch"]))).exists()]
     sections = [
         Section("Scores", "Of the stored model, on validation.", table(list(scores), [values])),
-        Section("Curves", "By epoch. Training values are on augmented examples.", _curves(history)),
+        Section("Curves", "By epoch. Training values include any augmentation.", _curves(history)),
         *([samples.by_epoch(grids)] if grids else []),
         *pictures,
         Section("Flags", "As in run.flags.", f"<pre>{flags}</pre>"),

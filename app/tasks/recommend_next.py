@@ -195,7 +195,8 @@ class RecommendNext(UsersAndItems, Encoding, Task):
         if not inputs:
             raise UserError("Give users, or a table of their events.")
         own = np.split(_stored(model, "events"), np.cumsum(_stored(model, "lengths"))[:-1])
-        known, asked = dict(zip(facts["users"], own, strict=True)), []
+        known = dict(zip(facts["users"], own, strict=True))
+        asked: list[tuple[str, np.ndarray]] = []
         for given in inputs:
             if text_files.names_file(given):
                 asked += _as_ids(self._read(absolute(given)), facts).items()

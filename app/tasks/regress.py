@@ -141,7 +141,7 @@ class Regress(Features, TableTask):
         if self.smiles_column:
             graph = {x.name: keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in _GRAPH}
             inputs.update(graph)
-            parts.append(encode_molecule(*graph.values(), *size))
+            parts.append(encode_molecule(graph["atoms"], graph["bonds"], *size))
         x = dense_stack(keras.layers.Concatenate()(parts), self.width, 1, self.dropout, "joined")
         value = keras.layers.Dense(1, dtype="float32", name="value")(x)
         return keras.Model(inputs, value, name="regressor")
