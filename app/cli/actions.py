@@ -7,17 +7,24 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import hornwork
 from hornwork import atomic, console, frameworks, tasks
 from hornwork.cli import usage
+from hornwork.cli.options import (
+    EvaluateOptions,
+    ExportOptions,
+    OnRunOptions,
+    PredictOptions,
+    SearchOptions,
+    TrainOptions,
+)
 from hornwork.errors import UserError
 from hornwork.flags import files, parsing
-from hornwork.flags.fields import Flags, fields_of, flag, pick
-from hornwork.runs import FORMATS, Run
+from hornwork.flags.fields import fields_of, pick
+from hornwork.runs import Run
 from hornwork.searching.options import Search
 from hornwork.tasks import outside
 from hornwork.tasks.base import Task
@@ -27,61 +34,15 @@ from hornwork.training.signals import Stopped
 _SEARCH_DEFAULTS = ("--backbone=mobilenet", "--width=16", "--epochs=3")
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Train(Flags):
-    task: str = flag(
-        "", "What to learn; `hornwork tasks` lists the choices. Or package.module:Class."
-    )
-    preset: str = flag("", "A named set of flags, which those you give override.")
-    run_dir: str = flag("", "Where to write the run. By default, a new folder under runs/.")
-    overwrite: bool = flag(False, "Replace the run that is in --run_dir.")
-    resume: bool = flag(False, "Go on from the run's latest checkpoint, or start if it has none.")
-    json: bool = flag(False, "Print the metrics as one JSON object.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OnRun(Flags):
-    run_dir: str = flag("", "The run, as `hornwork train` wrote it.")
-    task: str = flag("", "The run's task, if that is your own. It is imported only if named here.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Evaluate(_OnRun):
-    data: str = flag("", "What to score. By default, the run's own validation examples.")
-    json: bool = flag(False, "Print the metrics as one JSON object.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Predict(_OnRun):
-    output: str = flag(
-        "",
-        "The folder for masks and pictures, if the task gives any; or else a file for its lines.",
-    )
-    overwrite: bool = flag(False, "Replace --output if it exists.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Export(_OnRun):
-    format: str = flag("saved_model", "What to write.", choices=tuple(FORMATS))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Search(Flags):
-    task: str = flag("classify", "What the networks learn.", choices=("classify",))
-    preset: str = flag("", "A named set of flags, which those you give override.")
-    run_dir: str = flag("", "Where the search is kept. Give it again to go on, or to add a worker.")
-    json: bool = flag(False, "Print the best network's figures as one JSON object.")
-
-
 def train(arguments: Sequence[str]) -> None:
     typed, arguments = _typed_task(arguments), _with_stored_flags(files.expand(arguments))
-    early, _ = parsing.parse(arguments, fields_of(_Train, Runtime), known_only=True)
-    options, runtime = _Train(**pick(_Train, early)), Runtime(**pick(Runtime, early))
+    early, _ = parsing.parse(arguments, fields_of(TrainOptions, Runtime), known_only=True)
+    options, runtime = TrainOptions(**pick(TrainOptions, early)), Runtime(**pick(Runtime, early))
     if not options.task:
         if usage.wants_help(arguments):
-            fields = fields_of(_Train, Runtime, Task)
+            fields = fields_of(TrainOptions, Runtime, Task)
             return usage.show_flags("train", fields, "Add --task=TASK to see its own flags.")
-        parsing.parse(arguments, fields_of(_Train, Runtime, Task))
+        parsing.parse(arguments, fields_of(TrainOptions, Runtime, Task))
         raise UserError("Give --task or --preset. `hornwork tasks` lists them.")
 
     tasks.check_name(options.task)
@@ -89,7 +50,7 @@ def train(arguments: Sequence[str]) -> None:
     if ":" in typed:
         outside.admit(typed)
     task_class = tasks.find(options.task)
-    fields = fields_of(_Train, Runtime, task_class)
+    fields = fields_of(TrainOptions, Runtime, task_class)
     if usage.wants_help(arguments):
         return usage.show_flags("train", fields)
     values, words = parsing.parse(arguments, fields)
@@ -114,13 +75,13 @@ def train(arguments: Sequence[str]) -> None:
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    if parsed := _parse_for_run("evaluate", _Evaluate, arguments):
+    if parsed := _parse_for_run("evaluate", EvaluateOptions, arguments):
         options, flags, _ = parsed
         _print_scores(hornwork.evaluate(options.run_dir, options.data, **flags), options.json)
 
 
 def predict(arguments: Sequence[str]) -> None:
-    if not (parsed := _parse_for_run("predict", _Predict, arguments)):
+    if not (parsed := _parse_for_run("predict", PredictOptions, arguments)):
         return
     from hornwork.commands import stream_predictions
 
@@ -142,7 +103,7 @@ def predict(arguments: Sequence[str]) -> None:
 
 
 def export(arguments: Sequence[str]) -> None:
-    if parsed := _parse_for_run("export", _Export, arguments):
+    if parsed := _parse_for_run("export", ExportOptions, arguments):
         options, flags, _ = parsed
         print(hornwork.export(options.run_dir, options.format, **flags))
 
@@ -152,11 +113,11 @@ def search(arguments: Sequence[str]) -> None:
     if "--resume" in arguments:
         raise UserError("A search takes no --resume. To go on, run its command again.")
     arguments = [*_SEARCH_DEFAULTS, *_with_stored_flags(arguments)]
-    early, _ = parsing.parse(arguments, fields_of(_Search, Runtime), known_only=True)
-    options = _Search(**pick(_Search, early))
+    early, _ = parsing.parse(arguments, fields_of(SearchOptions, Runtime), known_only=True)
+    options = SearchOptions(**pick(SearchOptions, early))
     frameworks.start(Runtime(**pick(Runtime, early)).backend)
     task_class = tasks.find(options.task)
-    fields = fields_of(_Search, Search, Runtime, task_class)
+    fields = fields_of(SearchOptions, Search, Runtime, task_class)
     if usage.wants_help(arguments):
         return usage.show_flags("search", fields, f"A search has {' '.join(_SEARCH_DEFAULTS)}.")
     values, words = parsing.parse(arguments, fields)
@@ -172,12 +133,12 @@ def search(arguments: Sequence[str]) -> None:
 def _typed_task(arguments: Sequence[str]) -> str:
     """The --task of the command line itself. A flagfile may have come with somebody's run."""
     typed = [x for x in arguments if not x.lstrip("-").startswith("flagfile")]
-    return parsing.parse(typed, fields_of(_OnRun), known_only=True)[0].get("task", "")
+    return parsing.parse(typed, fields_of(OnRunOptions), known_only=True)[0].get("task", "")
 
 
 def _with_stored_flags(arguments: list[str]) -> list[str]:
     """Put the preset's flags first; or, to resume with no task named, the run's own."""
-    options = _Train(**parsing.parse(arguments, fields_of(_Train), known_only=True)[0])
+    options = TrainOptions(**parsing.parse(arguments, fields_of(TrainOptions), known_only=True)[0])
     if not (name := options.preset):
         if options.resume and options.run_dir and (not options.task or _is_own_run(options)):
             run = Run(options.run_dir)
@@ -189,13 +150,13 @@ def _with_stored_flags(arguments: list[str]) -> list[str]:
     return [*files.read(files.PRESETS[name]), *arguments]
 
 
-def _is_own_run(options: _Train) -> bool:
+def _is_own_run(options: TrainOptions) -> bool:
     """A task of the user's own is named just to allow it, so its run's flags still apply."""
     return ":" in options.task and Run(options.run_dir).flags.exists()
 
 
 def _parse_for_run(
-    command: str, cls: type[_OnRun], arguments: Sequence[str]
+    command: str, cls: type[OnRunOptions], arguments: Sequence[str]
 ) -> tuple[Any, dict[str, Any], list[str]] | None:
     """Return the command's options, the flags that it changes and its inputs; or show its help."""
     typed, arguments = _typed_task(arguments), files.expand(arguments)

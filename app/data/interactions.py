@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from hornwork.console import say
 from hornwork.data import tables
 from hornwork.data.numbers import are_numbers, read_all_numbers
 from hornwork.data.table import Table
+from hornwork.errors import UserError
 
 FILE_NAMES = ("ratings", "events", "interactions")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
@@ -19,6 +21,10 @@ def read_ids(table: Table, name: str) -> np.ndarray:
     ids = table.filled_column(name)
     for row in (n for n, x in enumerate(ids) if _ROUNDED_ID.fullmatch(x)):
         raise table.error(row, f"A spreadsheet has rounded the id {ids[row]}. Save ids as text.")
+    try:
+        tables.check_spelling(table.path, set(ids))
+    except UserError as error:  # Some systems' ids do differ in case alone.
+        say(f"Warning: {error} As they are, they count as two.")
     return ids
 
 

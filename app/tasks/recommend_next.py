@@ -24,11 +24,9 @@ from hornwork.serving import strings
 from hornwork.tasks.base import LATER, Call, Endpoint, Facts, Task, absolute
 from hornwork.tasks.encoding import Encoding
 from hornwork.tasks.file_task import digest
+from hornwork.tasks.item_ranking import Histories, Ranking, read_stored
 from hornwork.tasks.table_flags import UsersAndItems
 from hornwork.training import inference, state
-
-# Each user's item ids by time. An item that training lacks is 0.
-Histories = dict[str, np.ndarray]
 
 _DEPTH = 10
 
@@ -47,15 +45,12 @@ class _Windows:
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecommendNext(UsersAndItems, Encoding, Task):
+class RecommendNext(UsersAndItems, Encoding, Ranking, Task):
     """Attention over the history, under a softmax over all items."""
 
     time_column: str = flag("timestamp", "The column of a number or an ISO date.", also_for=LATER)
     embedding_size: int = flag(64, "The length of a user's or an item's vector.", at_least=1)
-    max_length: int = flag(20, "How many of the latest items the network reads.", at_least=1)
     dropout: float = flag(0.3, "The share of its features to drop.", at_least=0, below=1)
-    exclude_seen: bool = flag(True, "Recommend no item of the user's history.", also_for=LATER)
-    top_k: int = flag(10, "How many items to name.", at_least=1, also_for=("predict", "resume"))
     candidates: tuple[str, ...] = flag(
         (), "Items whose match scores `predict` adds.", also_for=("predict", "resume")
     )
@@ -127,49 +122,8 @@ class RecommendNext(UsersAndItems, Encoding, Task):
             row[-len(window) :] = window
         return items[:, :-1], items[:, 1:], padding.mean_weights(items[:, :-1] > 0)
 
-    def _latest(self, ids: Any) -> Any:
-        """The last `max_length` ids that are not 0, padded at the start."""
-        ids = tf.pad(ids, [(0, 0), (self.max_length, 0)])
-        order = tf.argsort(tf.where(ids > 0, tf.range(tf.shape(ids)[1]), 0))[:, -self.max_length :]
-        return tf.ensure_shape(tf.gather(ids, order, batch_dims=1), (None, self.max_length))
-
-    def _chances(
-        self, call: Call, model: keras.Model, ids: Any, by_popularity: bool = False
-    ) -> Any:
-        """(users, items + 1), with −1 for what must not be recommended."""
-        chances = tf.exp(call(model, self._latest(ids), DeepMatch.next_log_probabilities))
-        is_read = tf.reduce_any(ids > 0, axis=1, keepdims=True) & (not by_popularity)
-        chances = tf.where(is_read, chances, _stored(model, "popularity"))
-        barred = tf.pad(ids * int(self.exclude_seen), [(0, 0), (1, 0)])
-        is_barred = tf.math.bincount(barred, minlength=tf.shape(chances)[1], axis=-1) > 0
-        return tf.where(is_barred, -1.0, chances)
-
-    def _recommend(self, call: Call, model: keras.Model, ids: Any, facts: Facts) -> dict[str, Any]:
-        count = min(self.top_k, len(facts["items"]))
-        chances, best = tf.math.top_k(self._chances(call, model, ids), count)
-        items = tf.gather(tf.constant(["", *facts["items"]]), tf.where(chances < 0, 0, best))
-        return {"items": items, "probabilities": tf.maximum(chances, 0)}
-
-    def _match(self, call: Call, model: keras.Model, ids: Any, candidates: Any) -> Any:
-        scores = call(model, (self._latest(ids), candidates), DeepMatch.match)
-        is_known = tf.reduce_any(ids > 0, axis=1, keepdims=True) & (candidates > 0)
-        return tf.where(is_known, scores, 0.0)
-
-    def _ranks(
-        self, model: keras.Model, examples: Histories, by_popularity: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The last items' places from 1, in which a tie counts against them; and their chances."""
-        histories, parts = list(examples.values()), []
-        for rows in inference.batch_rows(len(histories), self.batch_size):
-            ids = tf.constant(padding.pad([histories[n][:-1] for n in rows]))
-            chances = self._chances(inference.call, model, ids, by_popularity).numpy()
-            own = chances[np.arange(len(rows)), [histories[n][-1] for n in rows]]
-            parts.append((np.where(own < 0, np.inf, (chances >= own[:, None]).sum(axis=1)), own))
-        ranks, own = map(np.concatenate, zip(*parts, strict=True))
-        return ranks, own
-
     def score(self, model: keras.Model, examples: Histories, facts: Facts) -> dict[str, float]:
-        (ranks, own), (popular, _) = (self._ranks(model, examples, x) for x in (False, True))
+        (ranks, own), (popular, _) = (self.ranks(model, examples, x) for x in (False, True))
         scores = {
             "loss": -np.log(np.maximum(own[own >= 0], 1e-38)).sum() / max((own >= 0).sum(), 1),
             f"hit_rate_at_{_DEPTH}": np.mean(ranks <= _DEPTH),
@@ -179,8 +133,8 @@ class RecommendNext(UsersAndItems, Encoding, Task):
         return {name: float(x) for name, x in scores.items()}
 
     def illustrate(self, model: keras.Model, examples: Histories, facts: Facts) -> list[Section]:
-        ranks = {"the model": self._ranks(model, examples)[0]}
-        ranks["popularity"] = self._ranks(model, examples, by_popularity=True)[0]
+        ranks = {"the model": self.ranks(model, examples)[0]}
+        ranks["popularity"] = self.ranks(model, examples, by_popularity=True)[0]
         names, users, rows = np.array(["(new)", *facts["items"]], object), list(examples), []
         for n in spaced(len(users), texts.SHOWN):
             *before, last = names[examples[users[n]][-6:]]
@@ -194,7 +148,7 @@ class RecommendNext(UsersAndItems, Encoding, Task):
     ) -> Iterator[dict[str, Any]]:
         if not inputs:
             raise UserError("Give users, or a table of their events.")
-        own = np.split(_stored(model, "events"), np.cumsum(_stored(model, "lengths"))[:-1])
+        own = np.split(read_stored(model, "events"), np.cumsum(read_stored(model, "lengths"))[:-1])
         known = dict(zip(facts["users"], own, strict=True))
         asked: list[tuple[str, np.ndarray]] = []
         for given in inputs:
@@ -205,15 +159,13 @@ class RecommendNext(UsersAndItems, Encoding, Task):
         candidates = ids_of(facts["items"], self.candidates)
         for rows in inference.batch_rows(len(asked), self.batch_size):
             ids = tf.constant(padding.pad([asked[n][1].astype("int32") for n in rows]))
-            best = self._recommend(inference.call, model, ids, facts)
+            best = self.recommend(inference.call, model, ids, facts)
             records = [
                 {"user": asked[n][0], "by_popularity": not asked[n][1].any(), "items": _listed(*x)}
                 for n, *x in zip(rows, *(part.numpy() for part in best.values()), strict=True)
             ]
             if self.candidates:
-                scores = self._match(
-                    inference.call, model, ids, np.tile(candidates, (len(rows), 1))
-                )
+                scores = self.match(inference.call, model, ids, np.tile(candidates, (len(rows), 1)))
                 for record, row in zip(records, scores.numpy().tolist(), strict=True):
                     record["match_scores"] = dict(zip(self.candidates, row, strict=True))
             yield from records
@@ -222,18 +174,18 @@ class RecommendNext(UsersAndItems, Encoding, Task):
         items, users = facts["items"], facts["users"]
 
         def serve(call: Call, histories: Any) -> dict[str, Any]:
-            return self._recommend(call, model, lookup(items, histories), facts)
+            return self.recommend(call, model, lookup(items, histories), facts)
 
         def for_users(call: Call, names: Any) -> dict[str, Any]:
-            lengths = np.pad(_stored(model, "lengths"), (1, 0))
+            lengths = np.pad(read_stored(model, "lengths"), (1, 0))
             own = tf.RaggedTensor.from_row_lengths(
-                _stored(model, "events").astype("int32"), lengths
+                read_stored(model, "events").astype("int32"), lengths
             )
             ids = tf.gather(own, lookup(users, names)).to_tensor()
-            return self._recommend(call, model, ids, facts)
+            return self.recommend(call, model, ids, facts)
 
         def match(call: Call, histories: Any, candidates: Any) -> Any:
-            return self._match(call, model, lookup(items, histories), lookup(items, candidates))
+            return self.match(call, model, lookup(items, histories), lookup(items, candidates))
 
         probes = [np.array(x, object) for x in ([items[:1]], [[items[-1], items[0]], ["", ""]])]
         histories = strings("histories", 2)
@@ -248,11 +200,6 @@ def _as_ids(named: dict[str, list[str]], facts: Facts) -> Histories:
     ids = ids_of(facts["items"], [item for items in named.values() for item in items])
     ends = np.cumsum(list(map(len, named.values())))
     return dict(zip(named, np.split(ids, ends[:-1]), strict=True))
-
-
-def _stored(model: keras.Model, name: str) -> np.ndarray:
-    with tf.init_scope():  # For an export, it becomes a constant of the graph.
-        return state.read([model.past.arrays[name]])[0]
 
 
 def _listed(items: np.ndarray, chances: np.ndarray) -> list[dict[str, Any]]:

@@ -4,15 +4,13 @@ Data: DATA/ratings.txt (user, item, rating) and DATA/trust.txt (truster, trustee
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, final
+from typing import Any, ClassVar, final
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.console import say
 from hornwork.data import interactions, tables, text_files
-from hornwork.data.columns import Columns
 from hornwork.data.interactions import read_ids
 from hornwork.data.lookup import ids_of, lookup
 from hornwork.data.numbers import read_all_numbers
@@ -24,13 +22,11 @@ from hornwork.outputs import Outputs
 from hornwork.report import texts, values
 from hornwork.report.sections import Section
 from hornwork.serving import strings
-from hornwork.tasks.base import LATER, Call, Endpoint, Facts, absolute
+from hornwork.tasks.base import LATER, Call, Endpoint, Facts
 from hornwork.tasks.file_task import TableTask, digest
-from hornwork.tasks.table_flags import Features, UsersAndItems, other_columns
+from hornwork.tasks.social_sources import SocialSources
 from hornwork.tasks.value_scores import value_scores
 from hornwork.training import inference, state
-
-_FILES = ("trust", "user_features", "item_features")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,16 +42,10 @@ class _Ratings:
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecommendSocial(UsersAndItems, Features, TableTask):
+class RecommendSocial(SocialSources):
     """DiffNet, with a bias for each user and item, on the squared error."""
 
     rating_column: str = flag("rating", "The column of the rating.", also_for=LATER)
-    trust: str = flag(
-        "", "Who trusts whom. By default, the file in --data named so.", also_for=("resume",)
-    )
-    graph: bool = flag(True, "Use the trust graph.")
-    user_features: str = flag("", "A table with a row for a user.", also_for=("resume",))
-    item_features: str = flag("", "A table with a row for an item.", also_for=("resume",))
     embedding_size: int = flag(32, "The length of a user's or an item's vector.", at_least=1)
     depth: int = flag(2, "The steps of diffusion.", at_least=1)
     dropout: float = flag(0.5, "The share of a user's vector to drop.", at_least=0, below=1)
@@ -68,16 +58,12 @@ class RecommendSocial(UsersAndItems, Features, TableTask):
     head: ClassVar[str] = "known"
     head_facts: ClassVar[tuple[str, ...]] = ("users", "items", "sizes")
 
-    def resolved(self) -> Self:
-        named = {x: absolute(getattr(self, x)) for x in _FILES if getattr(self, x)}
-        return dataclasses.replace(super().resolved(), **named)  # type: ignore[arg-type]
-
     def find_parts(self, data: Path) -> tuple[Path | None, Path | None]:
         return text_files.find_parts(data, self.endings, interactions.FILE_NAMES)
 
-    def read_file(self, path: Path) -> Table:
+    def read_file(self, path: Path, fewest_columns: int = 3) -> Table:
         columns = {**self.id_columns, "--rating_column": self.rating_column}
-        return tables.read_whole(path, columns, self.encoding, in_order=3)
+        return tables.read_whole(path, columns, self.encoding, in_order=fewest_columns)
 
     def _names(self, table: Table) -> np.ndarray:
         return np.stack([read_ids(table, x) for x in self.id_columns.values()], axis=1)
@@ -89,48 +75,13 @@ class RecommendSocial(UsersAndItems, Features, TableTask):
         remedy = "If this is the header, name its columns with --user_column and the like."
         return read_all_numbers(table, self.rating_column, self.decimal, remedy)
 
-    def _links(self, raters: set[str]) -> tuple[np.ndarray, ...]:
-        if not self.graph:
-            return np.empty(0, object), np.empty(0, object), np.empty(0)
-        path = self.trust or text_files.file_named(Path(self.data), self.endings, ("trust",))
-        if not path:
-            raise UserError("Name the file of who trusts whom with --trust, or give --nograph.")
-        trusters, trustees, weights = interactions.read_trust(
-            Path(path), self.encoding, self.decimal
-        )
-        if not (linked := raters & {*trusters, *trustees}):
-            raise UserError(f"No user of {path} has any rating. Their ids must be spelled alike.")
-        say(f"Read {len(weights):,} links, which {len(linked):,} of {len(raters):,} raters have.")
-        return trusters, trustees, weights
-
-    def _sides(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """For "user" and "item", if they have features: their names and their vectors."""
-        keys, found, sides = {"user": self.user_column, "item": self.item_column}, {}, {}
-        for kind in (x for x in keys if getattr(self, f"{x}_features")):
-            keys[kind] = kind if keys[kind].isdecimal() else keys[kind]
-            path = Path(getattr(self, f"{kind}_features"))
-            table = tables.read_whole(path, {f"--{kind}_column": keys[kind]}, self.encoding)
-            found[kind] = table, other_columns(table, keys[kind])
-        used, categories = self.choose_features([x for _, names in found.values() for x in names])
-        for kind, (table, names) in found.items():
-            ids = read_ids(table, keys[kind])
-            for row in np.delete(np.arange(len(ids)), np.unique(ids, return_index=True)[1]):
-                raise table.error(row, f"{ids[row]!r} has an earlier row too.")
-            columns = Columns.learn(
-                table, [x for x in names if x in used], categories, self.decimal
-            )
-            if not columns.sources:
-                raise UserError(f"{table.path} has no column to learn from.")
-            sides[kind] = ids, columns.encode(**columns.read(table, self.decimal)).numpy()
-        return sides
-
     def read_training(self, seed: int) -> tuple[_Ratings, _Ratings, Facts]:
         table, validation, facts = self.read_parts(seed)
         names, ratings = self._names(table), self._values(table)
         if not np.ptp(ratings):
             raise UserError(f"{self.rating_column!r} is {ratings[0]:g} in every training row.")
-        trusters, trustees, weights = self._links(set(names[:, 0]))
-        sides, stored = self._sides(), {}
+        trusters, trustees, weights = self.read_links(set(names[:, 0]))
+        sides, stored = self.read_features(), {}
         sizes = {"ratings": len(table), "links": len(weights)}
         for kind, met in [("user", {*names[:, 0], *trusters, *trustees}), ("item", {*names[:, 1]})]:
             ids, vectors = sides.get(kind, (np.empty(0, object), np.empty((0, 0))))
@@ -202,7 +153,7 @@ class RecommendSocial(UsersAndItems, Features, TableTask):
         words: list[str] = []
         for given in inputs:
             if text_files.names_file(given):
-                words += self._names(self._read_pairs(Path(given).expanduser())).ravel().tolist()
+                words += self._names(self.read_file(Path(given).expanduser(), 2)).ravel().tolist()
             else:
                 words.append(given)
         if len(words) % 2 or not words:
@@ -213,10 +164,6 @@ class RecommendSocial(UsersAndItems, Features, TableTask):
             record = dict(zip(("user", "item"), names[row], strict=True))
             unknown = [kind for kind, own in zip(record, pairs[row], strict=True) if not own]
             yield {**record, "prediction": float(rating), "unknown": unknown}
-
-    def _read_pairs(self, path: Path) -> Table:
-        columns = {**self.id_columns, "--rating_column": self.rating_column}
-        return tables.read_whole(path, columns, self.encoding, in_order=2)
 
     def serving(self, model: keras.Model, facts: Facts) -> dict[str, Endpoint]:
         def serve(call: Call, users: Any, items: Any) -> Any:

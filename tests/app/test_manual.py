@@ -10,7 +10,7 @@ from PIL import Image
 
 import hornwork
 from hornwork import tasks
-from hornwork.cli import actions
+from hornwork.cli import options
 from hornwork.flags import files
 from hornwork.flags.fields import fields_of
 from hornwork.searching.options import Search
@@ -37,8 +37,8 @@ def test_the_pages_python_runs(data, tmp_path, monkeypatch):
 
 
 def test_every_flag_and_preset_that_a_page_names_exists():
-    commands = actions._Train, actions._Evaluate, actions._Predict, actions._Export, Search, Runtime
-    known = {x.name for x in fields_of(*commands, *map(tasks.find, tasks.TASKS))}
+    commands = [x for name, x in vars(options).items() if name.endswith("Options")]
+    known = {x.name for x in fields_of(*commands, Search, Runtime, *map(tasks.find, tasks.TASKS))}
     known |= {f"no{x}" for x in known} | {"flagfile", "help", "name", "nproc_per_node"}
     for page in (x for x in PAGES if x.name != "performance.md"):
         text = page.read_text(encoding="utf-8")

@@ -144,6 +144,12 @@ def test_what_is_ambiguous_in_ratings_or_links_is_refused(ratings, trust, proble
         task.read_training(0)
 
 
+def test_ids_spelled_in_two_ways_stay_apart_with_a_warning(save, capsys):
+    table = tables.read_whole(save("a.csv", "user\nAnn\nANN"), {"": "user"}, "utf-8")
+    assert interactions.read_ids(table, "user").tolist() == ["Ann", "ANN"]
+    assert "has both 'ANN' and 'Ann'" in capsys.readouterr().err
+
+
 def test_times_are_numbers_or_iso_dates(save):
     def times(*cells):
         table = tables.read_whole(save("a.csv", "\n".join(["t", *cells])), {"": "t"}, "utf-8")
