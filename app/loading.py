@@ -25,6 +25,6 @@ def load(path: str | Path, compile: bool = True) -> keras.Model:
         raise UserError(f"{file} is damaged: it is not a whole .keras file.")
     try:
         return keras.saving.load_model(file, compile=compile, safe_mode=True)
-    except (TypeError, ValueError) as error:  # A class that is not registered, or a Lambda's code.
+    except (KeyError, TypeError, ValueError) as error:  # Such as for a class that is not known.
         cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
         raise UserError(f"Cannot load {file}: {' '.join(cause.split())[:500]}") from None

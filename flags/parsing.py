@@ -36,6 +36,8 @@ def parse(
         words = values(["hornwork", *arguments], known_only=known_only)[1:]
     except flags.UnrecognizedFlagError as error:
         hint = suggestion(error.flagname, (field.name for field in fields), "--")
+        if not error.flagname[:1].isalpha():
+            hint = " Put -- before the inputs if one starts with a dash."
         raise FlagError(f"Unknown flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise FlagError(f"Bad {error}" if str(error).startswith("flag") else str(error)) from None

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from hornwork.console import say
 from hornwork.data import tables
 from hornwork.data.numbers import are_numbers, read_all_numbers
-from hornwork.data.table import Table
+from hornwork.data.table import Table, plain
 from hornwork.errors import UserError
 
 FILE_NAMES = ("ratings", "events", "interactions")
+_LIKE_A_DATE = re.compile(r"\d+[-/].*|\d\d\.(19|20)?\d\d")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
 
 
@@ -31,7 +33,7 @@ def read_ids(table: Table, name: str) -> np.ndarray:
 def read_times(table: Table, name: str, decimal: str) -> np.ndarray:
     """Numbers, or ISO dates as seconds. A date with no zone is in UTC."""
     cells = table.filled_column(name)
-    if are_numbers(cells) and not re.match(r"\d+[-/]", cells[0]):
+    if are_numbers(cells) and not all(map(_LIKE_A_DATE.fullmatch, cells)):
         return read_all_numbers(table, name, decimal, "Write a date as 2024-12-31.")
     times = []
     for row, cell in enumerate(cells):
@@ -52,13 +54,28 @@ def histories(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> dict[s
     return found
 
 
-def read_trust(path: Path, encoding: str, decimal: str) -> tuple[np.ndarray, ...]:
+def refuse_other_header(table: Table, is_strange: bool) -> None:
+    """A table is read by position if it lacks the header, so another header would pass for data."""
+    if is_strange and table.lines[0] == 1:
+        problem = "Both ids are unknown, so this may be a header."
+        raise table.error(0, f"{problem} Start the file with {','.join(table.header)}.")
+
+
+def read_trust(
+    path: Path, encoding: str, decimal: str, raters: Collection[str]
+) -> tuple[np.ndarray, ...]:
     """The trusters, the trustees and the weights, which are 1 if the file has none."""
     names = ("truster", "trustee", "weight")
     table = tables.read_whole(path, dict(zip(names, names, strict=True)), encoding, in_order=2)
+    trusters, trustees = read_ids(table, "truster"), read_ids(table, "trustee")
+    if len(table) > 1:
+        others = {*raters, *trusters[1:], *trustees[1:]}
+        refuse_other_header(table, others.isdisjoint([trusters[0], trustees[0]]))
     weights = np.ones(len(table))
-    if len(table.header) > 2:
-        weights = read_all_numbers(table, "weight", decimal, f"A header is {','.join(names)}.")
+    if "weight" in map(plain, table.header):
+        weights = read_all_numbers(table, "weight", decimal)
+    elif len(table.header) > 2:
+        say(f"{path} has no column named weight, so all its links count alike.")
     for row in np.flatnonzero(weights < 0):
         raise table.error(row, "The weight is negative. Distrust is not supported.")
-    return read_ids(table, "truster"), read_ids(table, "trustee"), weights
+    return trusters, trustees, weights

@@ -64,7 +64,8 @@ def read_all_numbers(table: Table, name: str, decimal: str, remedy: str = "") ->
 def _file_mark(table: Table, name: str, row: int) -> str:
     """For a column in which each number is like 1.234 or 1,234."""
     cell = table.column(name)[row]
-    if "." in cell and table.separator in ", ":  # Where commas mark decimals, they part no cells.
+    # Where commas mark decimals, they part no cells.
+    if "." in cell and table.separator in ", " and len(table.header) > 1:
         return "point"
     shown: set[str] = set()
     for other in set(table.all_cells.ravel()):

@@ -79,7 +79,7 @@ def read_whole(path: Path, columns: dict[str, str], encoding: str, in_order: int
         if in_order <= len(table.header) <= len(names):
             return dataclasses.replace(table, header=names[: len(table.header)])
     first = text.strip().partition("\n")[0][:100]
-    flags = " and ".join(x for x in columns if x.startswith("--"))
+    flags = " and ".join(", ".join(x for x in columns if x.startswith("--")).rsplit(", ", 1))
     raise UserError(
         f"{path} has no header with {', '.join(map(repr, names))}; it starts with {first!r}."
         + (flags and f" Name its columns with {flags}.")

@@ -74,7 +74,9 @@ def names_file(given: str) -> bool:
     path = os.path.expanduser(given)  # noqa: PTH111, since pathlib raises on some texts.
     if re.search(r"\.\w+$|/", given) and os.path.isfile(path):  # noqa: PTH113
         return True
-    if re.fullmatch(r"(?!\w+://)\S+\.(csv|tsv|txt|jsonl?|conll)", given, re.IGNORECASE):
+    if re.fullmatch(
+        r"(?!\w+://)\S+\.(csv|tsv|txt|jsonl?|conll|xlsx?|parquet)", given, re.IGNORECASE
+    ):
         raise UserError(f"{given} does not exist. To give such a text, put it in a file.")
     if given.encode(errors="ignore").decode() != given:
         raise UserError(f"The input {given!r} is not UTF-8 text.")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hornwork.errors import UserError
+from hornwork.flags.parsing import suggestion
 from hornwork.tasks.base import Task
 
 _admitted: dict[str, type[Task]] = {}
@@ -54,5 +55,5 @@ def _import(name: str) -> Any:
     except ImportError as error:
         raise UserError(f"Cannot import {module} for the task {name}: {error}.") from None
     if not hasattr(found, attribute):
-        raise UserError(f"{module} has no {attribute}.")
+        raise UserError(f"{module} has no {attribute}.{suggestion(attribute, vars(found))}")
     return getattr(found, attribute)

@@ -50,10 +50,10 @@ class RecommendSocial(SocialSources):
     depth: int = flag(2, "The steps of diffusion.", at_least=1)
     dropout: float = flag(0.5, "The share of a user's vector to drop.", at_least=0, below=1)
     shrinkage: float = flag(
-        12.0, "Weighs the vectors' squares against the sum of the squared errors.", at_least=0
+        10.0, "Weighs the vectors' squares against the sum of the squared errors.", at_least=0
     )
     batch_size: int = with_default(TableTask, "batch_size", 1024)
-    learning_rate: float = with_default(TableTask, "learning_rate", 0.01)
+    learning_rate: float = with_default(TableTask, "learning_rate", 0.02)
 
     head: ClassVar[str] = "known"
     head_facts: ClassVar[tuple[str, ...]] = ("users", "items", "sizes")
@@ -153,7 +153,10 @@ class RecommendSocial(SocialSources):
         words: list[str] = []
         for given in inputs:
             if text_files.names_file(given):
-                words += self._names(self.read_file(Path(given).expanduser(), 2)).ravel().tolist()
+                names = self._names(table := self.read_file(Path(given).expanduser(), 2))
+                is_strange = len(names) > 0 and not _pairs(names[:1], facts).any()
+                interactions.refuse_other_header(table, is_strange)
+                words += names.ravel().tolist()
             else:
                 words.append(given)
         if len(words) % 2 or not words:

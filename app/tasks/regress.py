@@ -11,10 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork import serving
+from hornwork.console import say
 from hornwork.data import molecules, tables, text_files
-from hornwork.data.columns import Columns, matching
+from hornwork.data.columns import Columns, listed, matching
 from hornwork.data.numbers import read_all_numbers
-from hornwork.data.table import Table
+from hornwork.data.table import Table, plain
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.models.regressor import dense_stack, encode_molecule
@@ -96,10 +97,16 @@ class Regress(Features, TableTask):
         return self._scored(training, facts), self._scored(validation, facts), facts
 
     def _columns(self, table: Table) -> Columns:
-        if self.init_from and (known := Run(self.init_from).read_record().get("columns")):
-            return Columns(known)  # Its weights mean nothing under other statistics.
         names = other_columns(table, self.target_column, self.smiles_column)
-        columns = Columns.learn(table, *self.choose_features(names), self.decimal)
+        features, categories = self.choose_features(names)
+        if self.init_from and (known := Run(self.init_from).read_record().get("columns")):
+            columns = Columns(known)  # Its weights mean nothing under other statistics.
+            allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]
+            for name in (x for x in used if plain(x) not in allowed):
+                raise UserError(f"{self.init_from} reads {name!r}, which is no feature here.")
+            say(f"Reading the columns of {self.init_from}: {listed(used) or 'none'}.")
+            return columns
+        columns = Columns.learn(table, features, categories, self.decimal)
         if not (columns.sources or self.smiles_column):
             raise UserError(f"{table.path} has no column to learn from.")
         return columns

@@ -39,7 +39,7 @@ class SocialSources(UsersAndItems, Features, TableTask):
         if not path:
             raise UserError("Name the file of who trusts whom with --trust, or give --nograph.")
         trusters, trustees, weights = interactions.read_trust(
-            Path(path), self.encoding, self.decimal
+            Path(path), self.encoding, self.decimal, raters
         )
         if not (linked := raters & {*trusters, *trustees}):
             raise UserError(f"No user of {path} has any rating. Their ids must be spelled alike.")
@@ -50,9 +50,10 @@ class SocialSources(UsersAndItems, Features, TableTask):
         """For "user" and "item", if they have features: their names and their vectors."""
         keys, found, sides = {"user": self.user_column, "item": self.item_column}, {}, {}
         for kind in (x for x in keys if getattr(self, f"{x}_features")):
-            keys[kind] = kind if keys[kind].isdecimal() else keys[kind]
+            named = {"": kind} if keys[kind].isdecimal() else {f"--{kind}_column": keys[kind]}
+            (keys[kind],) = named.values()
             path = Path(getattr(self, f"{kind}_features"))
-            table = tables.read_whole(path, {f"--{kind}_column": keys[kind]}, self.encoding)
+            table = tables.read_whole(path, named, self.encoding)
             found[kind] = table, other_columns(table, keys[kind])
         used, categories = self.choose_features([x for _, names in found.values() for x in names])
         for kind, (table, names) in found.items():

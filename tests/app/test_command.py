@@ -80,6 +80,7 @@ assert not {"keras", "tensorflow", "numpy"} & set(sys.modules)
         ("train --preset=digits --resume --overwrite", "not both"),
         ("train --resume --run_dir=nope", "not a run directory"),
         ("train --flagfile=nope.flags", "nope.flags"),
+        ("train --preset=digits -0.5", "Put -- before"),
         ("evaluate", "--run_dir is required"),
         ("evaluate --run_dir=.", "not a run directory"),
     ],

@@ -135,6 +135,7 @@ def test_ratings_with_a_header_or_none(content, columns, save):
         ("a x 1\nb x\nc x 3", "a b", "line 2: 2 cell"),
         ("a x 1\nb x 2\n1.23E+11 x 3", "a b", "line 3: A spreadsheet has rounded"),
         ("a x 1\nb x 2\nc x 3", "A B", "No user of .* has any rating"),
+        ("a x 1\nb x 2\nc x 3", "from,to\na,b", "line 1: .*may be a header"),
         ("a x 1\nb x 2\nc x 3", "a b 1\na c -1", "line 2: The weight is negative"),
     ],
 )
@@ -157,6 +158,6 @@ def test_times_are_numbers_or_iso_dates(save):
 
     assert times("9", "10") == [9, 10]
     assert times("1970-01-02", "1970-01-01 01:00:05+01:00") == [86400, 5]
-    for date in ("01/02/2024", "01.02.2024"):
+    for date in ("01/02/2024", "01.02.2024", "12.2023"):
         with pytest.raises(UserError, match=r"line 2: .*2024-12-31"):
             times(date)

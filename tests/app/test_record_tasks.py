@@ -41,6 +41,24 @@ def test_each_group_has_an_encoder_of_its_own_columns(runs):
     assert widths == [2, 2 + 1, 3]  # One expression has gaps, and there are three tissues.
 
 
+@uses("regress")
+def test_the_target_cannot_come_in_through_an_earlier_runs_features(runs, tiny_tasks):
+    changes = {"init_from": runs("regress"), "target_column": "expr_b"}
+    with pytest.raises(UserError, match="reads 'expr_b', which is no feature here"):
+        dataclasses.replace(tiny_tasks["regress"], **changes).read_training(0)
+
+
+@uses("recommend_social")
+def test_pairs_come_under_the_runs_header_or_none(runs, tmp_path):
+    def predict(text):
+        found = hornwork.predict(runs("recommend_social"), write(tmp_path / "a.csv", text))
+        return [(x["user"], x["item"]) for x in found]
+
+    assert predict("u0,é") == predict("Item;User\né;u0") == [("u0", "é")]
+    with pytest.raises(UserError, match="may be a header"):
+        predict("film,viewer\né,u0")
+
+
 @uses("classify_audio")
 def test_sounds_are_classified_as_the_saved_model_does_however_they_are_padded(runs, tmp_path):
     run, sounds = runs("classify_audio"), [records.tone(700, 44100, 0.35, 2)]
