@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BACKENDS ?= jax tensorflow torch
+JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j2)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(MARKS)" --durations=10
 
 .PHONY: demo test slow-test docs lint links wheel-test peers
@@ -9,17 +10,18 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(MARKS)" --durations=10
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
 
+# A process has one backend, and reuses what it has compiled. So whole folders run side by side,
+# the longest first.
 test: MARKS = not slow
 test: FOLDERS = library training
 slow-test: MARKS = slow
 slow-test: FOLDERS = library
-# A process has one backend, and reuses what it has compiled. So whole folders run side by side.
 test slow-test: $(VENV)/dev-installed build/newest-keras
-	$(MAKE) -j2 MARKS="$(MARKS)" $(foreach folder,$(FOLDERS),$(BACKENDS:%=pytest/%/$(folder)))
-	KERAS_BACKEND=tensorflow $(PYTEST) -n 2 --dist=loadgroup tests/app
+	$(MAKE) $(JOBS) MARKS="$(MARKS)" pytest/tensorflow/app \
+		$(foreach backend,$(BACKENDS),$(FOLDERS:%=pytest/$(backend)/%))
 
 pytest/%:
-	log=$$(KERAS_BACKEND=$(*D) $(PYTEST) tests/$(*F) 2>&1); status=$$?; printf '%s\n' "$*" "$$log"; exit $$status
+	@log=$$(KERAS_BACKEND=$(*D) $(PYTEST) tests/$(*F) 2>&1); status=$$?; printf '%s\n' "$*" "$$log"; exit $$status
 
 links: $(VENV)/dev-installed
 	$(BIN)/python scripts/link_packages.py build/typing

@@ -29,5 +29,5 @@ print(f"recall_at_1 is {recall:.4f} under Keras {version('keras')}")
 assert recall >= 0.98
 PYTHON
 
-venv/bin/pip install hypothesis pytest pytest-xdist
-venv/bin/pytest -q -n 2 tests/library
+venv/bin/pip install hypothesis pytest
+OMP_NUM_THREADS=1 venv/bin/pytest -q tests/library

@@ -4,7 +4,6 @@ import json
 from html.parser import HTMLParser
 
 import numpy as np
-import pytest
 import tensorflow as tf
 from PIL import Image
 
@@ -96,12 +95,6 @@ def write_domains(root):
     red, _, blue = COLOURS.values()
     write_classes(root, 12, {"trainA": red, "trainB": blue})
     return write_classes(root, 3, {"testA": red, "testB": blue}, seed=1)
-
-
-def for_tasks(names):
-    """A task's tests go to one worker, so that its run is trained once."""
-    rows = [pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in names]
-    return pytest.mark.parametrize("name", rows)
 
 
 def served(run):

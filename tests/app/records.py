@@ -10,13 +10,13 @@ TINY = {"epochs": 3, "learning_rate": 0.02, "weight_decay": 0.0}
 DRUGS = {"C": 0, "CCO": 10, "c1ccccc1 ": 20}
 TISSUES = {MARKUP: 0, "NA": 10, "blé": -10}
 PITCHES = {"<i>high": 700, "low é": 150}
-CYCLE = [MARKUP, "é", *map(str, range(10))]
+CYCLE = [MARKUP, "é", "0", *(f"<i>{n}" for n in range(9))]
 
 
 def responses(count):
     """A made-up drug screen, in which each kind of column matters."""
     rng = np.random.default_rng(count)
-    yield "drug", "mut_a", "mut_b", "expr_a", "expr_b", "tissue", "ic50"
+    yield "drug", "mut_a", "mut_<i>", "expr_a", "expr_b", "tissue", "ic50"
     for _ in range(count):
         drug, tissue = rng.choice(list(DRUGS)), rng.choice(list(TISSUES))
         mutations, levels = rng.integers(2, size=2), rng.normal(size=2).round(2)

@@ -17,7 +17,7 @@ from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of, pick, values_of
 from hornwork.runs import Run
 from tests.app import records, texts
-from tests.app.examples import COLOURS, Page, for_tasks
+from tests.app.examples import COLOURS, Page
 from tests.support import python
 
 
@@ -54,7 +54,7 @@ ROWS = {
     "stylize": ("style_loss_ratio", in_records(lambda record: Image.open(record["image"]))),
     "detect_text": ("f1", in_records(lambda record: [x["corners"] for x in record["boxes"]])),
 }
-every_task = for_tasks(ROWS)
+every_task = pytest.mark.parametrize("name", ROWS)
 WITHOUT_NAMES = ("translate_images", "stylize", "detect_text")
 
 

@@ -37,7 +37,6 @@ def test_each_of_ugatits_losses_moves_one_side_only():
     assert moved == [[False, False, True, True]] + 4 * [[True, True, False, False]]
 
 
-@pytest.mark.xdist_group("translate_images")
 def test_translation_goes_both_ways(runs, tiny_tasks, tmp_path):
     run, data = runs("translate_images"), tiny_tasks["translate_images"].data
     for source, to, colour in [("A", "B", BLUE), ("B", "A", RED)]:
@@ -64,7 +63,6 @@ def test_edges_agree_under_a_change_of_light_but_not_of_scene():
     assert edge_correlations(first, second) == pytest.approx(0, abs=0.1)
 
 
-@pytest.mark.xdist_group("stylize")
 def test_a_style_is_kept_in_the_run_and_the_backbone_is_frozen(runs, tiny_tasks, tmp_path):
     task, run = tiny_tasks["stylize"], runs("stylize")
     model = hornwork.load(run)

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 
+import pytest
 import tensorflow as tf
 from PIL import Image
 
@@ -15,7 +16,7 @@ from hornwork.flags import files
 from hornwork.flags.fields import fields_of
 from hornwork.searching.options import Search
 from hornwork.training import Runtime
-from tests.app.examples import for_tasks, served
+from tests.app.examples import served
 from tests.support import TESTS, code_blocks
 
 ROOT = TESTS.parent
@@ -57,7 +58,7 @@ def test_the_pages_training_commands_parse(command, monkeypatch):
         assert command(*shlex.split(line, comments=True)) == (0, "", ""), line
 
 
-@for_tasks(tasks.TASKS)
+@pytest.mark.parametrize("name", tasks.TASKS)
 def test_the_request_fits_the_default_signature(name, runs):
     page = (ROOT / "docs/serving.md").read_text(encoding="utf-8")
     inputs = json.loads(re.search(rf"^\| `{name}` .*`(\{{.*\}})` \|$", page, re.M)[1])["inputs"]

@@ -11,7 +11,7 @@ from hornwork import UserError
 from hornwork.flags import files
 from hornwork.flags.fields import values_of
 from tests.app import records, texts
-from tests.app.examples import Page, for_tasks
+from tests.app.examples import Page
 from tests.support import python
 
 LEARNED = {
@@ -25,7 +25,7 @@ LEARNED = {
     "recommend_social": lambda x: x["rmse"] < 0.2,
     "recommend_next": lambda x: x["ndcg_at_10"] > 0.95,
 }
-every_task = for_tasks(texts.TASKS | records.TASKS)
+every_task = pytest.mark.parametrize("name", texts.TASKS | records.TASKS)
 
 
 @every_task

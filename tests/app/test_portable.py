@@ -11,7 +11,7 @@ from PIL import Image
 
 import hornwork
 from hornwork import UserError, portable
-from tests.app.examples import for_tasks, served
+from tests.app.examples import served
 from tests.support import python
 
 OUTPUTS = {
@@ -28,7 +28,7 @@ def answer(path, output, pixels):
     return Interpreter(str(path)).get_signature_runner()(pixels=pixels)[output]
 
 
-@for_tasks(OUTPUTS)
+@pytest.mark.parametrize("name", OUTPUTS)
 @pytest.mark.parametrize("format", ["onnx", "litert"])
 def test_the_runtime_gives_what_the_run_does(name, format, runs, tiny_tasks, tmp_path):
     run, task = shutil.copytree(runs(name), tmp_path / "run"), tiny_tasks[name]
@@ -44,7 +44,6 @@ def test_the_runtime_gives_what_the_run_does(name, format, runs, tiny_tasks, tmp
         np.testing.assert_allclose(actual, expected[:count], atol=1e-4)
 
 
-@pytest.mark.xdist_group("classify")
 def test_a_wrong_or_failed_conversion_leaves_no_file(runs, tmp_path, monkeypatch):
     run, write = shutil.copytree(runs("classify"), tmp_path / "run"), portable.write
 
@@ -61,14 +60,12 @@ def test_a_wrong_or_failed_conversion_leaves_no_file(runs, tmp_path, monkeypatch
         assert not (run / "model.onnx").exists()
 
 
-@pytest.mark.xdist_group("regress")
 def test_other_tasks_are_refused(runs, command):
     error = command("export", f"--run_dir={runs('regress')}", "--format=litert")[2]
     assert "is for identify, classify, segment and keypoints" in error
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("classify")
 def test_the_command_exports_quietly_from_another_backend(runs, tmp_path):
     run = shutil.copytree(runs("classify"), tmp_path / "run")
     result = python(

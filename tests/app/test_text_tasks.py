@@ -16,10 +16,7 @@ from tests.app import texts
 from tests.app.examples import served
 from tests.support import python
 
-uses = pytest.mark.xdist_group
 
-
-@uses("language_model")
 def test_a_prompt_is_continued_as_the_saved_model_does(runs):
     run, prompts = runs("language_model"), ["Zoë h", texts.VERSE + "Z"]
     records, model = hornwork.predict(run, prompts), served(run)
@@ -31,7 +28,6 @@ def test_a_prompt_is_continued_as_the_saved_model_does(runs):
         np.testing.assert_allclose(scores, [x["log_probability"] for x in records], atol=1e-3)
 
 
-@uses("language_model")
 def test_stop_token_seed_and_limit(runs):
     run = runs("language_model")
     (record,) = hornwork.predict(run, "Zoë h", stop=r"\n", sampler="beam")
@@ -45,7 +41,6 @@ def test_stop_token_seed_and_limit(runs):
         hornwork.predict(run, "Z" * 8000)
 
 
-@uses("classify_text")
 def test_texts_are_classified_as_the_saved_model_does(runs, tmp_path):
     run, inputs = runs("classify_text"), ["it 冷", "NA QQ the", "7 it"]
     table = texts.write_table(tmp_path / "new.csv", [["id", "Text"], *enumerate(inputs[1:])])
@@ -58,7 +53,6 @@ def test_texts_are_classified_as_the_saved_model_does(runs, tmp_path):
         assert found == pytest.approx(dict(zip(names, row, strict=True)), abs=1e-5)
 
 
-@uses("classify_text")
 def test_a_student_with_no_share_for_the_labels_learns_from_its_teacher(runs, tiny_tasks, tmp_path):
     teacher = runs("classify_text")
     options = {"encoder": "transformer", "pinyin": True, "alpha": 0.0, "learning_rate": 0.01}
@@ -71,7 +65,6 @@ def test_a_student_with_no_share_for_the_labels_learns_from_its_teacher(runs, ti
         hornwork.train(dataclasses.replace(student, data=other), tmp_path / "other")
 
 
-@uses("tag")
 def test_spans_have_offsets_in_characters_past_the_first_window(runs):
     run, text = runs("tag"), "a  青 is " * 9 + "Zoë Quu is"
     (record,), model = hornwork.predict(run, text), served(run)
@@ -85,7 +78,6 @@ def test_spans_have_offsets_in_characters_past_the_first_window(runs):
     assert record["spans"][0]["probability"] == pytest.approx(chances[1].max(), abs=1e-5)
 
 
-@uses("link")
 def test_a_new_schema_is_linked_as_the_saved_model_does(runs, tmp_path):
     run, question = runs("link"), f"{texts.MARKUP} ages?"
     schemas = json.dumps([texts.schema("zoo", "pet", ["id", "age", "kind"])])
@@ -101,14 +93,12 @@ def test_a_new_schema_is_linked_as_the_saved_model_does(runs, tmp_path):
         hornwork.predict(run, question, schemas=schemas, database="zooo")
 
 
-@uses("link")
 def test_validation_databases_are_unseen(tiny_tasks):
     training, validation, _ = tiny_tasks["link"].read_parts(seed=0)
     seen, unseen = ({x.schema.database for x in part} for part in (training, validation))
     assert (len(seen), len(unseen), seen & unseen) == (9, 3, set())
 
 
-@uses("translate")
 def test_sentences_are_translated_as_the_saved_model_does(runs):
     run, sources = runs("translate"), ["fünf ist es", "bold ist es"]
     records, model = hornwork.predict(run, sources), served(run)
@@ -142,7 +132,6 @@ hornwork.cli.main()
 """
 
 
-@uses("language_model")
 @pytest.mark.slow
 def test_memory_is_carried_over_devices_and_across_a_resume(runs, tiny_tasks, tmp_path):
     def checkpoint(run):

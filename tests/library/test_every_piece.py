@@ -29,6 +29,7 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 every_layer = pytest.mark.parametrize(
     "case", [case for case in CASES if not case.is_loss], ids=lambda case: case.name
 )
+_COMPUTED = {}
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +43,14 @@ def output_and_gradients(case, piece, batch=3, length=7):
         prediction = ops.cast(inputs["y_pred"], keras.config.dtype_policy().compute_dtype)
         return differentiate(lambda x: piece(inputs["y_true"], x), [prediction])
     return differentiate_layer(piece, inputs, normal(*piece(**symbolic(inputs)).shape, seed=9))
+
+
+@pytest.fixture
+def tiled_in_float32(case, tiled):
+    """Three tests compare with this, and compiling it is slow."""
+    if case.name not in _COMPUTED:
+        _COMPUTED[case.name] = output_and_gradients(case, case.create())
+    return _COMPUTED[case.name]
 
 
 def test_every_public_name_has_a_case():
@@ -79,11 +88,9 @@ def test_config_round_trip(case):
 
 
 @every_layer
-def test_tiled_equals_dense(case, use_path):
-    layer = case.create()
-    tiled = output_and_gradients(case, layer)
+def test_tiled_equals_dense(case, tiled_in_float32, use_path):
     use_path("dense")
-    assert_close(tiled, output_and_gradients(case, layer))
+    assert_close(tiled_in_float32, output_and_gradients(case, case.create()))
 
 
 @every_layer
@@ -158,11 +165,10 @@ def test_compiled_fit_equals_eager_fit(case, traced):
 @pytest.mark.parametrize(
     ("policy", "tolerance"), [("mixed_float16", 0.01), ("mixed_bfloat16", 0.08)]
 )
-def test_mixed_precision_stays_close(case, policy, tolerance):
-    expected = output_and_gradients(case, case.create())
+def test_mixed_precision_stays_close(case, tiled_in_float32, policy, tolerance):
     keras.config.set_dtype_policy(policy)
     piece = case.create()
-    assert_close(output_and_gradients(case, piece), expected, tolerance)
+    assert_close(output_and_gradients(case, piece), tiled_in_float32, tolerance)
     if case.is_loss:
         assert piece.dtype == "float32"
     else:
