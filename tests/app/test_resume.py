@@ -1,7 +1,6 @@
 """Nothing is lost to a kill, a signal, a full disk or a second run."""
 
 import errno
-import json
 import os
 import resource
 import shutil
@@ -17,7 +16,7 @@ import pytest
 import hornwork
 from hornwork.training import checkpoints
 from tests.app.examples import TINY_FLAGS, write_classes
-from tests.support import TESTS, environment, python
+from tests.support import environment, python
 
 DIGITS = ["train", "--preset=digits", "--width=4", "--image_size=8", "--epochs=4", "--resume"]
 DIGITS += ["--ema_momentum=0.9", "--sample_rate=0.5", "--checkpoint_steps=7", "--monitor=loss"]
@@ -142,14 +141,3 @@ def test_a_model_with_code_in_it_is_not_loaded(run):
     )
     with pytest.raises(ValueError, match=r"(?i)lambda.*arbitrary code"):
         hornwork.evaluate(run)
-
-
-@pytest.mark.parametrize("name", ["identify", "classify"])
-def test_a_run_of_format_version_1_opens_and_resumes(name, command, data, tmp_path):
-    run = shutil.copytree(TESTS / "fixtures/version_1" / name, tmp_path / "run")
-    stored = json.loads((run / "metrics.json").read_text())
-    assert hornwork.evaluate(run, data / "val") == pytest.approx(stored, abs=1e-4)
-    assert hornwork.predict(run, data / "val")
-    status, output, _ = command("train", "--run_dir=run", "--resume", f"--data={data}", "--json")
-    assert status == 0
-    assert json.loads(output) == pytest.approx(stored, abs=1e-4)

@@ -1,0 +1,39 @@
+"""What a release stored opens in every later one."""
+
+import json
+import shutil
+
+import pytest
+
+import hornwork
+from hornwork import tasks
+from hornwork.runs import Run
+from tests.support import TESTS
+
+VERSION_1 = TESTS / "fixtures/version_1"
+RESUMABLE = ["identify", "classify"]
+
+
+@pytest.mark.parametrize("name", RESUMABLE)
+def test_a_run_of_format_version_1_opens_and_resumes(name, command, data, tmp_path):
+    run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
+    stored = json.loads((run / "metrics.json").read_text())
+    assert hornwork.evaluate(run, data / "val") == pytest.approx(stored, abs=1e-4)
+    assert hornwork.predict(run, data / "val")
+    status, output, _ = command("train", "--run_dir=run", "--resume", f"--data={data}", "--json")
+    assert status == 0
+    assert json.loads(output) == pytest.approx(stored, abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x for x in tasks.TASKS if x not in RESUMABLE])
+def test_a_model_of_format_version_1_scores_as_it_did(name, tiny_tasks, tmp_path):
+    run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
+    stored = json.loads((run / "metrics.json").read_text())
+    scores = hornwork.evaluate(run, tiny_tasks[name].data)
+    assert {key: scores[key] for key in stored} == pytest.approx(stored, rel=1e-3, abs=1e-3)
+
+    # Resuming builds the network anew, and fills it in this order.
+    task, _, facts = Run(run).read()
+    built, loaded = task.build_model(facts), hornwork.load(run)
+    assert [x.shape for x in built.weights] == [x.shape for x in loaded.weights]
