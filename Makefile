@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BACKENDS ?= jax tensorflow torch
+# Under a `make -j`, the tests share its jobs.
 JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j2)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(MARKS)" --durations=10
 
@@ -11,7 +12,7 @@ demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
 
 # A process has one backend, and reuses what it has compiled. So whole folders run side by side,
-# the longest first.
+# and the command's, which is the longest, starts first.
 test: MARKS = not slow
 test: FOLDERS = library training
 slow-test: MARKS = slow
