@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras
 
-from hornwork import layers, losses, metrics, models  # noqa: F401
+from hornwork import extras, layers, losses, metrics, models  # noqa: F401
 from hornwork.errors import UserError
 from hornwork.runs import Run
 from hornwork.training import muon, optimizer, schedules  # noqa: F401
@@ -25,6 +25,8 @@ def load(path: str | Path, compile: bool = True) -> keras.Model:
         raise UserError(f"{file} is damaged: it is not a whole .keras file.")
     try:
         return keras.saving.load_model(file, compile=compile, safe_mode=True)
-    except (KeyError, TypeError, ValueError) as error:  # Such as for a class that is not known.
+    except (ImportError, KeyError, TypeError, ValueError) as error:  # As for an unknown class.
         cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
+        if "keras_nlp" in cause or "keras_hub" in cause:
+            extras.require("keras_nlp", "nlp", str(file))
         raise UserError(f"Cannot load {file}: {' '.join(cause.split())[:500]}") from None

@@ -1,5 +1,7 @@
 """Small networks from embedded tokens (batch, length, width) to features of that shape."""
 
+import warnings
+
 import keras
 from keras import ops
 
@@ -7,6 +9,9 @@ from hornwork.layers import RelativeAttention, TransformerBlock
 from hornwork.ops.types import Tensor
 
 _FARTHEST = 16
+
+# Keras 3.16 warns that an LSTM passes on no mask. It still obeys its own, and each is given one.
+warnings.filterwarnings("ignore", r"Layer '(bilstm\d+|\w*lstm\d+_[01])' .* with a mask attached")
 
 
 def bilstm(x: Tensor, is_real: Tensor, depth: int, dropout: float) -> Tensor:

@@ -49,6 +49,7 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
                 boxcoords="offset points",
                 pad=0.1,
                 bboxprops={"edgecolor": color, "linewidth": 2},
+                in_layout=False,  # The layout would measure it before the axes have their limits.
             )
         )
     axes.margins(0.1)

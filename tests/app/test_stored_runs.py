@@ -2,18 +2,20 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
 import hornwork
 from hornwork import tasks
 from hornwork.runs import Run
-from tests.support import TESTS
+from tests.support import TESTS, python
 
 VERSION_1 = TESTS / "fixtures/version_1"
 RESUMABLE = ["identify", "classify"]
 
 
+@pytest.mark.filterwarnings("error:constrained_layout")
 @pytest.mark.parametrize("name", RESUMABLE)
 def test_a_run_of_format_version_1_opens_and_resumes(name, command, data, tmp_path):
     run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
@@ -37,3 +39,19 @@ def test_a_model_of_format_version_1_scores_as_it_did(name, tiny_tasks, tmp_path
     task, _, facts = Run(run).read()
     built, loaded = task.build_model(facts), hornwork.load(run)
     assert [x.shape for x in built.weights] == [x.shape for x in loaded.weights]
+
+
+def test_a_model_that_needs_a_missing_extra_names_it(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_nlp", None)
+    status, _, error = command("predict", f"--run_dir={VERSION_1 / 'translate'}", "eins")
+    assert (status, error.count("\n")) == (2, 1)
+    assert "pip install '.[nlp]'" in error
+
+
+@pytest.mark.slow
+def test_a_bilstm_ignores_padding_without_a_warning_under_the_newest_keras():
+    run, sentences = VERSION_1 / "classify_text", ["QQ", "it the it the 7"]
+    result = python("-m", "hornwork", "predict", f"--run_dir={run}", *sentences, newest_keras=True)
+    assert result.stderr == ""
+    padded, (alone,) = json.loads(result.stdout.splitlines()[0]), hornwork.predict(run, "QQ")
+    assert padded["classes"] == [pytest.approx(x, abs=1e-5) for x in alone["classes"]]
