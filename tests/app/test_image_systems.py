@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from hornwork.flags.fields import FlagError
 from hornwork.models.ugatit import UGATIT
 from hornwork.tasks import Classify
 from hornwork.tasks.sample_scores import edge_correlations
+from hornwork.training.devices.on_tensorflow import BackendDevices
 from tests.app.examples import COLOURS, write_classes
 from tests.support import TESTS, normal, python
 
@@ -79,7 +81,11 @@ def test_a_style_is_kept_in_the_run_and_the_backbone_is_frozen(runs, tiny_tasks,
 @pytest.mark.slow
 def test_a_heavy_penalty_skips_every_block(tiny_tasks, data, tmp_path):
     task = dataclasses.replace(tiny_tasks["classify"], blocks=(1, 1), skip_alpha=20.0, repeats=2)
-    scores = hornwork.train(task, tmp_path)
+    with mock.patch.object(
+        BackendDevices, "_compile", autospec=True, side_effect=BackendDevices._compile
+    ) as compiling:
+        scores = hornwork.train(task, tmp_path)
+    assert compiling.call_count < task.epochs  # Not once for each validation.
     assert scores["blocks_computed"] == 0
     assert scores["top1"] > 0.95
     on_jax = python("-m", "hornwork", "evaluate", f"--run_dir={tmp_path}", "--json", backend="jax")
