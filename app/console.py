@@ -16,4 +16,7 @@ def say(message: str) -> None:
 def table(scores: Mapping[str, float]) -> str:
     scores = {printable(name): value for name, value in scores.items()}
     width = max(map(len, scores), default=0)
-    return "\n".join(f"{name:<{width}}  {value:.4f}" for name, value in scores.items())
+    return "\n".join(
+        f"{name:<{width}}  {value:{'d' if isinstance(value, int) else '.4f'}}"
+        for name, value in scores.items()
+    )

@@ -67,7 +67,8 @@ def test_workers_share_a_search_that_resumes_and_gives_flags_to_train(command, d
     def trials():
         return list(csv.DictReader((tmp_path / "found/trials.csv").read_text().splitlines()))
 
-    assert command(*search, "--trials=1")[0] == 0
+    status, output, _ = command(*search, "--trials=1")
+    assert (status, output.split()[-2], output.split()[-1].isdecimal()) == (0, "flops", True)
     before = trials()
     assert len(before) in (2, 3)  # Both may have begun one for the last place.
     status, output, _ = command(*search, f"--trials={len(before) + 1}", "--json")
