@@ -1,6 +1,5 @@
 """A small residual network (He et al., 2016) with optional non-local blocks."""
 
-import weakref
 from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
@@ -14,8 +13,6 @@ Pyramid: TypeAlias = dict[int, Tensor]
 
 # The stem halves an image until its side is at most this, which bounds the cost of the stages.
 _LARGEST_FIRST_STAGE = 56
-
-_gates: weakref.WeakKeyDictionary[keras.Model, keras.Model] = weakref.WeakKeyDictionary()
 
 
 def batch_norm(name: str, **options: str) -> keras.Layer:
@@ -47,12 +44,11 @@ def _block(x: Tensor, filters: int, stride: int, name: str, skip_alpha: float) -
     return keras.ops.relu(gated(x, return_gate=True)[0])
 
 
-def gates(model: keras.Model) -> keras.Model:
-    """From a gated network's input to its gates (batch, blocks)."""
-    if model not in _gates:  # A new model would be compiled anew for each validation.
-        each = [x.output[1] for x in model.layers if isinstance(x, GatedResidual)]
-        _gates[model] = keras.Model(model.input, keras.ops.stack(each, axis=1))
-    return _gates[model]
+def gates(model: keras.Model, pixels: Tensor) -> Tensor:
+    """A gated network's gates (batch, blocks) for these images."""
+    each = [x.output[1] for x in model.layers if isinstance(x, GatedResidual)]
+    found = keras.Model(model.input, each)(pixels, training=False)
+    return keras.ops.stack(keras.tree.flatten(found), axis=1)
 
 
 def default_stem_stride(side: int) -> int:

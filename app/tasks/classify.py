@@ -70,7 +70,7 @@ class Classify(Mixing, Classifier, ImageFolderTask):
     def score(self, model: keras.Model, examples: ImageSet, facts: Facts) -> dict[str, float]:
         scores = super().score(model, examples, facts)
         if self.skip_alpha:
-            shares = self.outputs(gates(model), examples).mean(axis=0)
+            shares = self.outputs(model, examples, gates).mean(axis=0)
             scores["blocks_computed"] = float(shares.mean())
             scores |= {f"blocks_computed/{n}": float(x) for n, x in enumerate(shares, 1)}
         return scores

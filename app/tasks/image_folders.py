@@ -28,12 +28,15 @@ class ImageFolderTask(ImageTask, ClassFolderTask):
         pixels, pyramid = self.features(skip_alpha=skip_alpha)
         return pixels, pyramid[max(pyramid)]
 
-    def outputs(self, model: keras.Model, examples: ImageSet) -> np.ndarray:
+    def outputs(
+        self, model: keras.Model, examples: ImageSet, method: Callable | None = None
+    ) -> np.ndarray:
         return infer(
             model,
             lambda rows: (examples.pixels(rows).astype("float32"),),
             len(examples),
             self.batch_size,
+            method,
         )
 
     def endpoint(self, answer: Callable[[Call, Any], Any]) -> Endpoint:

@@ -43,8 +43,14 @@ def _finite(outputs: Any) -> Any:
     return outputs
 
 
-def infer(layer: keras.Layer, arguments: Arguments, count: int, batch_size: int) -> np.ndarray:
-    return _finite(joined(in_batches(layer, arguments, count, batch_size)))
+def infer(
+    layer: keras.Layer,
+    arguments: Arguments,
+    count: int,
+    batch_size: int,
+    method: Callable | None = None,
+) -> np.ndarray:
+    return _finite(joined(in_batches(layer, arguments, count, batch_size, method)))
 
 
 def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
