@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from hornwork import extras, frameworks, serving
 from hornwork.errors import UserError
-from hornwork.ops import sizes
+from hornwork.ops import settings
 from hornwork.tasks.base import Call, Endpoint, Portable
 from hornwork.training import devices, inference
 
@@ -44,7 +44,7 @@ def write(format: str, network: Portable, path: Path) -> None:
 
     endpoint = Endpoint([tf.TensorSpec((None, *network.size, 3), tf.float32, "pixels")], serve)
     # The loops of the tiled kernels do not convert.
-    with _refusing(format), sizes.always_dense():
+    with _refusing(format), settings.always_dense():
         path.write_bytes(_as_onnx(endpoint) if format == "onnx" else _as_litert(endpoint))
 
 

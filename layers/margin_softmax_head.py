@@ -8,6 +8,7 @@ from keras import ops
 
 from hornwork.layers.centers import add_centers
 from hornwork.ops import checks, cosines
+from hornwork.ops.comparison import Comparison, compare
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.margins import Margins
 from hornwork.ops.sampling import sample_classes
@@ -59,11 +60,14 @@ class MarginSoftmaxHead(keras.Layer):
         self.sample_rate = checks.number("sample_rate", sample_rate, above=0, at_most=1)
         self.seed = seed
         self._margins = Margins(angular_margin, cosine_margin, scale, easy_margin, label_smoothing)
+        self._budget = max(round(self.sample_rate * self.num_classes), 1)
         self._seeds = keras.random.SeedGenerator(seed) if self.sample_rate < 1 else None
 
     def build(self, embeddings_shape: Shape) -> None:
         checks.shape("embeddings", embeddings_shape, (None, None))
-        width = checks.integer("embeddings.shape[-1]", embeddings_shape[-1])
+        self._add_centers(checks.integer("embeddings.shape[-1]", embeddings_shape[-1]))
+
+    def _add_centers(self, width: int) -> None:
         self.centers = add_centers(self, self.num_classes * self.sub_centers, width)
 
     def call(
@@ -72,27 +76,36 @@ class MarginSoftmaxHead(keras.Layer):
         width = self.centers.shape[1]
         checks.shape("embeddings", embeddings.shape, (None, width))
         labels, is_valid = class_ids(labels, embeddings.shape[:1], self.num_classes)
-        embeddings = cosines.unit_length(embeddings)
         centers, used = ops.cast(ops.convert_to_tensor(self.centers), "float32"), None
         if training and self._seeds is not None:
-            budget = max(round(self.sample_rate * self.num_classes), 1)
-            classes, used, labels = sample_classes(labels, self.num_classes, budget, self._seeds)
+            classes, used, labels = sample_classes(
+                labels, self.num_classes, self._budget, self._seeds
+            )
             centers = cosines.take_classes(centers, classes, self.sub_centers)
             centers = ops.reshape(centers, (-1, width))
-
-        own_centers = cosines.unit_length(cosines.take_classes(centers, labels, self.sub_centers))
-        own_cosine = ops.max(ops.sum(own_centers * embeddings[:, None], axis=-1), axis=-1)
-        embeddings = ops.cast(embeddings, self.compute_dtype)
-        negatives = cosines.negatives(
-            cosines.Comparison(
-                embeddings, centers, labels, self._margins.scale, self.sub_centers, used
-            )
-        )
-        loss = self._margins.loss(own_cosine, negatives, self.num_classes if used is None else used)
+        loss, hits = self._losses_and_hits(embeddings, centers, labels, used)
         loss = nan_unless(is_valid, loss)
-        if return_hits:
-            return loss, ops.cast(is_valid & (own_cosine > negatives.best), "float32")
-        return loss
+        return (loss, ops.cast(is_valid & hits, "float32")) if return_hits else loss
+
+    def _losses_and_hits(
+        self, embeddings: Tensor, centers: Tensor, labels: Tensor, used: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The losses over the first `used` classes of `centers`, and which labels are nearest."""
+        embeddings = cosines.unit_length(embeddings)
+        comparison = Comparison(
+            ops.cast(embeddings, self.compute_dtype),
+            centers,
+            labels,
+            self._margins.scale,
+            self.sub_centers,
+            needs_total=self._margins.label_smoothing > 0,
+            used_classes=used,
+        )
+        own_centers, negatives = compare(comparison)
+        own_cosines = ops.sum(cosines.unit_length(own_centers) * embeddings[:, None], axis=-1)
+        own_cosine = ops.max(own_cosines, axis=-1)
+        loss = self._margins.loss(own_cosine, negatives, self.num_classes if used is None else used)
+        return loss, own_cosine > negatives.best
 
     def compute_output_spec(
         self, embeddings: Tensor, labels: Tensor, training: bool = False, return_hits: bool = False

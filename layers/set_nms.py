@@ -66,7 +66,7 @@ class SetNMS(keras.Layer):
             is_left = is_left & ops.not_equal(places, best) & ~(is_rival & is_close)
             return is_left, ops.where(is_due, best, kept)
 
-        none = ops.full((ops.shape(flat)[0], self.max_detections), -1, "int32")
+        none = ops.zeros((ops.shape(flat)[0], self.max_detections), "int32") - 1
         start = flat[..., 4] > self.score_threshold, none
         return native.loop(self.max_detections, keep_next, start)[1]
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.ops import checks, sizes
+from hornwork.ops import checks, settings
 from hornwork.ops.backends import native
 from hornwork.ops.random import own_rows
 from hornwork.ops.state import call_unchanged
@@ -45,7 +45,7 @@ def r1_penalty(
             outputs = critic(inputs)
         return ops.mean(_rows(ops.cast(outputs, "float32")), axis=1)
 
-    with sizes.always_dense():
+    with settings.always_dense():
         gradients = native.input_gradient(score, ops.cast(real, "float32"))
     return ops.sum(ops.square(_rows(gradients)), axis=1)
 

@@ -8,6 +8,7 @@ from keras import ops
 
 from hornwork.losses.base import MEAN, Float32Loss
 from hornwork.ops import checks
+from hornwork.ops.backends import native
 from hornwork.ops.hierarchy import Hierarchy
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.types import Tensor
@@ -64,7 +65,8 @@ def semantic_softmax(
         shares = ops.cast(labels, "float32")
     else:
         ids, is_class = class_ids(labels, logits.shape[:1], tree.size)
-        shares = nan_unless(is_class[:, None], ops.one_hot(ids, tree.size, dtype="float32"))
+        is_label = ops.equal(ids[:, None], ops.arange(tree.size, dtype="int32"))
+        shares = nan_unless(is_class[:, None], ops.cast(is_label, "float32"))
 
     # With the classes first, a level's shares can be summed into its parents'.
     shares, logits = ops.transpose(shares), ops.transpose(logits)
@@ -76,7 +78,7 @@ def semantic_softmax(
         losses = losses - weights[depth] * ops.sum(smoothed * logs, axis=0)
         if depth:
             above = ops.convert_to_tensor(tree.places[tree.parents[members]])
-            from_below = ops.segment_sum(targets, above, len(tree.levels[depth - 1]))
+            from_below = native.segment_sum(targets, above, len(tree.levels[depth - 1]))
     return losses
 
 

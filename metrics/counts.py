@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from hornwork.ops import checks, tiles
+from hornwork.ops.backends import native
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.types import Tensor
 
@@ -17,7 +18,7 @@ _BASE = 2**16
 def histogram(cells: Tensor, is_counted: Tensor, size: int) -> Tensor:
     """How often each cell from 0 to `size` − 1 occurs, as int32."""
     cells = ops.ravel(ops.where(is_counted, cells, size))
-    return ops.cast(ops.segment_sum(ops.ones_like(cells), cells, size + 1)[:size], "int32")
+    return native.histogram(cells, size + 1)[:size]
 
 
 class PixelCounts(keras.Metric):

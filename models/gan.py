@@ -88,8 +88,9 @@ class GAN(Adversarial):
             self.average_generator.name = "average_generator"
             self.average_generator.set_weights(generator.get_weights())
             self.average_generator.trainable = False
+            # "int" is int64 on TensorFlow, which keeps int32 on the host, out of XLA's reach.
             self.averaged_steps = self.add_weight(
-                (), "zeros", "int32", trainable=False, name="averaged_steps"
+                (), "zeros", "int", trainable=False, name="averaged_steps"
             )
         self.built = True
 

@@ -26,7 +26,8 @@ class _Rows(NamedTuple):
 
     def tiling(self) -> tuple[Tiling, Index]:
         """The tiles of rows, and how many of them hold wanted rows."""
-        limit = max(sizes.LOGITS_IN_TILE // self.kernel.shape[1], 1)
+        classes = self.kernel.shape[1]
+        limit = sizes.rows_in_tile(classes, on_cpu=sizes.LOGITS_IN_TILE // classes)
         tiling = Tiling(ops.shape(self.x)[0], limit)
         return tiling, (self.wanted + tiling.size - 1) // tiles.larger(tiling.size, 1)
 

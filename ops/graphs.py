@@ -2,6 +2,7 @@
 
 from keras import ops
 
+from hornwork.ops.backends import native
 from hornwork.ops.types import Index, Tensor
 
 
@@ -16,7 +17,8 @@ def neighbour_sums(
     weights = ops.cast(weights, "float32")[:, None]
     # A zero weight would not stop a NaN.
     rows = ops.where(ops.equal(weights, 0), 0.0, ops.take(ops.cast(x, "float32"), sources, axis=0))
-    return ops.segment_sum(rows * weights, targets, count), ops.segment_sum(weights, targets, count)
+    sums = native.segment_sum(rows * weights, targets, count)
+    return sums, native.segment_sum(weights, targets, count)
 
 
 def neighbour_mean(

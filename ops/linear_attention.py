@@ -3,6 +3,7 @@
 Queries are (batch, queries, ...) and keys and values (batch, keys, ...). Results are float32.
 """
 
+import keras
 from keras import ops
 
 from hornwork.ops import sizes
@@ -13,11 +14,21 @@ from hornwork.ops.types import Tensor
 def dot_product_mean(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """mean_j (q_i · k_j) v_j, with the products in the cheaper order."""
     length, depth = keys.shape[1:]
-    values = ops.cast(values, "float32") / ops.cast(ops.shape(keys)[1], "float32")
+    count = ops.cast(ops.shape(keys)[1], "float32")
     if length is not None and length <= depth:
-        return ops.matmul(native.product("bqd,bkd->bqk", queries, keys), values)
-    summary = ops.einsum("bkd,bke->bde", ops.cast(keys, "float32"), values)
-    return ops.matmul(ops.cast(queries, "float32"), summary)
+        scores = native.product("bqd,bkd->bqk", queries, keys) / count
+        return _product_in_range("bqk,bke->bqe", scores, values)
+    summary = native.product("bkd,bke->bde", keys, values) / count
+    return _product_in_range("bde,bqd->bqe", summary, queries)
+
+
+def _product_in_range(subscripts: str, sums: Tensor, x: Tensor) -> Tensor:
+    """`native.product`, for float32 `sums` that may lie past the range of float16."""
+    if keras.backend.standardize_dtype(x.dtype) != "float16":
+        return native.product(subscripts, sums, x)
+    largest = ops.stop_gradient(ops.max(ops.abs(sums), axis=(1, 2), keepdims=True))
+    excess = ops.maximum(largest / 2**15, 1.0)
+    return native.product(subscripts, sums / excess, x) * excess
 
 
 def rectified_sum_mean(a: Tensor, b: Tensor, values: Tensor) -> Tensor:

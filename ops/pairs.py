@@ -69,10 +69,10 @@ class ByDistance(NamedTuple):
     def collect(self, by_key: Tensor, block: Block) -> Tensor:
         batch, heads, queries, keys = ops.shape(by_key)
         rows = queries + keys
-        lines = ops.pad(by_key, [[0, 0], [0, 0], [0, 0], [0, queries - 1]])
-        flat = ops.reshape(lines, (batch, heads, queries * (rows - 1)))
-        flat = ops.pad(flat, [[0, 0], [0, 0], [queries, 0]])
-        return ops.reshape(flat, (batch, heads, queries, rows))
+        # The line of zeros above gives the first query's unused rows.
+        lines = ops.pad(by_key, [[0, 0], [0, 0], [1, 0], [0, queries - 1]])
+        flat = ops.reshape(lines, (batch, heads, (queries + 1) * (rows - 1)))
+        return ops.reshape(flat[:, :, keys - 1 :], (batch, heads, queries, rows))
 
 
 class ByRelation(NamedTuple):
@@ -140,8 +140,10 @@ def add_gradient(
     total: Tensor, pairs: Pairs, block: Block, collected: Tensor, vectors: Tensor
 ) -> Tensor:
     """Add the table's gradient of Σ w[i, j] vectors[i] · X[i, j], from `pairs.collect(w)`."""
-    # On a CPU, XLA copies what it transposes: let that be the result, not the larger block.
-    collected = ops.cast(collected, vectors.dtype)
-    update = native.product(f"bhqd,bhqk->{pairs.subscripts[:-2]}dk", vectors, collected)
-    update = ops.swapaxes(native.barrier(update), -1, -2)
+    if native.in_xla():  # On a CPU it copies what it transposes: let that be the smaller result.
+        collected = ops.cast(collected, vectors.dtype)
+        update = native.product(f"bhqd,bhqk->{pairs.subscripts[:-2]}dk", vectors, collected)
+        update = ops.swapaxes(native.barrier(update), -1, -2)
+    else:
+        update = native.product(f"bhqk,bhqd->{pairs.subscripts}", collected, vectors)
     return tiles.add(total, pairs.window(block), update)

@@ -11,7 +11,7 @@ from hornwork.ops.types import Tensor
 
 
 class ClassSample(NamedTuple):
-    classes: Tensor  # Distinct ids. Their number is fixed, so some may be spare.
+    classes: Tensor  # Their number is fixed, so some may be spare. The others are distinct.
     used: Tensor  # How many of them, from the first, are in the sample.
     labels: Tensor  # Each label's place in `classes`.
 
@@ -30,3 +30,48 @@ def sample_classes(
     places = ops.scatter_update(zeros, classes[:, None], ops.arange(slots, dtype="int32"))
     used = ops.maximum(ops.sum(ops.cast(is_label, "int32")), budget)
     return ClassSample(classes, used, ops.take(places, labels))
+
+
+def sample_by_strata(
+    labels: Tensor, num_classes: int, budget: int, seed: keras.random.SeedGenerator
+) -> ClassSample:
+    """As `sample_classes`, at a cost that does not grow with the classes.
+
+    Each class is still equally likely, but neighbouring ids seldom come together. Spare slots
+    repeat the first class.
+    """
+    ordered = ops.sort(native.replica_concatenate(labels))
+    batch = ops.shape(ordered)[0]
+    is_first = ops.not_equal(ordered, ops.pad(ordered, [(1, 0)], constant_values=-1)[:-1])
+    kept = ops.sum(ops.cast(is_first, "int32"))
+    distinct = ops.sort(ops.where(is_first, ordered, num_classes))
+
+    ranks = _stratified(budget, budget - kept, num_classes - kept, seed)
+    others_below = ops.where(
+        distinct < num_classes, distinct - ops.arange(batch, dtype="int32"), num_classes
+    )
+    others = ranks + _places(others_below, ranks, side="right")
+
+    slots = ops.arange(tiles.smaller(tiles.larger(budget, batch), num_classes), dtype="int32")
+    used = ops.maximum(kept, budget)
+    sources = ops.where(slots < kept, slots, ops.where(slots < used, slots - kept + batch, 0))
+    classes = ops.take(ops.concatenate([distinct, others]), sources)
+    return ClassSample(classes, used, _places(distinct, labels, side="left"))
+
+
+def _places(ordered: Tensor, values: Tensor, side: str) -> Tensor:
+    return ops.cast(ops.searchsorted(ordered, values, side), "int32")
+
+
+def _stratified(size: int, count: Tensor, high: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
+    """`size` numbers, whose first `count` are distinct, below `high`, and each equally likely.
+
+    There is one from each of `count` runs of nearly equal length, which start at a random place.
+    """
+    count, high = ops.maximum(count, 1), ops.maximum(high, 1)
+    draws = keras.random.randint((size + 1,), 0, 2**31 - 1, seed=seed)
+    runs = ops.minimum(ops.arange(size, dtype="int32"), count - 1)
+    length, longer_runs = high // count, high % count
+    starts = runs * length + ops.minimum(runs, longer_runs)
+    lengths = length + ops.cast(runs < longer_runs, "int32")
+    return (starts + draws[1:] % lengths + draws[0] % high) % high

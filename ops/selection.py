@@ -35,7 +35,9 @@ def _keys_and_bar(values: Tensor, is_valid: Tensor, k: Index) -> tuple[Tensor, T
     for bits in _DIGIT_BITS:
         shift, bins = shift - bits, 2**bits
         # Keys below and above those that agree so far fall in a first and a last bin.
-        digits = ops.clip(ops.right_shift(keys, shift) - bar * bins, -1, bins) + 1
+        digits = ops.right_shift(keys, shift)
+        digits -= bar * bins - 1
+        digits = ops.clip(digits, 0, bins + 1)
         counts = native.replica_sum(native.histogram(digits, bins + 2))
         at_least = ops.sum(counts) - ops.cumsum(counts)[:bins]
         bar = bar * bins + ops.maximum(ops.sum(ops.cast(at_least >= k, "int32")) - 1, 0)

@@ -37,18 +37,21 @@ class Tile(NamedTuple):
 class Tiling:
     """Equal tiles of at most `limit` positions that cover `length`.
 
-    Padding would copy the array, so the last tile steps back to overlap the one before it.
+    Padding would copy the array, so the last tile steps back to overlap the one before it. In an
+    eager loop it is shorter instead.
     """
 
-    def __init__(self, length: Index, limit: int) -> None:
+    def __init__(self, length: Index, limit: Index) -> None:
         self.length = length
         self.count = (length + limit - 1) // limit
         self.size = (length + self.count - 1) // larger(self.count, 1)
 
     def tile(self, index: Index) -> Tile:
         start = index * self.size
-        if isinstance(self.length, int) and self.count * self.size == self.length:
+        if isinstance(self.size, int) and self.count * self.size == self.length:
             return Tile(start, self.size)
+        if isinstance(start, int):
+            return Tile(start, min(self.size, self.length - start))
         return Tile(smaller(start, self.length - self.size), self.size, first_new=start)
 
 

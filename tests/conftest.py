@@ -62,6 +62,7 @@ def use_path(monkeypatch):
         monkeypatch.setattr(sizes, "DENSE_CLASSES", limit)
         monkeypatch.setattr(sizes, "QUERY_TILE", 2)
         monkeypatch.setattr(sizes, "KEY_TILE", 3)
+        monkeypatch.setattr(sizes, "DISTANCE_KEY_TILE", 3)
         monkeypatch.setattr(sizes, "CENTER_TILE", 4)
         monkeypatch.setattr(sizes, "LOGITS_IN_TILE", 12)
 

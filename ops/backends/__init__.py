@@ -1,19 +1,32 @@
 """The few operations that `keras.ops` lacks or makes too slow, once for each backend.
 
+- `on_gpu()` is whether the backend computes on a GPU, and `gpu_name()` then names the card.
+- `in_xla()` is whether XLA will compile the operations that follow.
+- `untraced(function)` keeps `torch.compile` out of a function.
+- `computing_now()` is a context in which operations give values, even while a step is traced.
 - `custom_vjp(forward, backward, tensors)` gives `forward(tensors)`, a tuple, with the gradients
   `backward(tensors, outputs, cotangents)`, which has None for each tensor that is not a float.
 - `loop(count, body, state)` applies `state = body(index, state)` `count` times.
 - `read(x, start, shape)` is a slice of `x`.
 - `add_at(total, start, update)` adds to whole rows of `total`, which it may overwrite.
+- `add_rows(total, rows, update)` adds to `total[rows]`, where rows may repeat. It may overwrite.
+- `segment_sum(values, ids, count)` is Keras' own, which on torch waits for the device.
+- `exp(x)` and `masked(x, mask, fill)` may overwrite `x`, as `+=` does on torch. Eager kernels
+  would otherwise spend most of their time on fresh memory.
+- `hide(x, rows)` sets x[rows[j], j] to −inf, for the rows that `x` has. It may overwrite.
 - `product(subscripts, a, b)` is an einsum in the precision of `b`, with a float32 result that
-  does not overflow where float16 would.
+  does not overflow where float16 would. Where the framework has no product from float16 to
+  float32, which is on torch's CPU and outside XLA on TensorFlow, it widens the operands.
 - `barrier(x)` is `x`, but XLA moves no operation across it.
 - `cross_entropy(logits, ids)` is −log softmax(logits)[id], for float32 logits and valid ids.
 - `float_bits(x)` reads the bits of float32 values as int32.
 - `histogram(ids, bins)` counts the int32 ids from 0 to `bins` − 1, exactly.
 - `input_gradient(function, x)` is the gradient of `sum(function(x))`, itself differentiable.
-- `replica()` is this replica's index and the number of replicas, and `replica_sum(x)` adds `x`
-  over them. JAX's code sees the global batch, so it counts as one replica.
+- `replica()` is this replica's index and the number of replicas. `replica_sum(x)` adds `x` over
+  them, and `replica_concatenate(x)` joins it. JAX's code sees the global batch, as one replica.
+- `read_rows(variable, rows)` and `write_rows(variable, rows, values)` touch only those rows.
+- `run_step(model, before, step, after, arguments)` calls a Keras `step` on `before(data)`, and
+  then `after` on the same. Both may assign to the variables of the model and its optimizer.
 - `add_loss(layer, loss)` adds a replica's mean loss, so that it counts once on any devices.
 - `whole_gradients(grads)` gives the dense gradients of the global batch, and how many copies of
   them an optimizer's `apply` will add up.

@@ -1,5 +1,7 @@
 """Backend operations on JAX. The package's docstring says what each does."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +9,28 @@ import jax
 import jax.numpy as jnp
 import keras
 
+from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
+
+exp = jnp.exp
+segment_sum = keras.ops.segment_sum
+computing_now = jax.core.eval_context
+
+
+def on_gpu() -> bool:
+    return jax.default_backend() == "gpu"
+
+
+def gpu_name() -> str:
+    return jax.local_devices()[0].device_kind
+
+
+def in_xla() -> bool:
+    return True
+
+
+def untraced(function: Callable) -> Callable:
+    return function
 
 
 def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
@@ -33,8 +56,22 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     return jax.lax.dynamic_update_slice(total, update, start, allow_negative_indices=False)
 
 
+def add_rows(total: Tensor, rows: Tensor, update: Tensor) -> Tensor:
+    return total.at[rows].add(update)
+
+
+def masked(x: Tensor, mask: Tensor, fill: float) -> Tensor:
+    return jnp.where(mask, x, fill)
+
+
+def hide(x: Tensor, rows: Tensor) -> Tensor:
+    return masked(x, jnp.arange(len(x))[:, None] != rows, -jnp.inf)
+
+
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
-    return jnp.einsum(subscripts, a.astype(b.dtype), b, preferred_element_type=jnp.float32)
+    # jnp.einsum may swap the operands, and the transposed result is slow to read.
+    matmul = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
+    return by_matmul(subscripts, a.astype(b.dtype), b, matmul)
 
 
 def barrier(x: Tensor) -> Tensor:
@@ -82,6 +119,38 @@ def replica() -> tuple[Index, int]:
 
 def replica_sum(x: Tensor) -> Tensor:
     return x
+
+
+def replica_concatenate(x: Tensor) -> Tensor:
+    return x
+
+
+def read_rows(variable: keras.Variable, rows: Tensor) -> Tensor:
+    return variable.value[rows]
+
+
+def write_rows(variable: keras.Variable, rows: Tensor, values: Tensor) -> None:
+    variable.assign(variable.value.at[rows].set(values))
+
+
+def run_step(
+    model: keras.Model, before: Callable, step: Callable, after: Callable, arguments: tuple
+) -> Any:
+    def statelessly(function: Callable, state: tuple, data: Any) -> tuple:
+        groups = (
+            model.trainable_variables,
+            model.non_trainable_variables,
+            model.optimizer.variables,
+            model.metrics_variables,
+        )
+        mapping = zip(itertools.chain(*groups), itertools.chain(*state), strict=True)
+        with keras.StatelessScope(list(mapping)) as scope:
+            result = function(data)
+        return tuple([scope.get_current_value(x) for x in group] for group in groups), result
+
+    state, data = statelessly(before, *arguments)
+    logs, state = step(state, data)
+    return logs, statelessly(after, state, data)[0]
 
 
 def add_loss(layer: Any, loss: Tensor) -> None:

@@ -1,5 +1,7 @@
 """Backend operations on TensorFlow. The package's docstring says what each does."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,25 +9,55 @@ import keras
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from hornwork.ops import sizes
+from hornwork.ops import settings
+from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
 
+exp = tf.exp
+segment_sum = keras.ops.segment_sum
+computing_now = tf.init_scope
 
-def _in_xla() -> bool:
+
+def on_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def gpu_name() -> str:
+    details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+    return details.get("device_name", "GPU")
+
+
+def untraced(function: Callable) -> Callable:
+    return function
+
+
+def in_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def _compiles_kernels() -> bool:
+    """Keras cannot compile a step that spans several GPUs, so there each kernel compiles itself."""
+    is_plain_graph = not (in_xla() or tf.executing_eagerly())
+    return settings.kernels_may_compile and is_plain_graph and replica()[1] > 1 and on_gpu()
+
+
+def _kernel(function: Callable) -> Callable:
+    if not _compiles_kernels():
+        return function
+    return tf.function(function, jit_compile=True, autograph=False)
 
 
 def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
     @tf.custom_gradient
     def function(*tensors: Tensor) -> tuple:
-        outputs = forward(tensors)
+        outputs = _kernel(forward)(tensors)
 
         def gradient(*cotangents: Tensor) -> tuple:
             dense = [
                 tf.zeros_like(output) if cotangent is None else tf.convert_to_tensor(cotangent)
                 for output, cotangent in zip(outputs, cotangents, strict=True)
             ]
-            return backward(tensors, outputs, dense)
+            return _kernel(backward)(tensors, outputs, dense)
 
         return outputs, gradient
 
@@ -49,14 +81,14 @@ def read(x: Tensor, start: Sequence[Index], shape: Sequence[Index]) -> Tensor:
     known = [size if isinstance(size, int) else None for size in shape]
     first, size = tf.stack(start), tf.stack(shape)
     # Under XLA only tf.slice takes a loop's index, and only the other has a second derivative.
-    is_dense = sizes.is_always_dense()
+    is_dense = settings.is_always_dense()
     part = tf.strided_slice(x, first, first + size) if is_dense else tf.slice(x, first, size)
     return tf.ensure_shape(part, known)
 
 
 def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     shape = keras.ops.shape(update)
-    if _in_xla():
+    if in_xla():
         return keras.ops.slice_update(total, tf.stack(start), read(total, start, shape) + update)
     # Outside XLA a slice update copies all of `total`; a scatter of rows works in place.
     axes = [first + tf.range(size) for first, size in zip(start[:-1], shape[:-1], strict=True)]
@@ -64,13 +96,46 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     return tf.tensor_scatter_nd_add(total, rows, update)
 
 
+def add_rows(total: Tensor, rows: Tensor, update: Tensor) -> Tensor:
+    return tf.tensor_scatter_nd_add(total, rows[..., None], update)
+
+
+def masked(x: Tensor, mask: Tensor, fill: float) -> Tensor:
+    return tf.where(mask, x, fill)
+
+
+def hide(x: Tensor, rows: Tensor) -> Tensor:
+    return masked(x, tf.range(keras.ops.shape(x)[0])[:, None] != rows, -math.inf)
+
+
+def _widening_matmul(a: Tensor, b: Tensor, half: tf.DType) -> Tensor:
+    """Multiplies in `half` and sums in float32. TensorFlow has no gradient for that."""
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        return tf.matmul(tf.cast(a, half), tf.cast(b, half), output_type=tf.float32)
+
+    @tf.custom_gradient
+    def function(a: Tensor, b: Tensor) -> tuple:
+        def gradient(cotangent: Tensor) -> tuple:
+            cotangent = tf.convert_to_tensor(cotangent)
+            d_a = _widening_matmul(cotangent, tf.linalg.matrix_transpose(b), half)
+            d_b = _widening_matmul(tf.linalg.matrix_transpose(a), cotangent, half)
+            return tf.cast(d_a, a.dtype), tf.cast(d_b, b.dtype)
+
+        return _kernel(multiply)(a, b), gradient
+
+    return function(a, b)
+
+
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
+    if b.dtype in (tf.float16, tf.bfloat16) and (in_xla() or _compiles_kernels()):
+        return by_matmul(subscripts, a, b, functools.partial(_widening_matmul, half=b.dtype))
     dtype = tf.bfloat16 if b.dtype == tf.bfloat16 else tf.float32
     return tf.cast(tf.einsum(subscripts, tf.cast(a, dtype), tf.cast(b, dtype)), tf.float32)
 
 
 def barrier(x: Tensor) -> Tensor:
-    return xla.optimization_barrier(x)[0] if _in_xla() else x
+    return xla.optimization_barrier(x)[0] if in_xla() else x
 
 
 def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
@@ -101,6 +166,27 @@ def replica() -> tuple[Index, int]:
 
 def replica_sum(x: Tensor) -> Tensor:
     return x if replica()[1] == 1 else tf.distribute.get_replica_context().all_reduce("sum", x)
+
+
+def replica_concatenate(x: Tensor) -> Tensor:
+    return x if replica()[1] == 1 else tf.distribute.get_replica_context().all_gather(x, axis=0)
+
+
+def read_rows(variable: keras.Variable, rows: Tensor) -> Tensor:
+    return tf.gather(variable.value, rows)
+
+
+def write_rows(variable: keras.Variable, rows: Tensor, values: Tensor) -> None:
+    variable.value.scatter_update(tf.IndexedSlices(values, rows))
+
+
+def run_step(
+    model: keras.Model, before: Callable, step: Callable, after: Callable, arguments: tuple
+) -> Any:
+    data = before(*arguments)
+    logs = step(data)
+    after(data)
+    return logs
 
 
 def add_loss(layer: Any, loss: Tensor) -> None:

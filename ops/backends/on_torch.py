@@ -1,12 +1,38 @@
 """Backend operations on PyTorch. The package's docstring says what each does."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 import torch
 
+from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
+
+untraced = torch.compiler.disable
+
+
+def on_gpu() -> bool:
+    return keras.ops.zeros(0).is_cuda
+
+
+def gpu_name() -> str:
+    return torch.cuda.get_device_name()
+
+
+def in_xla() -> bool:
+    return False
+
+
+@contextlib.contextmanager
+def computing_now() -> Iterator[None]:
+    # The hooks keep an enclosing `remat` from counting what is saved in here.
+    own_hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
+    with torch.inference_mode(False), torch.no_grad(), own_hooks:
+        yield
 
 
 class _WrittenOut(torch.autograd.Function):
@@ -24,7 +50,7 @@ class _WrittenOut(torch.autograd.Function):
 
 
 # torch.compile would unroll the loop over tiles and keep them all alive.
-@torch.compiler.disable
+@untraced
 def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
     return _WrittenOut.apply(forward, backward, *tensors)
 
@@ -44,7 +70,73 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     return total
 
 
+def add_rows(total: Tensor, rows: Tensor, update: Tensor) -> Tensor:
+    return total.index_add_(0, rows.flatten(), update.flatten(0, rows.ndim - 1))
+
+
+def segment_sum(values: Tensor, ids: Any, count: int) -> Tensor:
+    zeros = values.new_zeros((count, *values.shape[1:]))
+    return add_rows(zeros, keras.ops.convert_to_tensor(ids), values)
+
+
+def exp(x: Tensor) -> Tensor:
+    # A second derivative needs the result, which the caller may overwrite.
+    return x.exp().clone() if torch.is_grad_enabled() else x.exp_()
+
+
+def masked(x: Tensor, mask: Tensor, fill: float) -> Tensor:
+    return x.masked_fill_(~mask, fill)
+
+
+def hide(x: Tensor, rows: Tensor) -> Tensor:
+    inside = rows.clamp(0, len(x) - 1)
+    change = torch.where(inside == rows, -math.inf, 0.0)
+    return x.scatter_add_(0, inside.long()[None], change[None])
+
+
+def _widening_bmm(a: Tensor, b: Tensor) -> Tensor:
+    return torch.bmm(a, b, out_dtype=torch.float32)
+
+
+@functools.cache
+def _has_widening_bmm(dtype: torch.dtype, device: torch.device) -> bool:
+    """That depends on the device, its generation and torch's version."""
+    one = torch.ones((1, 1, 1), dtype=dtype, device=device)
+    try:
+        _widening_bmm(one, one)
+    except (RuntimeError, TypeError):
+        return False
+    return True
+
+
+@torch.compiler.assume_constant_result
+def _can_widen(dtype: torch.dtype, device: torch.device) -> bool:
+    return _has_widening_bmm(dtype, device)
+
+
+class _WideningMatmul(torch.autograd.Function):
+    """Multiplies in `half` and sums in float32. torch has no gradient for that."""
+
+    @staticmethod
+    def forward(ctx: Any, half: torch.dtype, a: Tensor, b: Tensor) -> Tensor:
+        ctx.half = half
+        ctx.save_for_backward(a, b)
+        stacks = (x.to(half).reshape(math.prod(x.shape[:-2]), *x.shape[-2:]) for x in (a, b))
+        # A view could not be overwritten by the caller.
+        return _widening_bmm(*stacks).reshape(*a.shape[:-1], b.shape[-1]).detach()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple:
+        a, b = ctx.saved_tensors
+        d_a = _WideningMatmul.apply(ctx.half, cotangent, b.mT)
+        d_b = _WideningMatmul.apply(ctx.half, a.mT, cotangent)
+        return None, d_a.to(a.dtype), d_b.to(b.dtype)
+
+
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
+    is_half = b.dtype in (torch.float16, torch.bfloat16)
+    if is_half and _can_widen(b.dtype, b.device):
+        return by_matmul(subscripts, a, b, functools.partial(_WideningMatmul.apply, b.dtype))
     dtype = torch.bfloat16 if b.dtype == torch.bfloat16 else torch.float32
     return torch.einsum(subscripts, a.to(dtype), b.to(dtype)).float()
 
@@ -53,10 +145,32 @@ def barrier(x: Tensor) -> Tensor:
     return x
 
 
+class _CrossEntropy(torch.autograd.Function):
+    """Autograd would make two more arrays of the logits' size. This reuses the one it has."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, ids: Tensor) -> Tensor:
+        ctx.save_for_backward(logits, ids)
+        ctx.log_probabilities = logits.log_softmax(-1)
+        return -ctx.log_probabilities.gather(-1, ids)
+
+    @staticmethod
+    def backward(ctx: Any, d_losses: Tensor) -> tuple:
+        logits, ids = ctx.saved_tensors
+        reusable, ctx.log_probabilities = ctx.log_probabilities, None
+        if reusable is None or torch.is_grad_enabled():  # A second pass, or a second derivative.
+            d_logits = logits.softmax(-1) * d_losses
+        else:
+            d_logits = reusable.exp_().mul_(d_losses)
+        return d_logits.scatter_add_(-1, ids, -d_losses), None
+
+
 def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
-    rows = logits.reshape(-1, logits.shape[-1])
-    losses = torch.nn.functional.cross_entropy(rows, ids.flatten().long(), reduction="none")
-    return losses.reshape(ids.shape)
+    ids = ids.long()[..., None]
+    if torch.compiler.is_compiling():
+        is_label = ids == torch.arange(logits.shape[-1], device=ids.device)
+        return -torch.where(is_label, logits.log_softmax(-1), 0).sum(-1)
+    return _CrossEntropy.apply(logits, ids).squeeze(-1)
 
 
 def float_bits(x: Tensor) -> Tensor:
@@ -64,7 +178,9 @@ def float_bits(x: Tensor) -> Tensor:
 
 
 def histogram(ids: Tensor, bins: int) -> Tensor:
-    return torch.bincount(ids.flatten(), minlength=bins).int()
+    # On a GPU, torch.bincount would wait for the largest id.
+    ids = ids.flatten()
+    return ids.new_zeros(bins).index_add_(0, ids, ids.new_ones(()).expand_as(ids))
 
 
 def input_gradient(function: Callable, x: Tensor) -> Tensor:
@@ -88,6 +204,32 @@ def replica_sum(x: Tensor) -> Tensor:
         x = x.detach().clone()
         torch.distributed.all_reduce(x)
     return x
+
+
+def replica_concatenate(x: Tensor) -> Tensor:
+    if replica()[1] == 1:
+        return x
+    parts = [torch.empty_like(x) for _ in range(replica()[1])]
+    torch.distributed.all_gather(parts, x.contiguous())
+    return torch.cat(parts)
+
+
+def read_rows(variable: keras.Variable, rows: Tensor) -> Tensor:
+    return variable.value.index_select(0, rows)
+
+
+@untraced  # A traced write would go to a copy of the variable first.
+def write_rows(variable: keras.Variable, rows: Tensor, values: Tensor) -> None:
+    variable.value.index_copy_(0, rows.long(), values.detach())
+
+
+def run_step(
+    model: keras.Model, before: Callable, step: Callable, after: Callable, arguments: tuple
+) -> Any:
+    data = before(*arguments)
+    logs = step(data)
+    after(data)
+    return logs
 
 
 def add_loss(layer: Any, loss: Tensor) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
+from keras import ops
 
 from hornwork import layers, losses
-from tests.support import integers, normal, randomize, symbolic
+from tests.support import differentiate, differentiate_layer, integers, normal, randomize, symbolic
 
 
 @dataclasses.dataclass
@@ -77,6 +78,14 @@ class Case:
 
     def model_inputs(self, batch, length):
         return {name: x for name, x in self.inputs(batch, length).items() if name != "y_true"}
+
+
+def output_and_gradients(case, piece, batch=3, length=7):
+    inputs = case.inputs(batch, length)
+    if case.is_loss:
+        prediction = ops.cast(inputs["y_pred"], keras.config.dtype_policy().compute_dtype)
+        return differentiate(lambda x: piece(inputs["y_true"], x), [prediction])
+    return differentiate_layer(piece, inputs, normal(*piece(**symbolic(inputs)).shape, seed=9))
 
 
 def cosines(batch, length):

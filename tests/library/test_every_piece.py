@@ -12,12 +12,10 @@ import pytest
 from keras import ops
 
 from hornwork import layers, losses
-from tests.library.cases import CASES, PENALTIES
+from tests.library.cases import CASES, PENALTIES, output_and_gradients
 from tests.support import (
     BACKEND,
     assert_close,
-    differentiate,
-    differentiate_layer,
     normal,
     numpy,
     python,
@@ -35,14 +33,6 @@ _COMPUTED = {}
 @pytest.fixture(autouse=True)
 def tiled(use_path):
     use_path("tiled")
-
-
-def output_and_gradients(case, piece, batch=3, length=7):
-    inputs = case.inputs(batch, length)
-    if case.is_loss:
-        prediction = ops.cast(inputs["y_pred"], keras.config.dtype_policy().compute_dtype)
-        return differentiate(lambda x: piece(inputs["y_true"], x), [prediction])
-    return differentiate_layer(piece, inputs, normal(*piece(**symbolic(inputs)).shape, seed=9))
 
 
 @pytest.fixture
