@@ -10,6 +10,7 @@ from hornwork.models import (  # noqa: F401
     ugatit,
 )
 from hornwork.models.gan import GAN
+from hornwork.models.loss_scale import LossScale
 from hornwork.models.margin_classifier import MarginClassifier
 
-__all__ = ["GAN", "MarginClassifier"]
+__all__ = ["GAN", "LossScale", "MarginClassifier"]

@@ -14,7 +14,10 @@ class LossScale(keras.optimizers.LossScaleOptimizer):
     """Keras' `LossScaleOptimizer`, which skips a step that overflows on any replica.
 
     Under `MirroredStrategy` the stock one asks only the first, and another's infinity reaches
-    the weights.
+    the weights. Hornwork's models use this by themselves. For a model of your own:
+
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.compile(LossScale(keras.optimizers.Adam()), "mse")
     """
 
     def check_finite(self, grads: Sequence[Tensor]) -> Tensor:

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from hornwork.losses.base import batch_mean
+from hornwork.models.loss_scale import LossScale
 from hornwork.ops.types import Tensor
 
 
@@ -24,7 +25,26 @@ class Objective(keras.Model):
                     f"{type(self).__name__} works out its own loss and metrics, so compile it "
                     f"without `{name}`. Received: {name}={value!r}"
                 )
-        super().compile(optimizer, **kwargs)
+        scales_loss = kwargs.pop("auto_scale_loss", True)
+        if optimizer is not None:
+            optimizer = self._wrapped(keras.optimizers.get(optimizer), scales_loss)
+        super().compile(optimizer, auto_scale_loss=False, **kwargs)
+
+    def _wrapped(self, optimizer: keras.optimizers.Optimizer, scales_loss: bool) -> Any:
+        """The optimizer under `LossScale`, wherever Keras' own loss scale would go wrong."""
+        if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            is_half = self.dtype_policy.name == "mixed_float16"
+            return (
+                LossScale(optimizer, name="loss_scale_optimizer")
+                if scales_loss and is_half
+                else optimizer
+            )
+        is_stock = type(optimizer) is keras.optimizers.LossScaleOptimizer
+        replicas = getattr(getattr(self, "distribute_strategy", None), "num_replicas_in_sync", 1)
+        if is_stock and replicas > 1 and not optimizer.built:
+            options = ("inner_optimizer", "initial_scale", "dynamic_growth_steps", "name")
+            return LossScale(**{name: getattr(optimizer, name) for name in options})
+        return optimizer
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))

@@ -36,6 +36,16 @@ def sampled_margin():
     return model, normal(24, 3), integers(40, 24), {}
 
 
+def sparse_margin():
+    options = {"scale": 4.0, "sample_rate": 0.25, "sparse_updates": True}
+    return (
+        models.MarginClassifier(network((3,), 4), 40, **options),
+        normal(24, 3),
+        integers(40, 24),
+        {},
+    )
+
+
 def ohem():
     labels = integers(3, 24, 5)
     labels[np.arange(24) % 3 > 0] = 255  # So some replica's whole share is ignored.
@@ -108,7 +118,7 @@ def gan():
     return model, normal(24, 3), None, {}
 
 
-LOSSES = (margin, sampled_margin, ohem, keypoints, landmarks, binarization)
+LOSSES = (margin, sampled_margin, sparse_margin, ohem, keypoints, landmarks, binarization)
 LAYERS = (attention, gated, graphs_and_histories, padded_batch_norm)
 PROBLEMS = {x.__name__: x for x in (*LOSSES, *LAYERS, conv_muon, gan)}
 

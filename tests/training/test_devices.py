@@ -5,10 +5,11 @@ import keras
 import numpy as np
 import pytest
 
-from hornwork import UserError, models, training
+from hornwork import UserError, layers, models, training
+from hornwork.ops.backends import native
 from hornwork.training import Runtime, checkpoints
-from tests.support import BACKEND, integers, normal, torchrun
-from tests.training.problems import PROBLEMS, RECIPE, margin, outcome
+from tests.support import BACKEND, assert_close, integers, normal, torchrun
+from tests.training.problems import PROBLEMS, RECIPE, outcome
 
 logical_devices = pytest.mark.skipif(BACKEND == "torch", reason="torch has no logical devices")
 
@@ -22,7 +23,7 @@ def assert_same(actual, expected, name=""):
 def test_devices_train_as_one_does(name, use_path):
     use_path("tiled")
     spreads = [{"devices": 2}, {"devices": 4}]
-    if BACKEND == "jax" and name in ("margin", "sampled_margin", "attention"):
+    if BACKEND == "jax" and name in ("margin", "sampled_margin", "sparse_margin", "attention"):
         spreads += [{"devices": 4, "model_parallel": 2}, {"model_parallel": 4}]
     expected = outcome(name, devices=1)
     for spread in spreads:
@@ -76,11 +77,12 @@ def test_boolean_labels_and_a_metric_for_each_class(devices):
 
 
 @logical_devices
-def test_a_checkpoint_of_four_devices_goes_on_with_one_or_two(tmp_path):
+@pytest.mark.parametrize(("name", "accumulate"), [("margin", 2), ("sparse_margin", 1)])
+def test_a_checkpoint_of_four_devices_goes_on_with_one_or_two(name, accumulate, tmp_path):
     def train(run_dir, epochs, **runtime):
         with Runtime(**runtime).scope():
-            model, x, y, _ = margin()
-            recipe = dataclasses.replace(RECIPE, epochs=epochs, warmup=0, accumulate=2)
+            model, x, y, _ = PROBLEMS[name]()
+            recipe = dataclasses.replace(RECIPE, epochs=epochs, warmup=0, accumulate=accumulate)
             history = training.fit(model, x, y, recipe=recipe, run_dir=run_dir, resume=True)
         arrays = checkpoints.latest(run_dir / "checkpoints").arrays
         parts = [history[-1]["loss"], *arrays["model"], *arrays["optimizer"]]
@@ -103,6 +105,63 @@ def test_an_overflow_on_one_replica_skips_the_step_on_all():
         training.fit(model, x, 0 * x, recipe=training.Recipe(epochs=1, warmup=0), loss="mae")
     assert model.get_weights() == [1]
     assert model.optimizer.dynamic_scale.numpy() == 2**14
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="only MirroredStrategy asks one replica")
+@pytest.mark.parametrize("kind", ["margin", "margin_with_keras_scale", "sparse_margin", "own"])
+def test_an_overflow_on_one_replica_skips_the_step_in_a_plain_fit(kind):
+    # A short embedding has a large gradient, and only the second replica gets one.
+    x, labels = np.float32([[6e3, 6e3], [0.01, 0.01]]), np.int32([0, 1])
+    with Runtime(devices=2, precision="mixed_float16").scope():
+        model = backbone = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
+        optimizer = keras.optimizers.SGD(0.1)
+        if kind == "own":
+            x = np.float32([[1e-3, 1e-3], [100, 100]])
+            model.compile(models.LossScale(optimizer), "mae")
+        else:
+            options = (
+                {"sample_rate": 0.5, "sparse_updates": True} if kind == "sparse_margin" else {}
+            )
+            model = models.MarginClassifier(backbone, 4, scale=1.0, **options)
+            is_given = kind == "margin_with_keras_scale"
+            model.compile(keras.optimizers.LossScaleOptimizer(optimizer) if is_given else optimizer)
+        before = backbone.get_weights()
+        model.fit(x, labels, batch_size=2, shuffle=False, verbose=0)
+    for weight, old in zip(backbone.get_weights(), before, strict=True):
+        np.testing.assert_array_equal(weight, old)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="the others need no help from their kernels")
+def test_kernels_compile_themselves_on_several_gpus(use_path, monkeypatch):
+    import tensorflow as tf
+
+    use_path("tiled")
+    keras.config.set_dtype_policy("mixed_float16")
+    x, strategy = normal(2, 5, 4), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    layer = layers.RelativeAttention(2, 2)
+    layer.build(x.shape)
+
+    def output_and_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            output = layer(x) + layer(x, return_attention_scores=True)[0]
+        return output, tape.gradient(output, x)
+
+    def traced():
+        def step(x):
+            return strategy.experimental_local_results(strategy.run(output_and_gradient, (x,)))[1]
+
+        function = tf.function(step, autograph=False).get_concrete_function(tf.constant(x))
+        return function, "_XlaMustCompile" in str(function.graph.as_graph_def())
+
+    expected = output_and_gradient(tf.constant(x))
+    monkeypatch.setattr(native, "on_gpu", lambda: True)
+    function, has_compiled_parts = traced()
+    assert has_compiled_parts
+    assert_close(function(tf.constant(x)), expected, 0.01)
+    with Runtime(jit_compile="off").kernels():
+        assert not traced()[1]
 
 
 @logical_devices
@@ -138,6 +197,8 @@ def test_a_batch_norm_that_cannot_share_its_statistics_is_named(capsys):
         ("torch", {"num_processes": 2, "coordinator_address": "127.0.0.1:1"}, "use torchrun"),
         ("torch", {"devices": 2}, "Keras 3.16 or later|torchrun --nproc_per_node=2"),
         ("jax", {"devices": 4, "model_parallel": 3}, "must divide this host's 4 devices"),
+        ("tensorflow", {"devices": 2, "jit_compile": "on"}, "spans several devices"),
+        ("jax", {"jit_compile": "off"}, "always compiles"),
         ("jax", {"devices": 5}, "before anything is computed"),
         ("tensorflow", {"devices": 5}, "before anything is computed"),
     ],
