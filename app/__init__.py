@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hornwork import layers, losses, metrics, models, tasks, training
+    from hornwork import layers, losses, metrics, models, ops, tasks, training
     from hornwork.commands import evaluate, export, load, predict, search, train
     from hornwork.errors import UserError
 
@@ -18,6 +18,7 @@ __all__ = [
     "losses",
     "metrics",
     "models",
+    "ops",
     "predict",
     "search",
     "tasks",
@@ -28,7 +29,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Importing Keras fixes the backend, so it must wait until --backend has been read.
-    if name in ("layers", "losses", "metrics", "models", "tasks", "training"):
+    if name in ("layers", "losses", "metrics", "models", "ops", "tasks", "training"):
         return importlib.import_module(f"hornwork.{name}")
     if name in __all__:
         module = "errors" if name == "UserError" else "commands"

@@ -5,8 +5,8 @@ import importlib
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
-from types import ModuleType
 
 from hornwork.errors import UserError
 
@@ -20,18 +20,34 @@ def start(backend: str) -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # TensorFlow's C++ writes to the descriptor before it reads its own log level.
     with silenced():
-        keras = _import_keras()
-        tf = importlib.import_module("tensorflow")
-        if keras.backend.backend() != "tensorflow":
-            tf.config.set_visible_devices([], "GPU")  # It only reads data: leave it no GPU memory.
-        tf.config.list_physical_devices()
+        _import_keras()
+        leave_gpus_to_the_backend()
+        importlib.import_module("tensorflow").config.list_physical_devices()
     for name in ("absl", "tensorflow"):
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
-def _import_keras() -> ModuleType:
+def leave_gpus_to_the_backend() -> None:
+    """On JAX and torch, TensorFlow only reads data, yet would take nearly all of a GPU's memory."""
+    import keras
+    import tensorflow as tf
+
+    if keras.backend.backend() == "tensorflow" or not tf.config.get_visible_devices("GPU"):
+        return
     try:
-        keras = importlib.import_module("keras")
+        tf.config.set_visible_devices([], "GPU")
+    except RuntimeError:
+        warnings.warn(
+            f"TensorFlow has already taken GPU memory that {keras.backend.backend()} may need. "
+            "Call `tf.config.set_visible_devices([], 'GPU')` before TensorFlow's first operation.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _import_keras() -> None:
+    try:
+        importlib.import_module("keras")
         importlib.import_module("hornwork.ops.backends")
     except (ImportError, ValueError) as error:
         missing = (getattr(error, "name", None) or "").partition(".")[0]
@@ -43,7 +59,6 @@ def _import_keras() -> ModuleType:
         raise UserError(
             f"Keras cannot start ({error}). Check --backend and KERAS_BACKEND."
         ) from None
-    return keras
 
 
 @contextlib.contextmanager

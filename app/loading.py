@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras
 
-from hornwork import extras, layers, losses, metrics, models  # noqa: F401
+from hornwork import extras, frameworks, layers, losses, metrics, models  # noqa: F401
 from hornwork.errors import UserError
 from hornwork.runs import Run
 from hornwork.training import muon, optimizer, schedules  # noqa: F401
@@ -13,6 +13,7 @@ from hornwork.training import muon, optimizer, schedules  # noqa: F401
 
 def load(path: str | Path, compile: bool = True) -> keras.Model:
     """Load the model of a run directory, or a `.keras` file, with Keras' safe mode on."""
+    frameworks.leave_gpus_to_the_backend()
     file = Path(path).expanduser()
     if file.suffix.lower() != ".keras" or file.is_dir():
         run = Run(path)

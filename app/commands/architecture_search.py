@@ -22,7 +22,7 @@ from hornwork.searching.options import Search
 from hornwork.searching.space import SEARCHED, Space
 from hornwork.tasks.base import Facts, Task
 from hornwork.tasks.classify import Classify
-from hornwork.training import loop
+from hornwork.training import devices, loop
 from hornwork.training.batches import Batches
 from hornwork.training.runtime import Runtime, numerics
 from hornwork.training.selection import Selection
@@ -48,6 +48,7 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
     space, folder = Space(task, options.max_flops), Path(run_dir).expanduser()
     with runtime.connect().scope():
         data = task.read_training(runtime.seed)
+        devices.current().announce(runtime.precision)
         settings = {
             **fixed_values(options, Search),
             **fixed_values(runtime, Runtime),

@@ -20,7 +20,6 @@ from hornwork.runs import Run, write_json
 from hornwork.tasks.base import Facts, Task
 from hornwork.training import devices, loop, state, transfer
 from hornwork.training.batches import Batches
-from hornwork.training.devices import Devices
 from hornwork.training.layouts import split_axis
 from hornwork.training.runtime import Runtime, numerics
 
@@ -46,7 +45,7 @@ def train(
         raise UserError("Give --resume or --overwrite, not both.")
     run, runtime, task = Run(run_dir), Runtime(**runtime_flags).resolved(), task.resolved()
     spread = runtime.connect()
-    with contextlib.ExitStack() as lock:
+    with contextlib.ExitStack() as lock, runtime.kernels():
         with spread.scope(), numerics(runtime.precision, runtime.seed):
             if spread.is_chief:
                 _check_directory(run, task, runtime, overwrite, resume)
@@ -56,9 +55,10 @@ def train(
                 "The processes differ in their flags or their data.",
             )
             batches = Batches.of_task(task, training, facts, runtime.seed)
+            spread.announce(runtime.precision)
             say(f"Training on {len(training):,} examples, validating on {len(validation):,}.")
             model = task.build_model(facts)
-            _report_spread(model, spread, runtime)
+            _report_split(model, runtime)
             validate = functools.partial(task.score, model, validation, facts)
             trainer = task.trainer(model, batches.size)
             loop.compile_model(trainer, task, batches, **task.objective(facts))
@@ -105,9 +105,7 @@ def _check_directory(
             raise UserError(f"Cannot resume: the data has changed, and with it the run's {name}.")
 
 
-def _report_spread(model: keras.Model, spread: Devices, runtime: Runtime) -> None:
-    if (count := spread.replicas * runtime.model_parallel) > 1:
-        say(f"Using {count} devices, with each batch in {spread.replicas} part(s).")
+def _report_split(model: keras.Model, runtime: Runtime) -> None:
     if runtime.model_parallel > 1:
         split = [x.path for x in model.weights if split_axis(x, runtime.model_parallel) is not None]
         say(f"Split {runtime.model_parallel} ways: {', '.join(split) or 'no weight'}.")

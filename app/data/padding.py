@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.training import devices
 from hornwork.training.inference import batch_rows
 
 
 def padded_length(length: int) -> int:
-    """JAX compiles for each shape, so there it is one of 8, 16, 24, 32, 48, 64, 96, …"""
-    if keras.backend.backend() != "jax":
+    """Where each shape is compiled anew, it is one of 8, 16, 24, 32, 48, 64, 96, …"""
+    if not devices.current().compiles:
         return max(length, 1)
     step = max(2 ** (max(length - 1, 1).bit_length() - 2), 8)
     return max(length + -length % step, 8)

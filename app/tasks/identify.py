@@ -37,6 +37,9 @@ class Identify(ImageFolderTask):
     easy_margin: bool = flag(False, "Apply the angular margin only to positive cosines.")
     sub_centers: int = flag(1, "Centres for each identity; more absorb wrong labels.", at_least=1)
     sample_rate: float = flag(1.0, "The share of identities in each step.", above=0, at_most=1)
+    sparse_updates: bool = flag(
+        False, "Update only each step's sampled identities, for millions. It needs --sample_rate."
+    )
     label_smoothing: float = flag(0.0, "The target's share for all classes.", at_least=0, below=1)
     turned_classes: bool = flag(
         False, "Train on each quarter turn and mirror image as a new identity, as suits symbols."
@@ -54,6 +57,13 @@ class Identify(ImageFolderTask):
         super().__post_init__()
         if self.turned_classes and self.flip:
             raise FlagError("--turned_classes tells mirror images apart, so it cannot take --flip.")
+        if self.sparse_updates and self.sample_rate == 1:
+            raise FlagError("--sparse_updates needs a --sample_rate below 1.")
+        is_averaged = self.accumulate > 1 or self.ema_momentum
+        if self.sparse_updates and (is_averaged or self.optimizer == "adadelta"):
+            raise FlagError(
+                "--sparse_updates cannot take --accumulate, --ema_momentum or --optimizer=adadelta."
+            )
 
     def check_validation(self, examples: ImageSet, facts: Facts) -> None:
         sizes = np.bincount(examples.labels)
@@ -75,6 +85,7 @@ class Identify(ImageFolderTask):
             easy_margin=self.easy_margin,
             sub_centers=self.sub_centers,
             sample_rate=self.sample_rate,
+            sparse_updates=self.sparse_updates,
             label_smoothing=self.label_smoothing,
         )
         model.build(pixels.shape)

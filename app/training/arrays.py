@@ -69,6 +69,7 @@ def fit(
     run, active = None if run_dir is None else Run(run_dir), devices.current()
     with active.scope(), contextlib.ExitStack() as stack:
         batches = Batches(lambda rows, _: _rows(data, rows), _count(data), recipe.batch_size, seed)
+        active.announce(model.dtype_policy.name)
         _build(model, x)
         loop.compile_model(model, recipe, batches, **compile_options)
         loop.check_monitor(recipe, validate)

@@ -1,6 +1,7 @@
 """Training batches, each a function of the seed and its step, so that any step can come first."""
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -31,6 +32,7 @@ class Batches:
         order = order or Order()
         self._has_fixed_shapes = order.has_fixed_shapes
         self._make, self._devices = make, devices.current()
+        self._context = contextvars.copy_context()  # tf.data's threads would not know the devices.
         self.count, self.seed, replicas = count, seed, self._devices.replicas
         self.size = min(batch_size, count - count % replicas)
         if not self.size:
@@ -59,7 +61,8 @@ class Batches:
         """This process's share of the batch for a step, counted from the start of training."""
         epoch, step = divmod(step, self.steps)
         rows = self._order(epoch)[step]
-        batch = self._make(rows, np.random.default_rng([self.seed, epoch, step, 1]))
+        rng = np.random.default_rng([self.seed, epoch, step, 1])
+        batch = self._context.copy().run(self._make, rows, rng)
         return self._devices.own_share(batch)
 
     @contextlib.contextmanager

@@ -26,6 +26,7 @@ def compile_model(model: keras.Model, recipe: Recipe, batches: Batches, **option
     steps = recipe.epochs * batches.steps
     if recipe.accumulate > steps:
         raise UserError(f"--accumulate={recipe.accumulate} is more than the run's {steps} steps.")
+    options = {**devices.current().compile_options, **options}
     if isinstance(model, Adversarial):
         generator = recipe.build_optimizer(max(steps // model.critic_steps, 1))
         model.compile(generator, recipe.build_optimizer(steps), **options)

@@ -53,6 +53,22 @@ class Runtime(Flags):
         at_most=64,
         also_for=_ANY_TIME,
     )
+    jit_compile: str = flag(
+        "auto",
+        "Whether to compile the training step, by XLA or torch.compile. auto does so on JAX, and "
+        "on TensorFlow with a GPU.",
+        choices=("auto", "on", "off"),
+        also_for=("resume",),
+    )
+    tile_megabytes: float = flag(
+        0.0,
+        "Scratch memory for each tiled kernel. 0 means 512 on a GPU, and small tiles on a CPU.",
+        at_least=0,
+        also_for=_ANY_TIME,
+    )
+    fused_attention: bool = flag(
+        True, "Use PyTorch's and cuDNN's attention kernels where they apply.", also_for=_ANY_TIME
+    )
     coordinator_address: str = flag(
         "",
         "For several hosts on JAX: the IP:PORT at which process 0 listens.",
@@ -98,6 +114,8 @@ class Runtime(Flags):
             raise UserError(
                 f"--num_processes needs --backend=jax, not {backend}. On torch, use torchrun."
             )
+        if self.jit_compile == "off" and backend == "jax":
+            raise UserError("JAX always compiles its steps, so it cannot take --jit_compile=off.")
         if torchrun_processes() > 1 and backend != "torch":
             raise UserError(
                 f"torchrun needs --backend=torch. On {backend}, use --devices without it."
@@ -109,6 +127,20 @@ class Runtime(Flags):
         from hornwork.training import devices
 
         return devices.connect(self.resolved())
+
+    @contextlib.contextmanager
+    def kernels(self) -> Iterator[None]:
+        """Apply the flags for the kernels. Defaults leave what `hornwork.ops` was told as it is."""
+        from hornwork.ops import settings
+
+        with settings.restoring():
+            if self.tile_megabytes:
+                settings.set_tile_budget(self.tile_megabytes)
+            if not self.fused_attention:
+                settings.set_fused_attention(False)
+            if self.jit_compile == "off":
+                settings.kernels_may_compile = False
+            yield
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:

@@ -42,7 +42,7 @@ def test_two_hosts_with_split_weights_equal_one_device(flags, tmp_path):
     with two_hosts(*flags, f"--run_dir={tmp_path / 'two'}", "--model_parallel=2") as hosts:
         (first, error), (second, _) = (host.communicate(timeout=600) for host in hosts)
         assert [host.returncode for host in hosts] == [0, 0], error
-    assert "Using 4 devices" in error
+    assert "Using 4 devices (CPU) on jax, in float32" in error
     assert "head/centers" in error
     assert second == ""
     one = python("-m", "hornwork", *flags, f"--run_dir={tmp_path / 'one'}", backend="jax").stdout

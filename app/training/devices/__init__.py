@@ -4,17 +4,21 @@ import importlib
 
 import keras
 
+from hornwork import frameworks
 from hornwork.training.devices.base import ACTIVE, Devices
 from hornwork.training.runtime import Runtime
 
 
 def _class() -> type[Devices]:
+    frameworks.leave_gpus_to_the_backend()
     return importlib.import_module(f"{__name__}.on_{keras.backend.backend()}").BackendDevices
 
 
 def connect(runtime: Runtime) -> Devices:
     """The devices that `runtime` asks for. Call this before anything is computed."""
-    return _class().connect(runtime)
+    connected = _class().connect(runtime)
+    connected.runtime = runtime
+    return connected
 
 
 def current() -> Devices:

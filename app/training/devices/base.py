@@ -12,7 +12,10 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from hornwork.console import say
 from hornwork.errors import UserError
+from hornwork.ops.backends import native
+from hornwork.training.devices import nvidia
 from hornwork.training.runtime import Runtime
 
 ACTIVE: "contextvars.ContextVar[Devices | None]" = contextvars.ContextVar("devices", default=None)
@@ -38,6 +41,7 @@ class Devices(abc.ABC):
     replicas = 1  # How many ways a batch is split, over all processes.
     processes = 1
     process_id = 0
+    runtime = Runtime()
 
     def __init__(self) -> None:
         self._functions: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
@@ -56,6 +60,27 @@ class Devices(abc.ABC):
         """From a global batch's arguments to the outputs of `layer`, a weak proxy, as arrays."""
 
     @property
+    def compiles(self) -> bool:
+        """Whether a training step, or its kernels, are compiled anew for each shape."""
+        return self.runtime.jit_compile == "on"
+
+    @property
+    def compile_options(self) -> dict[str, Any]:
+        choice = self.runtime.jit_compile
+        return {} if choice == "auto" else {"jit_compile": choice == "on"}
+
+    def announce(self, precision: str) -> None:
+        """Say where and how training computes, and warn of a card that it leaves idle."""
+        backend, count = keras.backend.backend(), self.replicas * self.runtime.model_parallel
+        name = native.gpu_name() if native.on_gpu() else "CPU"
+        parts = f", with each batch in {self.replicas} part(s)" if count > 1 else ""
+        say(
+            f"Using {count} device{'s' * (count > 1)} ({name}) on {backend}, in {precision}{parts}."
+        )
+        if not native.on_gpu() and (warning := nvidia.unused_card_warning(backend)):
+            say(warning)
+
+    @property
     def is_chief(self) -> bool:
         """Whether this is the one process that writes files."""
         return self.process_id == 0
@@ -64,7 +89,7 @@ class Devices(abc.ABC):
     def scope(self) -> Iterator[None]:
         token = ACTIVE.set(self)
         try:
-            with self._distributing():
+            with self._distributing(), self.runtime.kernels():
                 yield
         finally:
             ACTIVE.reset(token)

@@ -38,6 +38,10 @@ class BackendDevices(Devices):
         grid = np.reshape(devices, (-1, runtime.model_parallel))
         return cls(Layouts(keras.distribution.DeviceMesh(grid.shape, ["batch", "model"], grid)))
 
+    @property
+    def compiles(self) -> bool:
+        return True
+
     @contextlib.contextmanager
     def _distributing(self) -> Iterator[None]:
         with self._distribution.scope() if self._distribution else contextlib.nullcontext():

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.errors import UserError
 from hornwork.ops.backends import native
 from hornwork.training.devices import batch_norms
 from hornwork.training.devices.base import Devices, choose
@@ -32,9 +33,18 @@ class BackendDevices(Devices):
         devices = choose(tf.config.list_logical_devices(kind), runtime, kind)
         if len(devices) == 1:
             return cls()  # A strategy would turn XLA off.
+        if runtime.jit_compile == "on":
+            raise UserError(
+                "TensorFlow cannot compile a step that spans several devices. Leave out "
+                "--jit_compile=on, or use --backend=jax."
+            )
         # The default's collectives allow a process only one number of devices in its life.
         sums = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
         return cls(tf.distribute.MirroredStrategy(devices, cross_device_ops=sums))
+
+    @property
+    def compiles(self) -> bool:
+        return super().compiles or (self.runtime.jit_compile == "auto" and native.on_gpu())
 
     def _distributing(self) -> contextlib.AbstractContextManager:
         return self._strategy.scope() if self.replicas > 1 else contextlib.nullcontext()
