@@ -6,7 +6,7 @@ BACKENDS ?= jax tensorflow torch
 JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j2)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(MARKS)" --durations=10
 
-.PHONY: demo test slow-test docs lint links wheel-test peers
+.PHONY: demo test slow-test docs lint links wheel-test device-check
 
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
@@ -39,7 +39,12 @@ lint: links
 wheel-test:
 	bash scripts/test_wheel.sh $(PYTHON)
 
-peers: build/peers/installed
+# It installs nothing: DEVICE_PYTHON needs only Keras and the backend that KERAS_BACKEND names.
+DEVICE_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+device-check:
+	$(DEVICE_PYTHON) scripts/link_packages.py build/device-check
+	PYTHONPATH="build/device-check$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(DEVICE_PYTHON) -m benchmarks.device_check $(FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -51,11 +56,6 @@ $(VENV)/base-installed: pyproject.toml | $(BIN)/python
 $(VENV)/dev-installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e ".[dev]"
 	touch $@ $(VENV)/base-installed
-
-build/peers/installed: benchmarks/peers.txt
-	$(PYTHON) -m venv build/peers
-	build/peers/bin/pip install -r benchmarks/peers.txt
-	touch $@
 
 # Several devices on torch need a Keras that keras-nlp does not import under, so it stays apart.
 build/newest-keras: | $(BIN)/python

@@ -1,26 +1,31 @@
 """Time forward plus backward, and measure peak extra memory. Needs Linux and a quiet machine."""
 
+import contextlib
 import importlib.util
 import json
 import os
+import statistics
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from absl import app, flags
 
+from benchmarks.measure import disagreement, processor
 from benchmarks.workloads import WORKLOADS
 
-_PARTS = ["table", "small", "scale", "growth", "runner", "files", "decoding"]
+_PARTS = ["table", "dense", "small", "scale", "sparse", "growth", "runner", "files", "decoding"]
 _INSTALLED = [x for x in ("tensorflow", "jax", "torch") if importlib.util.find_spec(x)]
 _FLAGS = flags.FLAGS
 flags.DEFINE_list("parts", _PARTS, "What to measure.")
 flags.DEFINE_list("backends", _INSTALLED, "The backends to measure on.")
 flags.DEFINE_list("workloads", list(WORKLOADS), "The workloads to measure.")
-flags.DEFINE_string("peers", "build/peers/bin/python", "The peers' Python, from `make peers`.")
+flags.DEFINE_integer("rounds", 9, "How many turns each side of the table takes.", lower_bound=1)
 flags.DEFINE_string("picture", "build/growth.png", "Where to draw the growth curves.")
 flags.register_validator("parts", lambda x: set(x) <= set(_PARTS), f"Choose from {_PARTS}.")
 flags.register_validator(
@@ -31,24 +36,54 @@ flags.register_validator(
 )
 
 
+@contextlib.contextmanager
+def _process(backend: str, function: str, **arguments: Any) -> Iterator[Any]:
+    """A process of `benchmarks.measure`. What it logs is shown only if it fails."""
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.measure", function, json.dumps(arguments)],
+            env={**os.environ, "KERAS_BACKEND": backend, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.communicate()
+            if process.returncode:
+                log.seek(0)
+                sys.exit(f"{function} {arguments} failed on {backend}:\n{log.read()}")
+
+
 def _measure(backend: str, function: str, **arguments: Any) -> dict:
-    python = _FLAGS.peers if arguments.get("side") == "peer" else sys.executable
-    process = subprocess.run(
-        [python, "-m", "benchmarks.measure", function, json.dumps(arguments)],
-        env={**os.environ, "KERAS_BACKEND": backend},
-        capture_output=True,
-        text=True,
-    )
-    if process.returncode:
-        sys.exit(f"{function} {arguments} failed on {backend}:\n{process.stderr}")
-    return json.loads(process.stdout.splitlines()[-1])
+    with _process(backend, function, **arguments) as process:
+        return json.loads(process.stdout.readlines()[-1])
+
+
+def _in_turns(name: str, sides: Sequence[tuple[str, str]], rounds: int) -> list[dict]:
+    """The results of each (backend, side). They take turns, since a machine's speed drifts."""
+    with contextlib.ExitStack() as stack:
+        processes, results = [], []
+        for backend, side in sides:
+            processes.append(
+                stack.enter_context(_process(backend, "take_turns", side=side, name=name))
+            )
+            results.append({**json.loads(processes[-1].stdout.readline()), "times": []})
+        for _ in range(rounds):
+            for process, result in zip(processes, results, strict=True):
+                time.sleep(0.05)  # The last side's threads spin for a while.
+                print(file=process.stdin, flush=True)
+                result["times"].append(float(process.stdout.readline()))
+    return [{**x, "seconds": statistics.median(x["times"])} for x in results]
 
 
 def _check_agreement(name: str, ours: dict, other: dict) -> None:
-    for key in ("loss", "gradient"):
-        error = np.linalg.norm(np.subtract(ours[key], other[key])) / np.linalg.norm(other[key])
-        if not error < 0.01:  # A GPU's default matrix products keep only ten bits.
-            sys.exit(f"The sides of {name} disagree: their {key} differs by {error:.1%}.")
+    if not (error := disagreement(ours, other)) < 0.01:  # A GPU's products may keep only ten bits.
+        sys.exit(f"The sides of {name} disagree by {error:.1%}.")
 
 
 def _row(*cells: object) -> None:
@@ -66,26 +101,32 @@ def _cost(result: dict) -> str:
 
 
 def table(backends: Sequence[str], names: Sequence[str]) -> None:
-    has_peers = Path(_FLAGS.peers).exists()
-    if not has_peers:
-        print("Leaving out the peers; `make peers` installs them.", file=sys.stderr)
+    if "torch" not in _INSTALLED:
+        print("Leaving out the peers, which need torch.", file=sys.stderr)
+        return
+    _header("Workload", "Peer", "Its cost", "Backend", "Hornwork", "Time ÷ peer", "Middle half")
+    for name in (x for x in names if WORKLOADS[x].peer):
+        sides = [("torch", "peer"), *((backend, "ours") for backend in backends)]
+        peer, *results = _in_turns(name, sides, _FLAGS.rounds)
+        for backend, ours in zip(backends, results, strict=True):
+            if not WORKLOADS[name].peer_is_floor:
+                _check_agreement(name, ours, peer)
+            low, ratio, high = np.percentile(np.divide(ours["times"], peer["times"]), (25, 50, 75))
+            cells = _cost(ours), f"{ratio:.2f}", f"{low:.2f} to {high:.2f}"
+            _row(name, WORKLOADS[name].peer, _cost(peer), backend, *cells)
+
+
+def dense(backends: Sequence[str], names: Sequence[str]) -> None:
     rates = {backend: _measure(backend, "floor")["flops_per_second"] for backend in backends}
-    _header(
-        "Workload", "Backend", "Hornwork", "Dense", "Time ÷", "Memory ÷", "Floor", "Peer", "Lead"
-    )
+    _header("Workload", "Backend", "Hornwork", "Dense", "Time ÷", "Memory ÷", "Floor")
     for name in names:
-        workload = WORKLOADS[name]
-        is_compared = has_peers and workload.peer
-        peer = _measure("torch", "full", side="peer", name=name) if is_compared else None
-        flops = workload.create(workload.size, False).flops
+        flops = WORKLOADS[name].create(WORKLOADS[name].size, False).flops
         for backend in backends:
-            ours, dense = (_measure(backend, "full", side=x, name=name) for x in ("ours", "dense"))
-            for other in filter(None, (dense, peer)):
-                _check_agreement(name, ours, other)
-            ratios = (f"{ours[key] / dense[key]:.2f}" for key in ("seconds", "bytes"))
+            ours, plain = _in_turns(name, [(backend, "ours"), (backend, "dense")], rounds=3)
+            _check_agreement(name, ours, plain)
+            ratios = (f"{ours[key] / plain[key]:.2f}" for key in ("seconds", "bytes"))
             floor = f"{flops / rates[backend]:.3f} s" if flops else ""
-            lead = (_cost(peer), f"{peer['seconds'] / ours['seconds']:.1f}×") if peer else ("", "")
-            _row(name, backend, _cost(ours), _cost(dense), *ratios, floor, *lead)
+            _row(name, backend, _cost(ours), _cost(plain), *ratios, floor)
 
 
 def small(backends: Sequence[str], names: Sequence[str]) -> None:
@@ -109,6 +150,16 @@ def scale(backends: Sequence[str], names: Sequence[str]) -> None:
         long = _measure(backend, "memory", side="ours", name="relative", size=32_768)
         speed_up = f"{whole['seconds'] / sampled['seconds']:.1f}×"
         _row(backend, _cost(whole), _cost(sampled), speed_up, f"{long['bytes'] / 1e6:,.0f} MB")
+
+
+def sparse(backends: Sequence[str], names: Sequence[str]) -> None:
+    _header("Sparse updates", "1,000,000 classes at 10%", "10,000,000 at 1%", "Time ÷")
+    for backend in backends:
+        few, many = (
+            _measure(backend, "fit_step", classes=n, sample_rate=1e5 / n, width=64, is_sparse=True)
+            for n in (10**6, 10**7)
+        )
+        _row(backend, _cost(few), _cost(many), f"{many['seconds'] / few['seconds']:.2f}")
 
 
 def growth(backends: Sequence[str], names: Sequence[str]) -> None:
@@ -166,7 +217,8 @@ def decoding(backends: Sequence[str], names: Sequence[str]) -> None:
 def main(arguments: Sequence[str]) -> None:
     if arguments[1:]:
         raise app.UsageError(f"Unexpected argument {arguments[1]!r}.")
-    for part in (table, small, scale, growth, runner, files, decoding):
+    print(f"On {os.cpu_count()} cores of an {processor()}.")
+    for part in (table, dense, small, scale, sparse, growth, runner, files, decoding):
         if part.__name__ in _FLAGS.parts:
             part(_FLAGS.backends, _FLAGS.workloads)
 

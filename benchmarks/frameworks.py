@@ -69,7 +69,7 @@ def on_torch(loss: Callable, problem: Problem) -> Step:
 
     def run() -> tuple:
         value = loss(floats, constants)
-        gradients = torch.autograd.grad(value, list(floats.values()))
+        gradients = torch.autograd.grad(value, list(floats.values()), allow_unused=True)
         return value.item(), dict(zip(floats, gradients, strict=True))
 
     def gpu_bytes() -> tuple[int, int]:

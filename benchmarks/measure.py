@@ -8,6 +8,7 @@ import functools
 import gc
 import importlib
 import json
+import platform
 import re
 import statistics
 import sys
@@ -17,8 +18,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.frameworks import Step, make_step
+from benchmarks.frameworks import Step, make_step, on_torch
 from benchmarks.workloads import WORKLOADS, Problem
+
+# Without it, the gradients would vanish in float16.
+_LOSS_SCALE = 2**12
+
+
+def processor() -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return names[0] if names else platform.machine()
 
 
 def _process_bytes() -> tuple[int, int]:
@@ -40,7 +49,7 @@ def _extra_bytes(step: Step) -> tuple[int, tuple]:
     return read()[1] - before, result
 
 
-def _median_seconds(run: Callable, seconds: float) -> float:
+def median_seconds(run: Callable, seconds: float) -> float:
     """Over at least three runs, and as many more as fit in `seconds`."""
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
@@ -56,22 +65,41 @@ def _problem(name: str, size: int, small: bool) -> Problem:
 
 
 def _step(side: str, name: str, size: int, small: bool = False) -> Step:
-    problem = _problem(name, size, small)
+    return step_for(side, name, _problem(name, size, small))
+
+
+def step_for(side: str, name: str, problem: Problem) -> Step:
     solve = getattr(importlib.import_module(f"benchmarks.{side}"), WORKLOADS[name].kind)
-    return make_step(solve(problem), problem)
+    loss, make = solve(problem), on_torch if side == "peer" else make_step
+    return make(lambda floats, constants: loss(floats, constants) * _LOSS_SCALE, problem)
 
 
-def _fingerprint(result: tuple) -> dict:
+def fingerprint(result: tuple) -> dict:
     """The loss, and some thousand entries of the inputs' gradient."""
     gradient = result[1]["x"]
     gradient = np.asarray(gradient.cpu() if "torch" in str(type(gradient)) else gradient).ravel()
     return {"loss": float(result[0]), "gradient": gradient[:: len(gradient) // 2000 | 1].tolist()}
 
 
-def full(side: str, name: str) -> dict:
+def disagreement(ours: dict, other: dict) -> float:
+    """The larger relative difference of two fingerprints' parts."""
+    errors = [
+        np.linalg.norm(np.subtract(ours[key], other[key])) / np.linalg.norm(other[key])
+        for key in ("loss", "gradient")
+    ]
+    return float(np.max(errors))
+
+
+def take_turns(side: str, name: str) -> dict:
+    """Print the step's memory and fingerprint, then time it for each line of input."""
     step = _step(side, name, WORKLOADS[name].size)
     extra, result = _extra_bytes(step)
-    return {"bytes": extra, **_fingerprint(result), "seconds": _median_seconds(step.run, 2)}
+    print(json.dumps({"bytes": extra, **fingerprint(result)}), flush=True)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        step.run()
+        print(time.perf_counter() - start, flush=True)
+    return {}
 
 
 def memory(side: str, name: str, size: int) -> dict:
@@ -83,9 +111,9 @@ def small(names: list[str]) -> dict:
     results = {}
     for name in names:
         steps = {x: _step(x, name, WORKLOADS[name].small_size, True) for x in ("ours", "dense")}
-        results[name] = {side: _fingerprint(step.run()) for side, step in steps.items()}
+        results[name] = {side: fingerprint(step.run()) for side, step in steps.items()}
         rounds = [
-            {x: _median_seconds(step.run, 0.05) for x, step in steps.items()} for _ in range(15)
+            {x: median_seconds(step.run, 0.05) for x, step in steps.items()} for _ in range(15)
         ]
         for side in steps:
             results[name][side]["seconds"] = statistics.median(times[side] for times in rounds)
@@ -100,22 +128,24 @@ def floor() -> dict:
     problem = Problem({"x": x, "y": x}, {"z": x}, {}, 6 * 2048**3)
     step = make_step(lambda w, c: ops.sum(ops.matmul(w["x"], w["y"]) * c["z"]), problem)
     step.run()
-    return {"flops_per_second": problem.flops / _median_seconds(step.run, 1)}
+    return {"flops_per_second": problem.flops / median_seconds(step.run, 1)}
 
 
-def fit_step(classes: int, sample_rate: float) -> dict:
+def fit_step(classes: int, sample_rate: float, width: int = 128, is_sparse: bool = False) -> dict:
     """A whole `fit` step of the margin head, with SGD and momentum."""
     import keras
 
     from hornwork.models import MarginClassifier
 
-    rng = np.random.default_rng(0)
-    x, labels = rng.standard_normal((512, 128), np.float32), rng.integers(classes, size=512)
-    model = MarginClassifier(keras.layers.Dense(128), classes, sample_rate=sample_rate)
+    rng, steps = np.random.default_rng(0), 9 if is_sparse else 4
+    x = rng.standard_normal((512, width), np.float32)
+    options = {"sample_rate": sample_rate, "sparse_updates": is_sparse}
+    model = MarginClassifier(keras.layers.Dense(width), classes, **options)
     model.compile(keras.optimizers.SGD(0.1, 0.9), jit_compile=keras.backend.backend() != "torch")
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(x, labels, batch_size=512, epochs=4, verbose=0, callbacks=[clock])
+    labels = rng.integers(classes, size=len(x))
+    model.fit(x, labels, batch_size=512, epochs=steps, verbose=0, callbacks=[clock])
     return {"seconds": float(np.median(np.diff(ends))), "bytes": _process_bytes()[1]}
 
 
@@ -138,6 +168,6 @@ def decode() -> dict:
 
 
 if __name__ == "__main__":
-    functions = (full, memory, small, floor, fit_step, runner_step, from_files, decode)
+    functions = (take_turns, memory, small, floor, fit_step, runner_step, from_files, decode)
     function = {x.__name__: x for x in functions}[sys.argv[1]]
     print(json.dumps(function(**json.loads(sys.argv[2]))))

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import keras
 from keras import ops
 
+from benchmarks.dense import mean_square
 from benchmarks.workloads import Problem
 from hornwork import layers, losses
 
 
 def _through(layer: keras.Layer, problem: Problem, reduce: Callable) -> Callable:
+    layer.dtype_policy = problem.precision
     layer.build(problem.floats["x"].shape)
 
     def loss(floats: dict, constants: dict) -> object:
@@ -19,26 +21,22 @@ def _through(layer: keras.Layer, problem: Problem, reduce: Callable) -> Callable
     return loss
 
 
-def _mean_square(x: object) -> object:
-    return ops.mean(ops.square(x))
-
-
 def margin(problem: Problem) -> Callable:
     return _through(layers.MarginSoftmaxHead(len(problem.floats["centers"])), problem, ops.mean)
 
 
 def ohem(problem: Problem) -> Callable:
     loss = losses.OHEMCrossEntropy(**problem.options)
-    return lambda floats, constants: loss(constants["labels"], floats["x"])
+    return lambda floats, constants: loss(constants["labels"], ops.cast(floats["x"], problem.dtype))
 
 
 def relative(problem: Problem) -> Callable:
-    return _through(layers.RelativeAttention(8, 64), problem, _mean_square)
+    return _through(layers.RelativeAttention(8, 64), problem, mean_square)
 
 
 def relational(problem: Problem) -> Callable:
-    return _through(layers.RelationalAttention(8, 32, 33), problem, _mean_square)
+    return _through(layers.RelationalAttention(8, 32, 33), problem, mean_square)
 
 
 def non_local(problem: Problem) -> Callable:
-    return _through(layers.NonLocal(**problem.options), problem, _mean_square)
+    return _through(layers.NonLocal(**problem.options), problem, mean_square)

@@ -1,68 +1,73 @@
-"""Other libraries' sides, in eager PyTorch. They run in their own environment, without Keras."""
+"""The fastest forms that we found for a PyTorch user to write. They need no Keras."""
 
-import importlib.metadata
 import math
-import runpy
 from collections.abc import Callable
 
 import torch
-from torch.func import functional_call
+from torch.nn import functional
 
 from benchmarks.workloads import Problem
 
 
-def margin(problem: Problem) -> Callable:
-    from pytorch_metric_learning.losses import ArcFaceLoss
+def _autocast(problem: Problem, loss: Callable) -> Callable:
+    dtype = getattr(torch, problem.dtype)
 
-    module = ArcFaceLoss(*problem.floats["centers"].shape, margin=math.degrees(0.5), scale=64)
-    return lambda w, constants: functional_call(
-        module, {"W": w["centers"].T}, (w["x"], constants["labels"].long())
-    )
+    def in_precision(w: dict, constants: dict) -> torch.Tensor:
+        with torch.autocast(w["x"].device.type, dtype, enabled=dtype != torch.float32):
+            return loss(w, constants)
+
+    return in_precision
+
+
+def margin(problem: Problem) -> Callable:
+    def loss(w: dict, constants: dict) -> torch.Tensor:
+        labels = constants["labels"].long()
+        x, centers = functional.normalize(w["x"]), functional.normalize(w["centers"])
+        own = (x * centers[labels]).sum(1, keepdim=True)
+        turned = own * math.cos(0.5) - (1 - own * own).sqrt() * math.sin(0.5)
+        own = torch.where(own < -math.cos(0.5), own - 0.5 * math.sin(0.5), turned)
+        is_own = labels[:, None] == torch.arange(len(centers), device=x.device)
+        return functional.cross_entropy(64 * torch.where(is_own, own, x @ centers.T), labels)
+
+    return torch.compile(_autocast(problem, loss))
 
 
 def ohem(problem: Problem) -> Callable:
-    # Importing mmseg.models needs mmcv's compiled operators, which this loss does not use.
-    file = "mmseg/models/losses/ohem_cross_entropy_loss.py"
-    path = importlib.metadata.distribution("mmsegmentation").locate_file(file)
-    module = runpy.run_path(str(path))["OhemCrossEntropy"](255, 0.7, problem.options["min_kept"])
-    return lambda w, constants: module(w["x"].permute(0, 3, 1, 2), constants["labels"].long())
+    def loss(w: dict, constants: dict) -> torch.Tensor:
+        labels, logits = constants["labels"].flatten().long(), w["x"].flatten(0, -2)
+        logits = logits.to(getattr(torch, problem.dtype))
+        losses = functional.cross_entropy(logits, labels, ignore_index=255, reduction="none")
+        hardness = torch.where(labels != 255, losses.detach(), -1)
+        bar = hardness.kthvalue(len(labels) - problem.options["min_kept"] + 1).values
+        is_kept = (hardness > -math.log(0.7)) | (hardness >= bar)
+        return (losses * is_kept).sum() / is_kept.sum()
+
+    return torch.compile(_autocast(problem, loss))
 
 
 def relative(problem: Problem) -> Callable:
-    def loss(w: dict, constants: dict) -> torch.Tensor:
-        x = w["x"]
-        length, width = x.shape[1:]
-        q, k, v = (
-            torch.einsum("btw,whd->bhtd", x, w[f"{n}_kernel"]) for n in ("query", "key", "value")
-        )
-        places = torch.arange(length, device=x.device)
-        rates = 10_000.0 ** (-torch.arange(0, width, 2, device=x.device) / width)
-        angles = places.flip(0)[:, None] * rates
-        table = torch.einsum(
-            "nw,whd->hnd", torch.cat([angles.sin(), angles.cos()], 1), w["position_kernel"]
-        )
-        bias = torch.einsum("bhtd,hnd->bhtn", (q + w["position_bias"][:, None]) / 8, table)
-        bias = torch.nn.functional.pad(bias, (1, 0)).reshape(1, 8, length + 1, length)[:, :, 1:]
-        bias = bias.masked_fill(places[:, None] < places, -math.inf)
-        mixed = torch.nn.functional.scaled_dot_product_attention(
-            q + w["content_bias"][:, None], k, v, bias
-        )
-        return torch.einsum("bhtd,hdw->btw", mixed, w["output_kernel"]).square().mean()
+    """Causal attention with no position term, and so a floor and not the same function."""
 
-    return loss
+    def loss(w: dict, constants: dict) -> torch.Tensor:
+        q, k, v = (
+            torch.einsum("btw,whd->bhtd", w["x"], w[f"{name}_kernel"])
+            for name in ("query", "key", "value")
+        )
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return torch.einsum("bhtd,hdw->btw", mixed, w["output_kernel"]).float().square().mean()
+
+    return _autocast(problem, loss)
 
 
 def non_local(problem: Problem) -> Callable:
-    from mmcv.cnn import NonLocal2d
-
-    module = NonLocal2d(128, **problem.options)
-    names = {"query": "theta", "key": "phi", "value": "g", "output": "conv_out"}
-
     def loss(w: dict, constants: dict) -> torch.Tensor:
-        weights = {
-            f"{b}.conv.weight": w[f"{a}_kernel"].T[..., None, None] for a, b in names.items()
-        }
-        weights |= {f"{b}.conv.bias": w[f"{a}_bias"] for a, b in names.items()}
-        return functional_call(module, weights, w["x"].permute(0, 3, 1, 2)).square().mean()
+        x = w["x"].flatten(1, 2)[:, None]
+        q, k, v = (
+            functional.linear(x, w[f"{name}_kernel"].T, w[f"{name}_bias"])
+            for name in ("query", "key", "value")
+        )
+        mixed = functional.scaled_dot_product_attention(q, k, v)
+        change = functional.linear(mixed, w["output_kernel"].T, w["output_bias"])
+        return (x + change).square().mean()
 
-    return loss
+    return _autocast(problem, loss)

@@ -16,6 +16,11 @@ class Problem(NamedTuple):
     constants: dict[str, np.ndarray]
     options: dict[str, Any]
     flops: float  # Of the matrix products that any exact method needs, forward and backward.
+    precision: str = "float32"  # The Keras policy to solve it in.
+
+    @property
+    def dtype(self) -> str:
+        return self.precision.removeprefix("mixed_")
 
 
 def _normal(rng: np.random.Generator, *shape: int, fan_in: int = 1) -> np.ndarray:
@@ -88,15 +93,18 @@ class Workload:
     small_size: int
     axis: str
     peer: str | None
+    peer_is_floor: bool = False  # It does less, so its results differ.
 
 
 WORKLOADS = {
-    "margin": Workload("margin", margin, 102_400, 1000, "classes", "pytorch-metric-learning"),
-    "ohem": Workload("ohem", ohem, 512, 64, "image width", "mmsegmentation"),
-    "relative": Workload("relative", relative, 4096, 128, "length", "PyTorch SDPA"),
+    "margin": Workload("margin", margin, 102_400, 1000, "classes", "dense, `torch.compile`"),
+    "ohem": Workload("ohem", ohem, 512, 64, "image width", "`kthvalue`, `torch.compile`"),
+    "relative": Workload(
+        "relative", relative, 4096, 128, "length", "fused attention, no position term", True
+    ),
     "relational": Workload("relational", relational, 512, 64, "length", None),
     **{
-        mode: Workload("non_local", functools.partial(non_local, mode), 96, 14, "map width", "mmcv")
-        for mode in ("embedded_gaussian", "dot_product")
+        mode: Workload("non_local", functools.partial(non_local, mode), 96, 14, "map width", peer)
+        for mode, peer in [("embedded_gaussian", "fused attention"), ("dot_product", None)]
     },
 }
