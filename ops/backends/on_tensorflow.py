@@ -138,8 +138,30 @@ def barrier(x: Tensor) -> Tensor:
     return xla.optimization_barrier(x)[0] if in_xla() else x
 
 
+def _is_label(logits: Tensor, ids: Tensor) -> Tensor:
+    return ids[..., None] == tf.range(tf.shape(logits)[-1])
+
+
+def _cross_entropy_forward(tensors: Sequence[Tensor]) -> tuple:
+    logits, ids = tensors
+    peak = tf.reduce_max(logits, axis=-1)
+    log_total = tf.math.log(tf.reduce_sum(tf.exp(logits - peak[..., None]), axis=-1))
+    own = tf.gather(logits, ids, batch_dims=ids.shape.rank)
+    return log_total - (own - peak), log_total + peak
+
+
+def _cross_entropy_backward(tensors: Sequence, outputs: Sequence, cotangents: Sequence) -> tuple:
+    (logits, ids), log_total = tensors, outputs[1][..., None]
+    d_losses, d_log_total = (x[..., None] for x in cotangents)
+    d_logits = tf.exp(logits - log_total) * (d_losses + d_log_total)
+    return d_logits - tf.where(_is_label(logits, ids), d_losses, 0.0), None
+
+
 def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)
+    if not in_xla():
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)
+    # XLA's form of that holds four arrays of the logits' size.
+    return custom_vjp(_cross_entropy_forward, _cross_entropy_backward, (logits, ids))[0]
 
 
 def float_bits(x: Tensor) -> Tensor:
