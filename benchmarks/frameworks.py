@@ -54,8 +54,9 @@ def on_tensorflow(loss: Callable, problem: Problem) -> Step:
         info = tf.config.experimental.get_memory_info(device)
         return info["current"], info["peak"]
 
+    run()
     # Without oneDNN's allocator it counts nothing on a CPU, and keeps no pages either.
-    return Step(run, counted_bytes if counted_bytes()[0] else None)
+    return Step(run, counted_bytes if counted_bytes()[1] else None, False)
 
 
 def on_torch(loss: Callable, problem: Problem) -> Step:

@@ -51,7 +51,8 @@ class Comparison(NamedTuple):
 
     def tiling(self) -> Tiling:
         columns = ops.shape(self.embeddings)[0] * self.sub_centers
-        on_cpu = sizes.CENTER_TILE // self.sub_centers
+        # Without XLA, each tile also costs its operations' dispatch.
+        on_cpu = sizes.CENTER_TILE * (1 if native.in_xla() else 2) // self.sub_centers
         return Tiling(self.classes, sizes.rows_in_tile(columns, on_cpu))
 
     def own_rows(self) -> Tensor:
@@ -173,7 +174,9 @@ def _backward(
         d_embeddings = native.product("cd,cb->db", centers, d_logits)
         d_scaled = native.barrier(native.product("cb,bd->cd", d_logits, embeddings))
         outward = ops.sum(d_scaled * centers, axis=-1, keepdims=True) / scale**2
-        d_centers = (d_scaled - centers * outward) * factors
+        d_centers = centers * -outward
+        d_centers += d_scaled
+        d_centers *= factors
         return sums[0] + d_embeddings, tiles.add(sums[1], comparison.rows(tile), d_centers)
 
     start = ops.zeros(ops.shape(embeddings)[::-1], "float32"), ops.zeros_like(comparison.centers)

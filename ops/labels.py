@@ -24,9 +24,12 @@ def class_ids(
     """
     labels = without_last_axis(labels, len(shape))
     checks.shape(name, labels.shape, shape)
-    ids = ops.cast(labels, "int32")
-    is_valid = ops.equal(ops.cast(ids, labels.dtype), labels) & (ids >= 0) & (ids < classes)
-    return ops.where(is_valid, ids, 0), is_valid
+    given = ops.cast(labels, "int32")
+    ids = ops.clip(given, 0, classes - 1)
+    is_valid = ops.equal(ids, given)
+    if given.dtype != labels.dtype:
+        is_valid = is_valid & ops.equal(ops.cast(given, labels.dtype), labels)
+    return ids, is_valid
 
 
 def nan_unless(is_valid: Tensor, values: Tensor) -> Tensor:

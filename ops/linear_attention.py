@@ -3,6 +3,8 @@
 Queries are (batch, queries, ...) and keys and values (batch, keys, ...). Results are float32.
 """
 
+from typing import Any
+
 import keras
 from keras import ops
 
@@ -16,19 +18,21 @@ def dot_product_mean(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     length, depth = keys.shape[1:]
     count = ops.cast(ops.shape(keys)[1], "float32")
     if length is not None and length <= depth:
-        scores = native.product("bqd,bkd->bqk", queries, keys) / count
-        return _product_in_range("bqk,bke->bqe", scores, values)
-    summary = native.product("bkd,bke->bde", keys, values) / count
-    return _product_in_range("bde,bqd->bqe", summary, queries)
+        scores, excess = _rounded(
+            native.product("bqd,bkd->bqk", queries, keys) / count, values.dtype
+        )
+        return native.product("bqk,bke->bqe", scores, values) * excess
+    summary, excess = _rounded(native.product("bkd,bke->bde", keys, values) / count, values.dtype)
+    return native.product("bqd,bde->bqe", queries, summary) * excess
 
 
-def _product_in_range(subscripts: str, sums: Tensor, x: Tensor) -> Tensor:
-    """`native.product`, for float32 `sums` that may lie past the range of float16."""
-    if keras.backend.standardize_dtype(x.dtype) != "float16":
-        return native.product(subscripts, sums, x)
+def _rounded(sums: Tensor, dtype: Any) -> tuple[Tensor, Tensor]:
+    """Float32 `sums` in `dtype`, and what each example's were divided by to stay in its range."""
+    if keras.backend.standardize_dtype(dtype) != "float16":
+        return ops.cast(sums, dtype), 1.0
     largest = ops.stop_gradient(ops.max(ops.abs(sums), axis=(1, 2), keepdims=True))
     excess = ops.maximum(largest / 2**15, 1.0)
-    return native.product(subscripts, sums / excess, x) * excess
+    return ops.cast(sums / excess, dtype), excess
 
 
 def rectified_sum_mean(a: Tensor, b: Tensor, values: Tensor) -> Tensor:

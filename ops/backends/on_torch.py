@@ -152,7 +152,7 @@ class _CrossEntropy(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, ids: Tensor) -> Tensor:
         ctx.save_for_backward(logits, ids)
         ctx.log_probabilities = logits.log_softmax(-1)
-        return -ctx.log_probabilities.gather(-1, ids)
+        return ctx.log_probabilities.gather(-1, ids).neg_()
 
     @staticmethod
     def backward(ctx: Any, d_losses: Tensor) -> tuple:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hornwork.layers import NonLocal
-from hornwork.ops.linear_attention import rectified_sum_mean
+from hornwork.ops.linear_attention import dot_product_mean, rectified_sum_mean
 from tests.support import (
     assert_close,
     assign,
@@ -71,3 +71,12 @@ def test_bad_shapes_are_named():
         NonLocal()(keras.ops.ones((2, 4)))
     with pytest.raises(ValueError, match=r"axes=\(1, 4\)"):
         NonLocal(sub_sample=True)(keras.ops.ones((2, 1, 4, 4)))
+
+
+@pytest.mark.parametrize("length", [2, 8])
+def test_dot_products_past_the_range_of_float16_are_kept(length):
+    queries, keys, values = (np.full((1, length, 4), x) for x in (2**-10, 2**10, 2**10))
+    if length == 2:  # The scores come first.
+        queries, values = values, queries
+    halves = (keras.ops.cast(x, "float16") for x in (queries, keys, values))
+    assert_close(dot_product_mean(*halves), np.full((1, length, 4), 2.0**12), 1e-3)
