@@ -8,8 +8,8 @@ nav:
   - index.md
   - The library: [layers.md, losses.md, crowds.md, training.md, coming-from.md]
   - The command: [command-line.md, tasks.md, text.md, records.md, cheaper-networks.md, serving.md, own-code.md]
-  - Hardware: [devices.md, performance.md]
-  - Reference: [api/layers.md, api/losses.md, api/metrics.md, api/models.md, api/runner.md]
+  - Hardware: [gpus.md, devices.md, performance.md]
+  - Reference: [api/layers.md, api/losses.md, api/metrics.md, api/models.md, api/ops.md, api/runner.md]
   - architecture.md
 validation:
   anchors: warn

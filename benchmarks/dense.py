@@ -60,7 +60,7 @@ def ohem(problem: Problem) -> Callable:
     return loss
 
 
-def _heads(w: dict, name: str) -> object:
+def _heads(w: dict, name: str) -> Any:
     return ops.einsum("btw,whd->bhtd", w["x"], w[f"{name}_kernel"])
 
 

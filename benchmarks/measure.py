@@ -139,8 +139,7 @@ def fit_step(classes: int, sample_rate: float, width: int = 128, is_sparse: bool
 
     rng, steps = np.random.default_rng(0), 9 if is_sparse else 4
     x = rng.standard_normal((512, width), np.float32)
-    options = {"sample_rate": sample_rate, "sparse_updates": is_sparse}
-    model = MarginClassifier(keras.layers.Dense(width), classes, **options)
+    model = MarginClassifier(keras.layers.Dense(width), classes, is_sparse, sample_rate=sample_rate)
     model.compile(keras.optimizers.SGD(0.1, 0.9), jit_compile=keras.backend.backend() != "torch")
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))

@@ -34,11 +34,9 @@ class Objective(keras.Model):
         """The optimizer under `LossScale`, wherever Keras' own loss scale would go wrong."""
         if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             is_half = self.dtype_policy.name == "mixed_float16"
-            return (
-                LossScale(optimizer, name="loss_scale_optimizer")
-                if scales_loss and is_half
-                else optimizer
-            )
+            if scales_loss and is_half:
+                return LossScale(optimizer, name="loss_scale_optimizer")
+            return optimizer
         is_stock = type(optimizer) is keras.optimizers.LossScaleOptimizer
         replicas = getattr(getattr(self, "distribute_strategy", None), "num_replicas_in_sync", 1)
         if is_stock and replicas > 1 and not optimizer.built:

@@ -2,10 +2,10 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Self
 
 import keras
 
+from hornwork.models.optimizer_wrapper import OptimizerWrapper
 from hornwork.models.sparse_head import SparseMarginHead, Swap
 from hornwork.ops import checks
 from hornwork.ops.types import Tensor
@@ -29,7 +29,7 @@ def _check_by_row(optimizer: keras.optimizers.Optimizer) -> None:
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class SparseOptimizer(keras.optimizers.Optimizer):
+class SparseOptimizer(OptimizerWrapper):
     """Passes all on to `inner_optimizer`, and holds each of its states for every class."""
 
     def __init__(
@@ -58,10 +58,6 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         )
         super().build(variables)
 
-    @property
-    def variables(self) -> list[keras.Variable]:
-        return super().variables + self.inner_optimizer.variables
-
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence | None = None) -> None:
         self.inner_optimizer.apply(grads, trainable_variables)
 
@@ -69,7 +65,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         self, optimizer_variables: Sequence, grads: Sequence, trainable_variables: Sequence
     ) -> tuple[list, list]:
         # Inside the loss scale's `cond`, XLA might copy the whole states.
-        own = len(super().variables)
+        own = len(self.variables) - len(self.inner_optimizer.variables)
         weights, inner = self.inner_optimizer.stateless_apply(
             optimizer_variables[own:], grads, trainable_variables
         )
@@ -81,20 +77,3 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     @property
     def iterations(self) -> Tensor:
         return self.inner_optimizer.iterations
-
-    @property
-    def learning_rate(self) -> Tensor:
-        return self.inner_optimizer.learning_rate
-
-    @learning_rate.setter
-    def learning_rate(self, value: float) -> None:
-        self.inner_optimizer.learning_rate = value
-
-    def get_config(self) -> dict[str, Any]:
-        inner = keras.saving.serialize_keras_object(self.inner_optimizer)
-        return {"name": self.name, "inner_optimizer": inner}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        inner = keras.saving.deserialize_keras_object(config["inner_optimizer"], custom_objects)
-        return cls(**{**config, "inner_optimizer": inner})

@@ -3,11 +3,12 @@
 import re
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import keras
 from keras import ops
 
+from hornwork.models.optimizer_wrapper import OptimizerWrapper
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.state import update_if
@@ -22,7 +23,7 @@ _OWN_OPTIONS = {
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class ExactOptimizer(keras.optimizers.Optimizer):
+class ExactOptimizer(OptimizerWrapper):
     """Wraps a Keras optimizer, whose weight decay then skips biases and norms, also after a reload.
 
     Keras' own options clip and accumulate each replica's gradient under `MirroredStrategy`, run the
@@ -80,10 +81,6 @@ class ExactOptimizer(keras.optimizers.Optimizer):
         self.averages = like_weights("average", self.average is not None)
         super().build(variables)
 
-    @property
-    def variables(self) -> list[keras.Variable]:
-        return super().variables + self.inner_optimizer.variables
-
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence | None = None) -> None:
         if trainable_variables is not None:
             self.build(list(trainable_variables))
@@ -130,26 +127,9 @@ class ExactOptimizer(keras.optimizers.Optimizer):
             for average, weight in zip(self.averages, self.model_variables, strict=True):
                 weight.assign(ops.copy(average))
 
-    @property
-    def learning_rate(self) -> Tensor:
-        return self.inner_optimizer.learning_rate
-
-    @learning_rate.setter
-    def learning_rate(self, value: float) -> None:
-        self.inner_optimizer.learning_rate = value
-
     def get_config(self) -> dict[str, Any]:
-        return {
-            **{
-                name: getattr(self, name) for name in ("clip_norm", "accumulate", "average", "name")
-            },
-            "inner_optimizer": keras.saving.serialize_keras_object(self.inner_optimizer),
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        inner = keras.saving.deserialize_keras_object(config["inner_optimizer"], custom_objects)
-        return cls(**{**config, "inner_optimizer": inner})
+        options = {name: getattr(self, name) for name in ("clip_norm", "accumulate", "average")}
+        return {**super().get_config(), **options}
 
 
 def exact_optimizers(optimizer: Any) -> list[ExactOptimizer]:

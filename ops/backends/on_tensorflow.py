@@ -10,10 +10,12 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from hornwork.ops import settings
+from hornwork.ops.backends import stateful
 from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
 
 exp = tf.exp
+run_step = stateful.run_step
 segment_sum = keras.ops.segment_sum
 computing_now = tf.init_scope
 
@@ -200,15 +202,6 @@ def read_rows(variable: keras.Variable, rows: Tensor) -> Tensor:
 
 def write_rows(variable: keras.Variable, rows: Tensor, values: Tensor) -> None:
     variable.value.scatter_update(tf.IndexedSlices(values, rows))
-
-
-def run_step(
-    model: keras.Model, before: Callable, step: Callable, after: Callable, arguments: tuple
-) -> Any:
-    data = before(*arguments)
-    logs = step(data)
-    after(data)
-    return logs
 
 
 def add_loss(layer: Any, loss: Tensor) -> None:

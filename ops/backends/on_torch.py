@@ -9,10 +9,12 @@ from typing import Any
 import keras
 import torch
 
+from hornwork.ops.backends import stateful
 from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
 
 untraced = torch.compiler.disable
+run_step = stateful.run_step
 
 
 def on_gpu() -> bool:
@@ -221,15 +223,6 @@ def read_rows(variable: keras.Variable, rows: Tensor) -> Tensor:
 @untraced  # A traced write would go to a copy of the variable first.
 def write_rows(variable: keras.Variable, rows: Tensor, values: Tensor) -> None:
     variable.value.index_copy_(0, rows.long(), values.detach())
-
-
-def run_step(
-    model: keras.Model, before: Callable, step: Callable, after: Callable, arguments: tuple
-) -> Any:
-    data = before(*arguments)
-    logs = step(data)
-    after(data)
-    return logs
 
 
 def add_loss(layer: Any, loss: Tensor) -> None:

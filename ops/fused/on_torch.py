@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -138,7 +138,8 @@ def flex_attention_by_relation(attention: Attention) -> Tensor:
     from torch.nn.attention.flex_attention import AuxRequest
 
     batch, heads, queries, keys = attention.shape
-    (key_table, ids), value_table = attention.keys[1], attention.values[1].table
+    key_table, ids = cast(ByRelation, attention.keys[1])
+    value_table = attention.values[1].table
     relations = len(key_table)
     ids = ids.clamp(0, relations - 1).to(torch.int8)[:, None]
     allowed = allowed_pairs(attention, Block(Tile(0, queries), Tile(0, keys)))

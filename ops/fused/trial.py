@@ -54,7 +54,7 @@ def find_fault(kernel: Callable, like: Attention) -> str | None:
         except Exception as error:  # Compilers and drivers raise errors of many classes.
             return f"failed: {error!r:.300}"
     errors = [
-        np.linalg.norm(a - e) / max(np.linalg.norm(e), 1e-3)
+        np.linalg.norm(a - e) / np.maximum(np.linalg.norm(e), 1e-3)
         for a, e in zip(actual, expected, strict=True)
     ]
     worst = np.max(errors)

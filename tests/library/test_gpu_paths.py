@@ -57,16 +57,38 @@ def test_tiles_on_a_gpu_are_few_and_fit_the_budget(gpu):
         hornwork.ops.set_tile_budget(0)
 
 
-@pytest.mark.parametrize("name", ["MarginSoftmaxHead-all_classes", "RelativeAttention-sinusoid"])
-def test_a_budget_changes_no_result(name, use_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "megabytes"),
+    [
+        ("MarginSoftmaxHead-all_classes", 0.0002),
+        ("RelativeAttention-sinusoid", 0.0015),
+        ("AdaptiveSoftmax", 0.0003),
+    ],
+)
+def test_a_budget_changes_no_result(name, megabytes, use_path, monkeypatch):
     (case,) = (x for x in CASES if x.name == name)
-    expected = output_and_gradients(case, case.create())
+    expected, layer = output_and_gradients(case, case.create()), case.create()
     use_path("tiled")
     monkeypatch.setattr(sizes, "_FEWEST_ROWS", 2)
-    hornwork.ops.set_tile_budget(0.0002 if "Margin" in name else 0.0015)
-    assert_close(output_and_gradients(case, case.create()), expected)
-    layer, inputs = case.create(), case.inputs(3, 7)
-    assert_close(case.model(layer).predict(inputs, batch_size=2, verbose=0), expected[0])
+    hornwork.ops.set_tile_budget(megabytes)
+    if BACKEND != "tensorflow":
+        assert_close(output_and_gradients(case, layer), expected)
+        return
+    import tensorflow as tf
+
+    # As on one GPU: under XLA, with tiles that depend on a batch size that tracing leaves free.
+    def step(inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(x := inputs[first])
+            output = layer(**inputs)
+        return output, tape.gradient(output, x, normal(*expected[0].shape, seed=9))
+
+    inputs = case.inputs(3, 7)
+    first = next(iter(inputs))
+    free = {k: tf.TensorSpec((None, *x.shape[1:]), x.dtype) for k, x in inputs.items()}
+    compiled = tf.function(step, [free], jit_compile=True, autograph=False)
+    output, gradient = compiled(inputs)
+    assert_close([output, tf.convert_to_tensor(gradient)], [expected[0], expected[1][first]])
 
 
 @pytest.fixture

@@ -1,0 +1,34 @@
+"""What optimizers share that drive another."""
+
+from typing import Any, Self
+
+import keras
+
+from hornwork.ops.types import Tensor
+
+
+class OptimizerWrapper(keras.optimizers.Optimizer):
+    """An abstract optimizer with the rate of its `inner_optimizer`, and its variables last."""
+
+    inner_optimizer: keras.optimizers.Optimizer
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return super().variables + self.inner_optimizer.variables
+
+    @property
+    def learning_rate(self) -> Tensor:
+        return self.inner_optimizer.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        self.inner_optimizer.learning_rate = value
+
+    def get_config(self) -> dict[str, Any]:
+        inner = keras.saving.serialize_keras_object(self.inner_optimizer)
+        return {"name": self.name, "inner_optimizer": inner}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        inner = keras.saving.deserialize_keras_object(config["inner_optimizer"], custom_objects)
+        return cls(**{**config, "inner_optimizer": inner})
