@@ -9,9 +9,9 @@ import numpy as np
 from keras import ops
 from keras_nlp import samplers
 
-from hornwork.models import decoding
-from hornwork.models.continuation import Continuation
-from hornwork.models.transformer_xl import TransformerXL
+from hornwork.models.text import decoding
+from hornwork.models.text.continuation import Continuation
+from hornwork.models.text.transformer_xl import TransformerXL
 from hornwork.training import devices, inference
 
 _TOKENS = 512

@@ -9,7 +9,7 @@ from keras import ops
 
 from hornwork.ops import checks
 from hornwork.ops.backends import native
-from hornwork.ops.cross_entropy import linear_cross_entropy
+from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.types import Shape, Tensor
 

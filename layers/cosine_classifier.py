@@ -6,7 +6,7 @@ import keras
 
 from hornwork.layers.centers import add_centers
 from hornwork.ops import checks
-from hornwork.ops.cosines import class_cosines
+from hornwork.ops.kernels.cosines import class_cosines
 from hornwork.ops.types import Shape, Tensor
 
 

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
-from hornwork.ops.gradients import with_backward
+from hornwork.ops.kernels.gradients import with_backward
 from hornwork.ops.types import Shape, Tensor
 
 

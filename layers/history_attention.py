@@ -7,8 +7,8 @@ from keras import ops
 
 from hornwork.layers.multi_head import all_present, sequence_width, without_padding
 from hornwork.ops import checks
-from hornwork.ops.attention import Attention, attend
-from hornwork.ops.pairs import ByKey
+from hornwork.ops.kernels.attention import Attention, attend
+from hornwork.ops.kernels.pairs import ByKey
 from hornwork.ops.types import Shape, Tensor
 
 

@@ -7,8 +7,9 @@ import keras
 from keras import ops
 
 from hornwork.layers.centers import add_centers
-from hornwork.ops import checks, cosines
-from hornwork.ops.comparison import Comparison, compare
+from hornwork.ops import checks
+from hornwork.ops.kernels import cosines
+from hornwork.ops.kernels.comparison import Comparison, compare
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.margins import Margins
 from hornwork.ops.sampling import sample_classes

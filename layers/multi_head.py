@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
-from hornwork.ops import checks, tiles
-from hornwork.ops.attention import Attention, attend, attend_densely
-from hornwork.ops.dropout import PairDropout
+from hornwork.ops import checks
+from hornwork.ops.kernels import tiles
+from hornwork.ops.kernels.attention import Attention, attend, attend_densely
+from hornwork.ops.kernels.dropout import PairDropout
 from hornwork.ops.labels import nan_unless
 from hornwork.ops.types import Index, Shape, Tensor
 

@@ -7,9 +7,9 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
-from hornwork.ops.attention import Attention, attend
-from hornwork.ops.linear_attention import dot_product_mean, rectified_sum_mean
-from hornwork.ops.pairs import ByKey
+from hornwork.ops.kernels.attention import Attention, attend
+from hornwork.ops.kernels.linear_attention import dot_product_mean, rectified_sum_mean
+from hornwork.ops.kernels.pairs import ByKey
 from hornwork.ops.types import Shape, Tensor
 
 _MODES = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")

@@ -9,9 +9,9 @@ from keras import ops
 from hornwork.layers import multi_head
 from hornwork.layers.multi_head import Cache, MultiHead
 from hornwork.ops import checks
-from hornwork.ops.attention import Attention
+from hornwork.ops.kernels.attention import Attention
+from hornwork.ops.kernels.pairs import ByKey, ByPair, ByRelation, Pairs
 from hornwork.ops.labels import nan_unless
-from hornwork.ops.pairs import ByKey, ByPair, ByRelation, Pairs
 from hornwork.ops.types import Index, Shape, Tensor
 
 

@@ -11,8 +11,8 @@ from keras import ops
 from hornwork.layers import multi_head
 from hornwork.layers.multi_head import Cache, MultiHead
 from hornwork.ops import checks
-from hornwork.ops.attention import Attention
-from hornwork.ops.pairs import ByDistance, ByKey
+from hornwork.ops.kernels.attention import Attention
+from hornwork.ops.kernels.pairs import ByDistance, ByKey
 from hornwork.ops.types import Index, Shape, Tensor
 
 _FARTHEST_TABULATED = 1024

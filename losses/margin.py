@@ -6,8 +6,9 @@ import keras
 from keras import ops
 
 from hornwork.losses.base import MEAN, Float32Loss, leading_weights
-from hornwork.ops import checks, tiles
-from hornwork.ops.cosines import summarize
+from hornwork.ops import checks
+from hornwork.ops.kernels import tiles
+from hornwork.ops.kernels.cosines import summarize
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.margins import Margins, check_angle
 from hornwork.ops.masks import keras_mask

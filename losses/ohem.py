@@ -8,8 +8,9 @@ import keras
 from keras import ops
 
 from hornwork.losses.base import MinedLoss, batch_mean, leading_weights
-from hornwork.ops import checks, tiles
+from hornwork.ops import checks
 from hornwork.ops.backends import native
+from hornwork.ops.kernels import tiles
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.masks import keras_mask
 from hornwork.ops.selection import among_largest, global_mean

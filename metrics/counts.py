@@ -6,8 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from hornwork.ops import checks, tiles
+from hornwork.ops import checks
 from hornwork.ops.backends import native
+from hornwork.ops.kernels import tiles
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.types import Tensor
 

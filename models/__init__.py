@@ -1,16 +1,11 @@
 """Networks, and objectives that train under a plain `fit`."""
 
-from hornwork.models import (  # noqa: F401
-    deep_match,
-    diffnet,
-    pinyin,
-    stylizer,
-    transformer_xl,
-    translator,
-    ugatit,
-)
-from hornwork.models.gan import GAN
-from hornwork.models.loss_scale import LossScale
-from hornwork.models.margin_classifier import MarginClassifier
+# The private ones are imported so that Keras knows their classes when it loads a file.
+from hornwork.models.images import stylizer, ugatit  # noqa: F401
+from hornwork.models.objectives.gan import GAN
+from hornwork.models.objectives.loss_scale import LossScale
+from hornwork.models.objectives.margin_classifier import MarginClassifier
+from hornwork.models.tabular import deep_match, diffnet  # noqa: F401
+from hornwork.models.text import pinyin, transformer_xl, translator  # noqa: F401
 
 __all__ = ["GAN", "LossScale", "MarginClassifier"]

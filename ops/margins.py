@@ -6,7 +6,7 @@ import math
 from keras import ops
 
 from hornwork.ops import checks
-from hornwork.ops.cosines import Negatives
+from hornwork.ops.kernels.cosines import Negatives
 from hornwork.ops.types import Index, Tensor
 
 # Keeps the derivative of sin θ = √(1 − cos² θ) finite at cos θ = ±1.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
-from hornwork.ops import tiles
 from hornwork.ops.backends import native
+from hornwork.ops.kernels import tiles
 from hornwork.ops.types import Tensor
 
 

@@ -13,7 +13,7 @@ import keras
 import pytest
 from hypothesis import HealthCheck, settings
 
-from hornwork.ops import sizes
+from hornwork.ops.kernels import sizes
 
 # Tracing makes many objects, and each full collection would walk the frameworks' own again.
 gc.freeze()

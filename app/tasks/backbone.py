@@ -9,10 +9,10 @@ import numpy as np
 
 from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, Flags, flag
-from hornwork.models.convnet import convnet_pyramid
-from hornwork.models.mobilenet import Stage, mobilenet_flops, mobilenet_pyramid
-from hornwork.models.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
-from hornwork.models.staged import staged_pyramid
+from hornwork.models.backbones.convnet import convnet_pyramid
+from hornwork.models.backbones.mobilenet import Stage, mobilenet_flops, mobilenet_pyramid
+from hornwork.models.backbones.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
+from hornwork.models.backbones.staged import staged_pyramid
 from hornwork.tasks import networks
 
 # Those whose size is set by --width and --blocks.

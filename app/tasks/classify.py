@@ -13,7 +13,7 @@ from hornwork import serving
 from hornwork.data.image_set import ImageSet
 from hornwork.data.mixing import Mixing
 from hornwork.flags.fields import FlagError, flag
-from hornwork.models.resnet import gates
+from hornwork.models.backbones.resnet import gates
 from hornwork.tasks.base import LATER, Call, Endpoint, Facts, Portable
 from hornwork.tasks.class_tree import ClassTree
 from hornwork.tasks.classifier import Classifier

@@ -16,7 +16,7 @@ from hornwork import serving
 from hornwork.data import folders, sounds
 from hornwork.data.file_set import FileSet
 from hornwork.flags.fields import FlagError, flag
-from hornwork.models.sound_network import log_mel, sound_features
+from hornwork.models.backbones.sound_network import log_mel, sound_features
 from hornwork.report.sections import Section, card, cards, spaced
 from hornwork.tasks.base import Call, Endpoint, Facts
 from hornwork.tasks.class_tree import ClassTree

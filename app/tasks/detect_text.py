@@ -23,7 +23,7 @@ from hornwork.data.text_regions import BAND_MASK, CLOSENESS, CORE, CORE_MASK, Fo
 from hornwork.errors import BadFile, UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.layers import DBHead
-from hornwork.models.decoder import top_down
+from hornwork.models.images.decoder import top_down
 from hornwork.outputs import Outputs
 from hornwork.report import boxes as pictures
 from hornwork.report.sections import Section, spaced

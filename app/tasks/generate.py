@@ -17,7 +17,8 @@ from hornwork.data.image_set import ImageSet
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.flags.parsing import suggestion
-from hornwork.models import GAN, image_gan
+from hornwork.models import GAN
+from hornwork.models.images import image_gan
 from hornwork.outputs import Outputs
 from hornwork.report import samples as pictures
 from hornwork.report.sections import Section

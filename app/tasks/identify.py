@@ -15,7 +15,7 @@ from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, flag, with_default
 from hornwork.metrics.identity import cosine_blocks, identity_scores
 from hornwork.models import MarginClassifier
-from hornwork.models.resnet import batch_norm
+from hornwork.models.backbones.resnet import batch_norm
 from hornwork.outputs import Outputs
 from hornwork.report import embeddings as pictures
 from hornwork.report.sections import Section

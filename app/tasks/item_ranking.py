@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from hornwork.data import padding
 from hornwork.flags.fields import flag
-from hornwork.models.deep_match import DeepMatch
+from hornwork.models.tabular.deep_match import DeepMatch
 from hornwork.tasks.base import LATER, Call, Facts
 from hornwork.training import inference, state
 from hornwork.training.recipe import Recipe

@@ -22,7 +22,7 @@ from hornwork.data.reading import read_each
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
 from hornwork.losses import keypoint_mse
-from hornwork.models.decoder import decode
+from hornwork.models.images.decoder import decode
 from hornwork.outputs import Outputs
 from hornwork.report import skeletons
 from hornwork.report.sections import Section

@@ -15,8 +15,8 @@ import tensorflow as tf
 from hornwork.data import padding, text_files, tokens
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
-from hornwork.models import continuation
-from hornwork.models.transformer_xl import CarriedMemory, TransformerXL
+from hornwork.models.text import continuation
+from hornwork.models.text.transformer_xl import CarriedMemory, TransformerXL
 from hornwork.outputs import Outputs
 from hornwork.report import texts as pictures
 from hornwork.report.sections import Section

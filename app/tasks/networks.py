@@ -12,7 +12,7 @@ from hornwork import extras
 from hornwork.errors import UserError
 from hornwork.flags.parsing import suggestion
 from hornwork.loading import load
-from hornwork.models.resnet import Pyramid
+from hornwork.models.backbones.resnet import Pyramid
 from hornwork.training.sublayers import sublayers
 
 STRIDES = (4, 8, 16, 32)

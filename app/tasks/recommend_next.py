@@ -16,7 +16,7 @@ from hornwork.data import interactions, padding, tables, text_files
 from hornwork.data.lookup import ids_of, lookup
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag
-from hornwork.models.deep_match import DeepMatch
+from hornwork.models.tabular.deep_match import DeepMatch
 from hornwork.outputs import Outputs
 from hornwork.report import texts, values
 from hornwork.report.sections import Section, spaced

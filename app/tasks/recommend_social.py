@@ -17,7 +17,7 @@ from hornwork.data.numbers import read_all_numbers
 from hornwork.data.table import Table
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
-from hornwork.models.diffnet import DiffNet
+from hornwork.models.tabular.diffnet import DiffNet
 from hornwork.outputs import Outputs
 from hornwork.report import texts, values
 from hornwork.report.sections import Section

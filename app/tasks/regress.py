@@ -18,7 +18,7 @@ from hornwork.data.numbers import read_all_numbers
 from hornwork.data.table import Table, plain
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
-from hornwork.models.regressor import dense_stack, encode_molecule
+from hornwork.models.tabular.regressor import dense_stack, encode_molecule
 from hornwork.outputs import Outputs
 from hornwork.report import texts, values
 from hornwork.report.sections import Section

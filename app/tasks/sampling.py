@@ -7,7 +7,7 @@ from hornwork import extras
 from hornwork.data import tokens
 from hornwork.errors import UserError
 from hornwork.flags.fields import Flags, flag
-from hornwork.models import decoding
+from hornwork.models.text import decoding
 
 _ANY_TIME = ("predict", "resume")
 # Prompt and continuation together. Their mask, unlike their scores, is length × length.

@@ -22,7 +22,7 @@ from hornwork.data.pairs import Pair
 from hornwork.data.reading import read_inputs
 from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, flag, with_default
-from hornwork.models.decoder import decode
+from hornwork.models.images.decoder import decode
 from hornwork.outputs import Outputs
 from hornwork.report import masks as pictures
 from hornwork.report.sections import Section, spaced

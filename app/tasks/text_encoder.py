@@ -15,8 +15,8 @@ from hornwork.data import tokens
 from hornwork.errors import UserError
 from hornwork.flags.fields import FlagError, flag, with_default
 from hornwork.flags.parsing import suggestion
-from hornwork.models import text_encoders
-from hornwork.models.pinyin import PinyinEmbedding
+from hornwork.models.text import text_encoders
+from hornwork.models.text.pinyin import PinyinEmbedding
 from hornwork.tasks.base import Facts, absolute
 from hornwork.tasks.text_task import Size, TextTask, Vocabulary
 

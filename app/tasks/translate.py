@@ -15,7 +15,7 @@ from hornwork import extras
 from hornwork.data import aligned, padding, text_files, tokens
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
-from hornwork.models.translator import Search, SmoothedLosses, Translator
+from hornwork.models.text.translator import Search, SmoothedLosses, Translator
 from hornwork.outputs import Outputs
 from hornwork.report import texts
 from hornwork.report.sections import Section

@@ -21,7 +21,7 @@ from hornwork.data.image_set import ImageSet
 from hornwork.data.reading import read_inputs
 from hornwork.errors import UserError
 from hornwork.flags.fields import flag, with_default
-from hornwork.models import ugatit
+from hornwork.models.images import ugatit
 from hornwork.outputs import Outputs
 from hornwork.report import samples as pictures
 from hornwork.report.sections import Section, spaced

@@ -9,8 +9,8 @@ import keras
 from hornwork.console import say
 from hornwork.errors import UserError
 from hornwork.flags.fields import changes, fixed_values
-from hornwork.models.adversarial import Adversarial
-from hornwork.models.loss_scale import LossScale
+from hornwork.models.objectives.adversarial import Adversarial
+from hornwork.models.objectives.loss_scale import LossScale
 from hornwork.runs import Run
 from hornwork.training import checkpoints, devices, signals, state
 from hornwork.training.batches import Batches

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.models.optimizer_wrapper import OptimizerWrapper
+from hornwork.models.objectives.optimizer_wrapper import OptimizerWrapper
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.state import update_if

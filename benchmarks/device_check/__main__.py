@@ -24,8 +24,8 @@ import keras
 
 from benchmarks.device_check import accuracy, speed
 from benchmarks.measure import processor
-from hornwork.ops import fused
 from hornwork.ops.backends import native
+from hornwork.ops.kernels import fused
 
 _FLAGS = flags.FLAGS
 flags.DEFINE_string("output", "build/device-check.json", "Where to write the results.")

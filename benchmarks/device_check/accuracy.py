@@ -9,8 +9,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from hornwork.ops import settings, sizes
+from hornwork.ops import settings
 from hornwork.ops.backends import native
+from hornwork.ops.kernels import sizes
 from tests.library.cases import CASES, output_and_gradients
 from tests.support import call_with
 

@@ -14,7 +14,7 @@ from PIL import Image
 import hornwork
 from hornwork.data.domains import list_domains
 from hornwork.flags.fields import FlagError
-from hornwork.models.ugatit import UGATIT
+from hornwork.models.images.ugatit import UGATIT
 from hornwork.tasks import Classify
 from hornwork.tasks.sample_scores import edge_correlations
 from hornwork.training.devices.on_tensorflow import BackendDevices

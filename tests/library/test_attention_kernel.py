@@ -2,10 +2,10 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from hornwork.ops.attention import Attention, attend, attend_densely
-from hornwork.ops.dropout import PairDropout
-from hornwork.ops.pairs import Block, ByDistance, ByKey, ByPair, ByRelation
-from hornwork.ops.tiles import Tile
+from hornwork.ops.kernels.attention import Attention, attend, attend_densely
+from hornwork.ops.kernels.dropout import PairDropout
+from hornwork.ops.kernels.pairs import Block, ByDistance, ByKey, ByPair, ByRelation
+from hornwork.ops.kernels.tiles import Tile
 from tests.support import assert_close, differentiate, integers, normal, numpy, tensors
 
 BATCH, HEADS, DEPTH = 2, 2, 3

@@ -11,10 +11,11 @@ from keras import ops
 
 import hornwork
 from hornwork import layers, models
-from hornwork.ops import fused, settings, sizes
-from hornwork.ops.attention import Attention, attend
+from hornwork.ops import settings
 from hornwork.ops.backends import native
-from hornwork.ops.pairs import ByKey
+from hornwork.ops.kernels import fused, sizes
+from hornwork.ops.kernels.attention import Attention, attend
+from hornwork.ops.kernels.pairs import ByKey
 from tests.library.cases import CASES, output_and_gradients
 from tests.support import (
     BACKEND,

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hornwork.layers import NonLocal
-from hornwork.ops.linear_attention import dot_product_mean, rectified_sum_mean
+from hornwork.ops.kernels.linear_attention import dot_product_mean, rectified_sum_mean
 from tests.support import (
     assert_close,
     assign,

@@ -5,7 +5,8 @@ from keras import ops
 
 import hornwork
 from hornwork.layers import MarginSoftmaxHead
-from hornwork.models import MarginClassifier, sparse_head
+from hornwork.models import MarginClassifier
+from hornwork.models.objectives import sparse_head
 from hornwork.ops.sampling import sample_by_strata
 from tests.support import BACKEND, assert_close, differentiate_layer, integers, normal
 

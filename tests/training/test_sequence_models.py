@@ -8,10 +8,10 @@ import pytest
 from keras import ops
 from keras_nlp import samplers
 
-from hornwork.models.continuation import Continuation
-from hornwork.models.decoding import beam_sampler
-from hornwork.models.transformer_xl import CarriedMemory, TransformerXL
-from hornwork.models.translator import Search, Translator
+from hornwork.models.text.continuation import Continuation
+from hornwork.models.text.decoding import beam_sampler
+from hornwork.models.text.transformer_xl import CarriedMemory, TransformerXL
+from hornwork.models.text.translator import Search, Translator
 from tests.support import assert_close, compiled, integers, numpy, randomize
 
 START, END = 1, 2

@@ -1,0 +1,1 @@
+"""Networks from pixels or sounds to features."""

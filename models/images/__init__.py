@@ -1,0 +1,1 @@
+"""Networks that make images, masks and heatmaps."""

@@ -1,0 +1,34 @@
+"""A decoder from a network's feature maps to a map for each class or joint."""
+
+from typing import Any
+
+import keras
+
+from hornwork.models.backbones.resnet import Pyramid, convolve
+from hornwork.ops.types import Tensor
+
+
+def top_down(pyramid: Pyramid, width: int, stride: int) -> tuple[Tensor, int]:
+    """The maps of `stride` or more, merged (Lin et al., 2017), and the stride of the result.
+
+    The finest map that is used gets `width` channels, and each coarser one twice as many, up to
+    four times. The image's sides must be multiples of the largest stride.
+    """
+    strides = sorted(x for x in pyramid if x >= stride)
+    widths = {x: width * min(x // strides[0], 4) for x in strides}
+    current = strides.pop()
+    x = keras.ops.relu(convolve(pyramid[current], widths[current], 1, 1, "decoder_top"))
+    for finer in reversed(strides):
+        name, filters = f"decoder{finer}", widths[finer]
+        x = keras.layers.UpSampling2D(current // finer)(convolve(x, filters, 1, 1, f"{name}_above"))
+        x = keras.ops.relu(x + convolve(pyramid[finer], filters, 1, 1, f"{name}_side"))
+        x, current = keras.ops.relu(convolve(x, filters, 3, 1, name)), finer
+    return x, current
+
+
+def decode(pyramid: Pyramid, width: int, outputs: int, stride: int, **head: Any) -> Tensor:
+    """Float32 maps at `stride`. `head` is for the last layer."""
+    x, current = top_down(pyramid, width, stride)
+    # The last enlargement is learned. Keras' bilinear one cannot be traced for any size of image.
+    factor = current // stride
+    return keras.layers.Conv2DTranspose(outputs, factor, factor, dtype="float32", **head)(x)

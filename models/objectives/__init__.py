@@ -1,0 +1,1 @@
+"""Models that work out their own loss, and the optimizers that they need."""

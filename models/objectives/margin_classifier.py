@@ -1,0 +1,140 @@
+"""A backbone trained through the tiled margin head."""
+
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from hornwork.layers import MarginSoftmaxHead
+from hornwork.losses.base import batch_mean
+from hornwork.models.objectives.objective import Objective
+from hornwork.models.objectives.sparse_head import SparseMarginHead
+from hornwork.models.objectives.sparse_optimizer import SparseOptimizer
+from hornwork.ops import checks
+from hornwork.ops.backends import native
+from hornwork.ops.kernels.cosines import unit_length
+from hornwork.ops.sampling import ClassSample
+from hornwork.ops.types import Tensor
+
+_HEAD_OPTIONS = (
+    "num_classes",
+    "angular_margin",
+    "cosine_margin",
+    "scale",
+    "easy_margin",
+    "sub_centers",
+    "sample_rate",
+    "label_smoothing",
+    "seed",
+)
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class MarginClassifier(Objective):
+    """Learns embeddings with `fit(x, labels)`; `predict(x)` gives them at unit length, in float32.
+
+    Compile it with an optimizer alone. It logs `loss` and `top1`, the accuracy of the cosines
+    without the margin. While training with `sample_rate` < 1, both are over the sampled classes.
+
+    >>> model = MarginClassifier(keras.layers.Dense(8), num_classes=3)
+    >>> model.compile(optimizer="adam")
+    >>> sorted(model.fit(keras.ops.eye(3), keras.ops.arange(3), verbose=0).history)
+    ['loss', 'top1']
+
+    Args:
+        backbone: a layer or model that gives (batch, width).
+        num_classes: the number of classes.
+        sparse_updates: with a `sample_rate` below 1, a step reads and writes only the sampled
+            centres and their optimizer state, so its time does not grow with the classes. The
+            optimizer must be SGD, Adam or AdamW, with no average or accumulation.
+        **kwargs: the options of `hornwork.layers.MarginSoftmaxHead`, and those of `keras.Model`.
+    """
+
+    def __init__(
+        self, backbone: keras.Layer, num_classes: int, sparse_updates: bool = False, **kwargs: Any
+    ) -> None:
+        options = {name: kwargs.pop(name) for name in _HEAD_OPTIONS if name in kwargs}
+        super().__init__(**kwargs)
+        if not isinstance(backbone, keras.Layer):
+            checks.refuse("backbone", "a Keras layer or model", backbone)
+        self.backbone = backbone
+        self.sparse_updates = checks.boolean("sparse_updates", sparse_updates)
+        head = SparseMarginHead if sparse_updates else MarginSoftmaxHead
+        self.head = head(num_classes, **options, dtype=self.dtype_policy, name="head")
+        self.top1 = keras.metrics.Mean(name="top1")
+
+    def build(self, input_shape: Any) -> None:
+        embeddings = self.backbone(keras.tree.map_shape_structure(keras.KerasTensor, input_shape))
+        if not self.head.built:
+            self.head.build(embeddings.shape)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        return unit_length(self.backbone(inputs, training=training))
+
+    def _wrapped(self, optimizer: keras.optimizers.Optimizer, scales_loss: bool) -> Any:
+        if not self.sparse_updates:
+            return super()._wrapped(optimizer, scales_loss)
+        if not isinstance(optimizer, SparseOptimizer):
+            optimizer = SparseOptimizer(super()._wrapped(optimizer, scales_loss))
+        optimizer.attach(self.head)
+        return optimizer
+
+    def train_step(self, *arguments: Any) -> Any:
+        if not self.sparse_updates:
+            return super().train_step(*arguments)
+        return native.run_step(self, self._swap_in, super().train_step, self._swap_out, arguments)
+
+    def _swap_in(self, data: Any) -> tuple:
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        if not self.optimizer.built:  # TensorFlow's `fit` leaves this to the step's trace.
+            shapes = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), x)
+            with native.computing_now():  # A graph could not hold starting values of over 2 GB.
+                self(shapes)
+                self.optimizer.build(self.trainable_variables)
+        sample = self.head.sample(_required(y))
+        self.head.swap_in(sample, self.optimizer.states)
+        return x, sample, sample_weight
+
+    def _swap_out(self, data: tuple) -> None:
+        self.head.swap_out(data[1], self.optimizer.states)
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        if isinstance(y, ClassSample):
+            losses, hits = self.head.sample_losses(y_pred, y)
+        elif training and self.sparse_updates:
+            raise ValueError(
+                "With `sparse_updates`, the centres learn only in `fit` or `train_on_batch`. "
+                "For the loss alone, pass `training=False`."
+            )
+        else:
+            losses, hits = self.head(y_pred, _required(y), training=training, return_hits=True)
+        counts = None if sample_weight is None else ops.not_equal(sample_weight, 0)
+        self.top1.update_state(hits, counts)
+        return batch_mean(losses, sample_weight) + self._regularization()
+
+    def get_config(self) -> dict[str, Any]:
+        head = self.head.get_config()
+        return {
+            **super().get_config(),
+            **{name: head[name] for name in _HEAD_OPTIONS},
+            "sparse_updates": self.sparse_updates,
+            "backbone": keras.saving.serialize_keras_object(self.backbone),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        backbone = keras.saving.deserialize_keras_object(config["backbone"])
+        return cls(**{**config, "backbone": backbone})
+
+
+def _required(labels: Tensor | None) -> Tensor:
+    if labels is None:
+        raise ValueError("MarginClassifier needs labels: call `fit(x, labels)`.")
+    return labels

@@ -1,0 +1,1 @@
+"""Networks on rows, molecules, ratings and histories."""

@@ -1,0 +1,46 @@
+"""One table for the tokens that go in and for the softmax over those that come out."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from hornwork.ops.backends import native
+from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
+from hornwork.ops.types import Tensor
+
+
+class TiedEmbedding(keras.Layer):
+    """Tied as by Press and Wolf, 2017."""
+
+    def __init__(self, size: int, width: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        spread = keras.initializers.RandomNormal(stddev=0.5 / math.sqrt(width))
+        self.embeddings = self.add_weight((size, width), spread, name="embeddings")
+        self.built = True
+
+    def call(self, tokens: Tensor) -> Tensor:
+        # To learn the shapes, Keras averages the replicas' first batch, which makes floats of ids.
+        tokens = ops.cast(tokens, "int32")
+        return ops.take(self._table(), tokens, axis=0) * math.sqrt(self.embeddings.shape[1])
+
+    def _table(self) -> Tensor:
+        return ops.cast(ops.convert_to_tensor(self.embeddings), self.compute_dtype)
+
+    def log_probabilities(self, x: Tensor) -> Tensor:
+        """Float32 (batch, length, tokens)."""
+        return ops.log_softmax(native.product("btd,cd->btc", x, self._table()))
+
+    def token_losses(
+        self, x: Tensor, targets: Tensor, is_wanted: Tensor, smoothing: float = 0.0
+    ) -> Tensor:
+        """Float32 (batch, length), with no length × tokens array held for a large vocabulary."""
+        table, rows = self._table(), ops.reshape(x, (-1, x.shape[-1]))
+        ids, is_wanted = (ops.reshape(x, (-1,)) for x in (ops.cast(targets, "int32"), is_wanted))
+        losses = linear_cross_entropy(rows, ops.transpose(table), ids, is_wanted)
+        if smoothing:  # It swaps a share of the target's logit for the mean logit.
+            table, rows = ops.cast(table, "float32"), ops.cast(rows, "float32")
+            leads = ops.sum(rows * (ops.take(table, ids, axis=0) - ops.mean(table, axis=0)), axis=1)
+            losses = losses + ops.where(is_wanted, smoothing * leads, 0.0)
+        return ops.reshape(losses, ops.shape(targets))

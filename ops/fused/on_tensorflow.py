@@ -1,7 +1,0 @@
-"""TensorFlow has no fused attention in its public API."""
-
-from hornwork.ops.scores import Attention
-
-
-def choose(attention: Attention) -> None:
-    return None

@@ -1,0 +1,193 @@
+"""Embeddings against many class centres, tile by tile.
+
+A tile is (classes, batch), and the embeddings' gradient (width, batch), so that no product needs a
+tile transposed. On a CPU, XLA would copy it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from keras import ops
+
+from hornwork.ops.backends import native
+from hornwork.ops.kernels import cosines, sizes, tiles
+from hornwork.ops.kernels.cosines import Negatives
+from hornwork.ops.kernels.gradients import with_backward
+from hornwork.ops.kernels.tiles import LOWEST, Tile, Tiling
+from hornwork.ops.types import Index, Tensor
+
+
+class Comparison(NamedTuple):
+    """Embeddings against centres.
+
+    Attributes:
+        embeddings: (batch, width), of unit length, in the precision for the products.
+        centers: float32, of any length.
+        labels: (batch,) int32.
+        needs_total: without it, the negatives' `total` may be left at 0.
+        used_classes: if given, classes from this one on are left out.
+    """
+
+    embeddings: Tensor
+    centers: Tensor
+    labels: Tensor
+    scale: float
+    sub_centers: int
+    needs_total: bool
+    used_classes: Tensor | None = None
+
+    @property
+    def classes(self) -> Index:
+        return ops.shape(self.centers)[0] // self.sub_centers
+
+    def rows(self, tile: Tile) -> tiles.Window:
+        return {0: Tile(tile.start * self.sub_centers, tile.size * self.sub_centers)}
+
+    def counted(self, tile: Tile) -> Tensor | None:
+        """Which of the tile's classes are in the softmax, and in no earlier tile."""
+        is_used = None if self.used_classes is None else tile.positions() < self.used_classes
+        return tiles.all_of(tile.is_new(), is_used)
+
+    def tiling(self) -> Tiling:
+        columns = ops.shape(self.embeddings)[0] * self.sub_centers
+        # Without XLA, each tile also costs its operations' dispatch.
+        on_cpu = sizes.CENTER_TILE * (1 if native.in_xla() else 2) // self.sub_centers
+        return Tiling(self.classes, sizes.rows_in_tile(columns, on_cpu))
+
+    def own_rows(self) -> Tensor:
+        # On a shard, most labels are of other shards' classes.
+        return cosines.class_rows(ops.clip(self.labels, 0, self.classes - 1), self.sub_centers)
+
+    def own_centers(self) -> Tensor:
+        return ops.take(self.centers, self.own_rows(), axis=0)
+
+
+def compare(comparison: Comparison) -> tuple[Tensor, Negatives]:
+    """Each label's centres (batch, sub_centers, width), and the summary of the other classes."""
+    if (shards := native.model_shards()) > 1:
+        return comparison.own_centers(), _negatives_by_shard(comparison, shards)
+    return _compare_locally(comparison)
+
+
+def _negatives_by_shard(comparison: Comparison, shards: int) -> Negatives:
+    each = -(-comparison.classes // shards)
+    spare_rows = (each * shards - comparison.classes) * comparison.sub_centers
+    used = comparison.classes if comparison.used_classes is None else comparison.used_classes
+
+    def on_shard(index: Index, centers: Tensor, examples: tuple, used: Tensor) -> Negatives:
+        (embeddings, labels), first = examples, index * each
+        own_share = comparison._replace(
+            embeddings=embeddings, centers=centers, labels=labels - first, used_classes=used - first
+        )
+        return _compare_locally(own_share)[1]
+
+    parts = native.map_shards(
+        on_shard,
+        ops.pad(comparison.centers, [(0, spare_rows), (0, 0)]),
+        (comparison.embeddings, comparison.labels),
+        ops.convert_to_tensor(used, "int32"),
+    )
+    return Negatives(
+        ops.logsumexp(parts.log_sum_exp, axis=0),
+        ops.sum(parts.total, axis=0),
+        ops.max(parts.best, axis=0),
+    )
+
+
+def _compare_locally(comparison: Comparison) -> tuple[Tensor, Negatives]:
+    if sizes.few_classes(comparison.centers.shape[0]):
+        return comparison.own_centers(), _summarize_densely(comparison)
+    # Taken outside the kernel, the labels' centres would bring a second gradient of all centres.
+    own_centers, *negatives = with_backward(_forward, _backward, comparison)
+    return own_centers, Negatives(*negatives)
+
+
+def _summarize_densely(comparison: Comparison) -> Negatives:
+    embeddings, classes = comparison.embeddings, Tile(0, comparison.classes)
+    centers = ops.cast(cosines.unit_length(comparison.centers), embeddings.dtype)
+    by_row = native.product("bd,cd->bc", embeddings, centers)
+    differs = ops.not_equal(classes.positions(), comparison.labels[:, None])
+    is_negative = tiles.all_of(differs, comparison.counted(classes))
+    by_class = cosines.best_of(by_row, comparison.sub_centers)
+    return cosines.summarize(by_class, is_negative, comparison.scale)
+
+
+def _logits(comparison: Comparison, tile: Tile, scaled_centers: Tensor) -> tuple[Tensor, Tensor]:
+    """scale · cosine by class, which is −inf for all but the negatives; and the same by row."""
+    embeddings = comparison.embeddings
+    logits = by_row = native.product("cd,bd->cb", scaled_centers, embeddings)
+    if comparison.sub_centers > 1:
+        by_row = ops.reshape(by_row, (tile.size, comparison.sub_centers, ops.shape(embeddings)[0]))
+        logits = ops.copy(ops.max(by_row, axis=1))  # A second derivative keeps the original.
+    if (counted := comparison.counted(tile)) is not None:
+        logits += ops.where(counted, 0.0, -math.inf)[:, None]
+    return native.hide(logits, comparison.labels - tile.start), by_row
+
+
+def _scaled_centers(comparison: Comparison, tile: Tile) -> tuple[Tensor, Tensor]:
+    """The tile's centres at a length of `scale`, and the factors that bring them to it."""
+    centers = tiles.read(comparison.centers, comparison.rows(tile))
+    factors = cosines.inverse_norm(centers) * comparison.scale
+    return centers * factors, factors
+
+
+def _forward(comparison: Comparison) -> tuple:
+    tiling = comparison.tiling()
+
+    def add_tile(index: Index, running: tuple) -> tuple:
+        old_peak, powers, total = running
+        tile = tiling.tile(index)
+        logits, _ = _logits(comparison, tile, _scaled_centers(comparison, tile)[0])
+        if comparison.needs_total:
+            total = total + ops.sum(ops.where(logits > -math.inf, logits, 0.0), axis=0)
+        peak = ops.maximum(old_peak, ops.max(logits, axis=0))
+        logits -= peak
+        return peak, powers * ops.exp(old_peak - peak) + ops.sum(native.exp(logits), axis=0), total
+
+    zeros = ops.zeros_like(comparison.labels, "float32")
+    peak, powers, total = native.loop(tiling.count, add_tile, (zeros + LOWEST, zeros, zeros))
+    log_sum_exp = peak + ops.log(ops.maximum(powers, 0.5))  # At least 1, unless there is none.
+    return comparison.own_centers(), log_sum_exp, total / comparison.scale, peak / comparison.scale
+
+
+def _backward(
+    comparison: Comparison, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> Comparison:
+    log_sum_exp, (d_own_centers, d_log_sum_exp, d_total, _) = outputs[1], cotangents
+    embeddings, scale, tiling = comparison.embeddings, comparison.scale, comparison.tiling()
+
+    def add_tile(index: Index, sums: tuple) -> tuple:
+        tile = tiling.tile(index)
+        centers, factors = _scaled_centers(comparison, tile)
+        logits, by_row = _logits(comparison, tile, centers)
+        is_negative = logits > -math.inf if comparison.needs_total else None
+        logits -= log_sum_exp
+        d_logits = native.exp(logits)
+        d_logits *= d_log_sum_exp
+        if is_negative is not None:
+            d_logits += ops.where(is_negative, d_total / scale, 0.0)
+        if comparison.sub_centers > 1:
+            d_logits = _to_best_rows(d_logits, by_row)
+
+        d_logits = ops.cast(d_logits, embeddings.dtype)
+        d_embeddings = native.product("cd,cb->db", centers, d_logits)
+        d_scaled = native.barrier(native.product("cb,bd->cd", d_logits, embeddings))
+        outward = ops.sum(d_scaled * centers, axis=-1, keepdims=True) / scale**2
+        d_centers = centers * -outward
+        d_centers += d_scaled
+        d_centers *= factors
+        return sums[0] + d_embeddings, tiles.add(sums[1], comparison.rows(tile), d_centers)
+
+    start = ops.zeros(ops.shape(embeddings)[::-1], "float32"), ops.zeros_like(comparison.centers)
+    d_embeddings, d_centers = native.loop(tiling.count, add_tile, start)
+    d_centers = native.add_rows(d_centers, comparison.own_rows(), d_own_centers)
+    return comparison._replace(embeddings=ops.transpose(d_embeddings), centers=d_centers)
+
+
+def _to_best_rows(by_class: Tensor, logits: Tensor) -> Tensor:
+    """A class's gradient goes to its best rows in `logits`, in equal parts."""
+    classes, sub_centers, batch = ops.shape(logits)
+    is_best = ops.cast(ops.equal(logits, ops.max(logits, axis=1, keepdims=True)), "float32")
+    shares = is_best * (by_class / ops.sum(is_best, axis=1))[:, None]
+    return ops.reshape(shares, (classes * sub_centers, batch))

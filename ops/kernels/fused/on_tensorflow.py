@@ -1,0 +1,7 @@
+"""TensorFlow has no fused attention in its public API."""
+
+from hornwork.ops.kernels.scores import Attention
+
+
+def choose(attention: Attention) -> None:
+    return None

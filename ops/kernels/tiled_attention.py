@@ -1,0 +1,200 @@
+"""Softmax attention in memory linear in the lengths.
+
+The forward pass keeps a running maximum and sum for each query (Milakov and Gimelshein, 2018). The
+backward pass works each block's weights out again from their log-sum-exp (Dao et al., 2022).
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from keras import ops
+
+from hornwork.ops.backends import native
+from hornwork.ops.kernels import pairs, sizes, tiles
+from hornwork.ops.kernels.gradients import with_backward
+from hornwork.ops.kernels.pairs import Block, ByDistance, ByKey
+from hornwork.ops.kernels.scores import Attention, block_scores, mix, sum_of
+from hornwork.ops.kernels.tiles import LOWEST, Tile, Tiling
+from hornwork.ops.types import Index, Tensor
+
+
+def attend_in_tiles(attention: Attention) -> Tensor:
+    if _head_tiling(attention).count == 1:
+        return with_backward(_forward, _backward, attention)[0]
+    return with_backward(_forward_by_heads, _backward_by_heads, attention)[0]
+
+
+def _head_tiling(attention: Attention) -> Tiling:
+    heads = attention.queries[0].shape[1]
+    # Heads share the work on a relation's ids, and may be split between devices.
+    are_apart = all(isinstance(x, ByKey | ByDistance) for x in attention.keys)
+    is_tiled = are_apart and native.model_shards() == 1
+    return Tiling(heads, sizes.head_tile(heads) if is_tiled else heads)
+
+
+def _forward_by_heads(attention: Attention) -> tuple[Tensor, Tensor]:
+    by_head, shape = _head_tiling(attention), attention.shape[:3]
+
+    def over_heads(index: Index, results: tuple) -> tuple:
+        heads = by_head.tile(index)
+        parts = zip(results, _forward(attention.of_heads(heads)), strict=True)
+        return tuple(tiles.add(result, {1: heads}, part) for result, part in parts)
+
+    widths = attention.output_depth, 1
+    start = tuple(ops.zeros((*shape, width), "float32") for width in widths)
+    return native.loop(by_head.count, over_heads, start)
+
+
+def _backward_by_heads(
+    attention: Attention, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> Attention:
+    by_head = _head_tiling(attention)
+
+    def over_heads(index: Index, totals: tuple) -> tuple:
+        heads = by_head.tile(index)
+        saved = ([tiles.read(x, {1: heads}) for x in group] for group in (outputs, cotangents))
+        parts = _backward(attention.of_heads(heads), *saved).floats
+        return tuple(map(tiles.add, totals, attention.head_windows(heads), parts))
+
+    start = _zeros_like(attention.floats)
+    return attention.with_floats(native.loop(by_head.count, over_heads, start))
+
+
+def _tilings(attention: Attention) -> tuple[Tiling, Tiling]:
+    batch, heads, queries, keys = attention.shape
+    by_distance = any(isinstance(x, ByDistance) for x in attention.keys)
+    query_tile, key_tile = sizes.attention_tile(batch, heads, keys, by_distance)
+    return Tiling(queries, query_tile), Tiling(keys, key_tile)
+
+
+def _visible_tiles(attention: Attention, rows: Tile, by_key: Tiling) -> Index:
+    """How many tiles of keys hold any that these queries may see."""
+    if attention.causal_offset is None:
+        return by_key.count
+    last_seen = rows.start + rows.size - 1 + attention.causal_offset
+    return tiles.smaller(by_key.count, last_seen // by_key.size + 1)
+
+
+def _block(attention: Attention, rows: Tile, keys: Tile) -> Block:
+    """An eager loop's tiles may differ in size, so there it ends at the last key that is seen."""
+    offset = attention.causal_offset
+    if isinstance(offset, int) and isinstance(keys.start, int):
+        keys = keys._replace(size=min(keys.size, rows.start + rows.size + offset - keys.start))
+    return Block(rows, keys)
+
+
+def _new_rows(x: Tensor, rows: Tile) -> Tensor:
+    is_new = rows.is_new()
+    return x if is_new is None else tiles.masked(x, is_new[:, None])
+
+
+def _forward(attention: Attention) -> tuple[Tensor, Tensor]:
+    batch, heads, length, _ = attention.shape
+    depth = attention.output_depth
+    by_query, by_key = _tilings(attention)
+
+    def zeros(rows: Index, width: int) -> Tensor:
+        return ops.zeros((batch, heads, rows, width), "float32")
+
+    def over_queries(index: Index, results: tuple) -> tuple:
+        rows = by_query.tile(index)
+        queries = [tiles.read(query, {2: rows}) for query in attention.queries]
+
+        def over_keys(index: Index, running: tuple) -> tuple:
+            old_peak, total, mixed = running
+            block = _block(attention, rows, by_key.tile(index))
+            scores = block_scores(attention, block, queries)
+            peak = ops.maximum(old_peak, ops.max(scores, axis=-1, keepdims=True))
+            scores -= peak
+            weights, decay = native.exp(scores), ops.exp(old_peak - peak)
+            total = total * decay + ops.sum(weights, axis=-1, keepdims=True)
+            return peak, total, mixed * decay + mix(attention, block, weights)
+
+        start = zeros(rows.size, 1) + LOWEST, zeros(rows.size, 1), zeros(rows.size, depth)
+        peak, total, mixed = native.loop(_visible_tiles(attention, rows, by_key), over_keys, start)
+        total = ops.where(ops.equal(total, 0), 1.0, total)  # No key is allowed.
+        return tuple(
+            tiles.add(result, {2: rows}, _new_rows(part, rows))
+            for result, part in zip(results, (mixed / total, peak + ops.log(total)), strict=True)
+        )
+
+    return native.loop(by_query.count, over_queries, (zeros(length, depth), zeros(length, 1)))
+
+
+class _Gradients(NamedTuple):
+    queries: tuple[Tensor, ...]
+    keys: tuple[Tensor, ...]
+    values: tuple[Tensor, ...]
+
+
+def _zeros_like(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(ops.zeros(ops.shape(tensor), "float32") for tensor in tensors)
+
+
+def _backward(
+    attention: Attention, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> Attention:
+    (output, log_total), (d_output, d_log_total) = outputs, cotangents
+    # The softmax's gradient subtracts this from each weight's. Only second derivatives have a
+    # d_log_total.
+    baseline = ops.sum(output * d_output, axis=-1, keepdims=True) - d_log_total
+    by_query, by_key = _tilings(attention)
+
+    def over_queries(index: Index, totals: _Gradients) -> _Gradients:
+        rows = by_query.tile(index)
+        window = {2: rows}
+        queries = [tiles.read(query, window) for query in attention.queries]
+        saved = (
+            tiles.read(log_total, window),
+            _new_rows(tiles.read(baseline, window), rows),
+            ops.cast(_new_rows(tiles.read(d_output, window), rows), queries[0].dtype),
+        )
+
+        def over_keys(index: Index, sums: _Gradients) -> _Gradients:
+            block = _block(attention, rows, by_key.tile(index))
+            return _add_block(sums, attention, block, queries, *saved)
+
+        start = totals._replace(queries=_zeros_like(queries))
+        sums = native.loop(_visible_tiles(attention, rows, by_key), over_keys, start)
+        parts = zip(totals.queries, sums.queries, strict=True)
+        return sums._replace(queries=tuple(tiles.add(total, window, part) for total, part in parts))
+
+    start = _Gradients(
+        _zeros_like(attention.queries),
+        _zeros_like(keys.table for keys in attention.keys),
+        _zeros_like(values.table for values in attention.values),
+    )
+    totals = native.loop(by_query.count, over_queries, start)
+    return attention.with_floats(totals.queries + totals.keys + totals.values)
+
+
+def _add_block(
+    sums: _Gradients,
+    attention: Attention,
+    block: Block,
+    queries: Sequence[Tensor],
+    log_total: Tensor,
+    baseline: Tensor,
+    d_output: Tensor,
+) -> _Gradients:
+    scores = block_scores(attention, block, queries)
+    scores -= log_total
+    weights = used = native.exp(scores)
+    d_scores = sum_of(pairs.dot(values, block, d_output) for values in attention.values)
+    if attention.dropout is not None:
+        factors = attention.dropout.factors(block)
+        used = weights * factors
+        d_scores *= factors
+    d_scores -= baseline
+    d_scores *= weights
+
+    d_queries, d_keys = [], []
+    for n, keys in enumerate(attention.keys):
+        collected = keys.collect(d_scores, block)
+        d_queries.append(sums.queries[n] + pairs.weigh(keys, block, collected))
+        d_keys.append(pairs.add_gradient(sums.keys[n], keys, block, collected, queries[n]))
+    d_values = [
+        pairs.add_gradient(total, values, block, values.collect(used, block), d_output)
+        for total, values in zip(sums.values, attention.values, strict=True)
+    ]
+    return _Gradients(tuple(d_queries), tuple(d_keys), tuple(d_values))
