@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hornwork import layers, losses, metrics, models, ops, tasks, training
     from hornwork.commands import evaluate, export, load, predict, search, train
-    from hornwork.errors import UserError
+    from hornwork.core.errors import UserError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ def __getattr__(name: str) -> Any:
     if name in ("layers", "losses", "metrics", "models", "ops", "tasks", "training"):
         return importlib.import_module(f"hornwork.{name}")
     if name in __all__:
-        module = "errors" if name == "UserError" else "commands"
+        module = "core.errors" if name == "UserError" else "commands"
         return getattr(importlib.import_module(f"hornwork.{module}"), name)
     raise AttributeError(f"module 'hornwork' has no attribute {name!r}")
 

@@ -175,8 +175,8 @@ def growth(backends: Sequence[str], names: Sequence[str]) -> None:
         return sizes, [result["bytes"] / 1e6 for result in results]
 
     _header(f"Memory on {backend}", "1×", "3×", "10×")
-    for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(-(-len(names) // 3), 3, place)
+    for index, name in enumerate(names, 1):
+        axes = figure.add_subplot(-(-len(names) // 3), 3, index)
         sizes, megabytes = curve("ours", name, (1, 3, 10))
         _row(name, *(f"{x:,.0f} MB" for x in megabytes))
         axes.loglog(*curve("dense", name, (0.5, 1, 2)), "o-", color="C1", label="dense")

@@ -71,8 +71,8 @@ def relative(problem: Problem) -> Callable:
 
     def loss(w: dict, constants: dict) -> object:
         q, k, v = (_heads(w, name) for name in ("query", "key", "value"))
-        places = ops.arange(length, dtype="float32")
-        angles = (length - 1 - places)[:, None] * rates
+        positions = ops.arange(length, dtype="float32")
+        angles = (length - 1 - positions)[:, None] * rates
         waves = ops.cast(ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=1), q.dtype)
         table = ops.einsum("nw,whd->hnd", waves, w["position_kernel"])
         by_distance = ops.einsum("bhtd,hnd->bhtn", (q + w["position_bias"][:, None]) / 8, table)
@@ -80,7 +80,7 @@ def relative(problem: Problem) -> Callable:
         padded = ops.pad(by_distance, [[0, 0], [0, 0], [0, 0], [1, 0]])
         shifted = ops.reshape(padded, (1, 8, length + 1, length))[:, :, 1:]
         scores = ops.einsum("bhtd,bhsd->bhts", (q + w["content_bias"][:, None]) / 8, k) + shifted
-        weights = ops.softmax(ops.where(places[:, None] >= places, scores, -6e4))
+        weights = ops.softmax(ops.where(positions[:, None] >= positions, scores, -6e4))
         output = ops.einsum("bhtd,hdw->btw", ops.matmul(weights, v), w["output_kernel"])
         return mean_square(output)
 

@@ -66,11 +66,11 @@ def against_bare_fit() -> dict[str, float]:
 
 def _bare_fit(task: Task) -> Callable[[], float]:
     """The same model under Keras' own AdamW, on arrays that were augmented beforehand."""
-    examples, _, facts = task.read_training(0)
+    examples, _, metadata = task.read_training(0)
     rows = np.arange(len(examples) - len(examples) % task.batch_size)
-    arrays = task.training_batch(examples, rows, np.random.default_rng(0), facts)
-    model = task.build_model(facts)
-    model.compile(keras.optimizers.AdamW(task.learning_rate), **task.objective(facts))
+    arrays = task.training_batch(examples, rows, np.random.default_rng(0), metadata)
+    model = task.build_model(metadata)
+    model.compile(keras.optimizers.AdamW(task.learning_rate), **task.objective(metadata))
 
     def step_seconds_in_an_epoch() -> float:
         clock = _Clock()
@@ -85,12 +85,12 @@ def from_files(count: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         _write_photos(Path(folder), count)
         task = Classify(data=folder, image_size=224, batch_size=32, validation_split=0.01)
-        examples, _, facts = task.read_training(0)
-        model = task.build_model(facts)
-        model.compile("adam", **task.objective(facts))
+        examples, _, metadata = task.read_training(0)
+        model = task.build_model(metadata)
+        model.compile("adam", **task.objective(metadata))
 
         def make(rows: np.ndarray, rng: np.random.Generator) -> tuple:
-            return task.training_batch(examples, rows, rng, facts)
+            return task.training_batch(examples, rows, rng, metadata)
 
         ready = make(np.arange(task.batch_size), np.random.default_rng(0))
         sources: dict[str, Callable] = {"streamed": make, "ready": lambda *_: ready}

@@ -6,7 +6,7 @@ import numbers
 import operator
 import os
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 _BOUNDS = {
@@ -22,6 +22,11 @@ _KINDS: dict[type, tuple[Any, str]] = {
     str: (str | os.PathLike, "one line of text"),
 }
 
+# Values of `also_for`: a flag may change when a run is resumed; also to predict; also to evaluate.
+RESUME = ("resume",)
+PREDICT = ("predict", *RESUME)
+LATER = ("evaluate", *PREDICT)
+
 
 class FlagError(ValueError):
     """A flag that is unknown or has a bad value."""
@@ -33,11 +38,23 @@ def flag(
     *,
     choices: Sequence[str] = (),
     also_for: Sequence[str] = (),
+    is_path: bool | Callable[[str], bool] = False,
     **bounds: float,
 ) -> Any:
-    """A field that is also a flag. `also_for` names what may change it: a command, or "resume"."""
-    metadata = {"help": help, "choices": choices, "also_for": also_for, "bounds": bounds}
-    return dataclasses.field(default=default, metadata=metadata)
+    """A dataclass field that is also a flag.
+
+    Args:
+        default: its value if none is given. The field's type is bool, int, float, str or a tuple
+            of one of them.
+        help: a sentence for `--help`.
+        choices: the only values that it may have.
+        also_for: when it may differ from a run's own: "resume", "evaluate", "predict", "export".
+        is_path: it names a file or folder, so a run stores it as an absolute path. A function
+            decides that for each value.
+        **bounds: any of `at_least`, `above`, `at_most` and `below`.
+    """
+    rules = {"choices": choices, "also_for": also_for, "is_path": is_path, "bounds": bounds}
+    return dataclasses.field(default=default, metadata={"help": help, **rules})
 
 
 def with_default(cls: type, name: str, default: Any) -> Any:
@@ -91,6 +108,16 @@ def _is_one_line(text: str) -> bool:
 
 def values_of(flags: Flags) -> dict[str, Any]:
     return dataclasses.asdict(flags)
+
+
+def paths_of(flags: Flags) -> dict[str, str]:
+    """The values that name a file or folder."""
+    paths = {}
+    for field in dataclasses.fields(flags):
+        value, is_path = getattr(flags, field.name), field.metadata.get("is_path")
+        if value and (is_path(value) if callable(is_path) else is_path):
+            paths[field.name] = value
+    return paths
 
 
 def fields_of(*classes: type[Flags], command: str | None = None) -> list[dataclasses.Field]:

@@ -29,10 +29,10 @@ class BoxDecoder(keras.Layer):
         checks.integer("predictions.shape[-1]", predictions.shape[-1], minimum=6)
         checks.shape("proposals", proposals.shape, (*predictions.shape[:-2], 4))
         predictions, proposals = ops.cast(predictions, "float32"), ops.cast(proposals, "float32")
-        chances = ops.softmax(predictions[..., :-4])[..., 1:]
-        labels = ops.cast(ops.argmax(chances, axis=-1)[..., None] + 1, "float32")
+        probabilities = ops.softmax(predictions[..., :-4])[..., 1:]
+        labels = ops.cast(ops.argmax(probabilities, axis=-1)[..., None] + 1, "float32")
         boxes = from_deltas(proposals[..., None, :], predictions[..., -4:])
-        return ops.concatenate([boxes, ops.amax(chances, -1, keepdims=True), labels], axis=-1)
+        return ops.concatenate([boxes, ops.amax(probabilities, -1, keepdims=True), labels], axis=-1)
 
     def compute_output_spec(self, predictions: Tensor, proposals: Tensor) -> keras.KerasTensor:
         return keras.KerasTensor((*predictions.shape[:-1], 6), "float32")

@@ -63,9 +63,9 @@ class GatedResidual(keras.Layer):
 
     def call(self, x: Tensor, training: bool = False, return_gate: bool = False) -> Any:
         pooled = ops.mean(ops.cast(x, "float32")[:, None], tuple(range(1, len(x.shape))))
-        chance = ops.sigmoid(ops.sum(pooled * self.gate_kernel, axis=-1) + self.gate_bias)
-        is_open = chance > (self._draw(ops.shape(x)[0]) if training else 0.5)
-        gate = ops.cast(is_open, "float32") + (chance - ops.stop_gradient(chance))
+        probability = ops.sigmoid(ops.sum(pooled * self.gate_kernel, axis=-1) + self.gate_bias)
+        is_open = probability > (self._draw(ops.shape(x)[0]) if training else 0.5)
+        gate = ops.cast(is_open, "float32") + (probability - ops.stop_gradient(probability))
         kept = x if self.shortcut is None else self.shortcut(x, training=training)
 
         def with_block() -> Tensor:
@@ -74,7 +74,7 @@ class GatedResidual(keras.Layer):
             return kept + ops.cast(by_example, kept.dtype) * change
 
         if training and self.alpha:
-            native.add_loss(self, self.alpha * ops.mean(chance))
+            native.add_loss(self, self.alpha * ops.mean(probability))
         outputs = with_block() if training else ops.cond(ops.any(is_open), with_block, lambda: kept)
         outputs = ops.cast(outputs, self.compute_dtype)
         return (outputs, gate) if return_gate else outputs

@@ -49,8 +49,8 @@ class HeatmapDecoder(keras.Layer):
             flat = ops.log(ops.maximum(blurred * rescale[..., None], 1e-10))
 
         def at(dx: int, dy: int) -> Tensor:
-            places = ops.clip(peaks + dy * width + dx, 0, height * width - 1)
-            return ops.take_along_axis(flat, places[..., None], axis=-1)[..., 0]
+            positions = ops.clip(peaks + dy * width + dx, 0, height * width - 1)
+            return ops.take_along_axis(flat, positions[..., None], axis=-1)[..., 0]
 
         if self.method == "dark":
             is_inside = (x >= 2) & (x < width - 2) & (y >= 2) & (y < height - 2)
@@ -75,8 +75,8 @@ class HeatmapDecoder(keras.Layer):
         reach, sigma = self.blur_size // 2, 0.15 * self.blur_size + 0.35
         total = float(np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2).sum())
         for _ in range(2):
-            places = ops.arange(ops.shape(maps)[-1], dtype="float32")
-            offsets = ops.abs(places[:, None] - places)
+            positions = ops.arange(ops.shape(maps)[-1], dtype="float32")
+            offsets = ops.abs(positions[:, None] - positions)
             band = ops.where(offsets <= reach, ops.exp(-0.5 * ops.square(offsets / sigma)), 0.0)
             maps = ops.transpose(ops.matmul(maps, band / total), (0, 1, 3, 2))
         return maps

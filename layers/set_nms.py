@@ -50,8 +50,8 @@ class SetNMS(keras.Layer):
         return ops.where(kept >= 0, ops.take_along_axis(flat, ops.maximum(kept, 0), axis=1), 0.0)
 
     def _kept_places(self, flat: Tensor, slots: Any) -> Tensor:
-        """(batch, max_detections) places in `flat`, and −1 once none is left."""
-        places = ops.arange(ops.shape(flat)[1], dtype="int32")
+        """(batch, max_detections) indices into `flat`, and −1 once none is left."""
+        indices = ops.arange(ops.shape(flat)[1], dtype="int32")
         columns = ops.arange(self.max_detections, dtype="int32")
 
         def keep_next(index: Any, state: tuple) -> tuple:
@@ -60,10 +60,10 @@ class SetNMS(keras.Layer):
             best = ops.cast(ops.argmax(scores, axis=1), "int32")[:, None]
             winner = ops.take_along_axis(flat, best[..., None], axis=1)
             is_rival = ops.equal(flat[..., 5], winner[..., 5])
-            is_rival = is_rival & ops.not_equal(places // slots, best // slots)
+            is_rival = is_rival & ops.not_equal(indices // slots, best // slots)
             is_close = iou(winner[..., :4], flat[..., :4])[:, 0] > self.iou_threshold
             is_due = ops.equal(columns, index) & ops.any(is_left, axis=1, keepdims=True)
-            is_left = is_left & ops.not_equal(places, best) & ~(is_rival & is_close)
+            is_left = is_left & ops.not_equal(indices, best) & ~(is_rival & is_close)
             return is_left, ops.where(is_due, best, kept)
 
         none = ops.zeros((ops.shape(flat)[0], self.max_detections), "int32") - 1

@@ -77,7 +77,7 @@ def semantic_softmax(
         smoothed = (1 - smoothing) * targets + smoothing * ops.mean(targets, axis=0)
         losses = losses - weights[depth] * ops.sum(smoothed * logs, axis=0)
         if depth:
-            above = ops.convert_to_tensor(tree.places[tree.parents[members]])
+            above = ops.convert_to_tensor(tree.indices[tree.parents[members]])
             from_below = native.segment_sum(targets, above, len(tree.levels[depth - 1]))
     return losses
 

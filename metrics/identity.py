@@ -54,7 +54,7 @@ def identity_scores(
 
     - `recall_at_1`: the share of examples whose nearest other has their label, among those whose
       label occurs twice or more.
-    - `roc_auc`: the chance that a pair with one label is closer than a pair with two.
+    - `roc_auc`: the probability that a pair with one label is closer than a pair with two.
     - `tar_at_far_<rate>`: the share of the pairs with one label that are accepted, at the loosest
       threshold that accepts at most `rate` of the others.
 

@@ -22,9 +22,9 @@ def odds_histogram(
     """int32 (classes, 2, bins): a class's log-odds at other classes' pixels, and at its own."""
     classes = ops.arange(probabilities.shape[-1], dtype="int32")
     log_odds = ops.log(probabilities / ops.maximum(1 - probabilities, 1e-30))
-    places = ops.clip((log_odds / _LARGEST_LOG_ODDS + 1) * (bins / 2), 0, bins - 1)
+    indices = ops.clip((log_odds / _LARGEST_LOG_ODDS + 1) * (bins / 2), 0, bins - 1)
     rows = 2 * classes + ops.cast(ops.equal(ids[..., None], classes), "int32")
-    cells, size = rows * bins + ops.cast(places, "int32"), 2 * bins * probabilities.shape[-1]
+    cells, size = rows * bins + ops.cast(indices, "int32"), 2 * bins * probabilities.shape[-1]
     return ops.reshape(histogram(cells, is_counted[..., None], size), (-1, 2, bins))
 
 

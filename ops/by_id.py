@@ -12,8 +12,8 @@ def gather(values: Tensor, ids: Tensor) -> Tensor:
     if keras.backend.backend() == "torch":
         return values.gather(3, ids.long()[:, None].expand(-1, heads, -1, -1))
     firsts = ops.arange(batch * heads * queries, dtype="int32") * count
-    places = ops.reshape(firsts, (batch, heads, queries, 1)) + ids[:, None]
-    return ops.take(ops.reshape(values, (-1,)), places)
+    indices = ops.reshape(firsts, (batch, heads, queries, 1)) + ids[:, None]
+    return ops.take(ops.reshape(values, (-1,)), indices)
 
 
 def total(weights: Tensor, ids: Tensor, count: int) -> Tensor:

@@ -12,7 +12,7 @@ class Hierarchy:
 
     Attributes:
         levels: the classes at each depth, in the order of their ids.
-        places: each class's place in its level.
+        indices: each class's index in its level.
         ancestors: (classes, levels), a class's ancestor or itself at each depth, and −1 below it.
     """
 
@@ -30,9 +30,9 @@ class Hierarchy:
         if sum(map(len, self.levels)) < self.size:
             checks.refuse("parents", "free of cycles", parents)
 
-        self.places = np.zeros(self.size, np.int32)
+        self.indices = np.zeros(self.size, np.int32)
         self.ancestors = np.full((self.size, len(self.levels)), -1, np.int32)
         for depth, members in enumerate(self.levels):
-            self.places[members] = np.arange(len(members))
+            self.indices[members] = np.arange(len(members))
             self.ancestors[members, :depth] = self.ancestors[ids[members], :depth]
             self.ancestors[members, depth] = members

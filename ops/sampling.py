@@ -13,7 +13,7 @@ from hornwork.ops.types import Tensor
 class ClassSample(NamedTuple):
     classes: Tensor  # Their number is fixed, so some may be spare. The others are distinct.
     used: Tensor  # How many of them, from the first, are in the sample.
-    labels: Tensor  # Each label's place in `classes`.
+    labels: Tensor  # Each label's index in `classes`.
 
 
 def sample_classes(
@@ -27,9 +27,9 @@ def sample_classes(
     priority = ops.where(is_label, 2.0, keras.random.uniform((num_classes,), 0, 1, "float32", seed))
     slots = tiles.smaller(tiles.larger(budget, batch), num_classes)
     classes = ops.cast(ops.top_k(priority, slots)[1], "int32")
-    places = ops.scatter_update(zeros, classes[:, None], ops.arange(slots, dtype="int32"))
+    indices = ops.scatter_update(zeros, classes[:, None], ops.arange(slots, dtype="int32"))
     used = ops.maximum(ops.sum(ops.cast(is_label, "int32")), budget)
-    return ClassSample(classes, used, ops.take(places, labels))
+    return ClassSample(classes, used, ops.take(indices, labels))
 
 
 def sample_by_strata(
@@ -50,16 +50,16 @@ def sample_by_strata(
     others_below = ops.where(
         distinct < num_classes, distinct - ops.arange(batch, dtype="int32"), num_classes
     )
-    others = ranks + _places(others_below, ranks, side="right")
+    others = ranks + _indices(others_below, ranks, side="right")
 
     slots = ops.arange(tiles.smaller(tiles.larger(budget, batch), num_classes), dtype="int32")
     used = ops.maximum(kept, budget)
     sources = ops.where(slots < kept, slots, ops.where(slots < used, slots - kept + batch, 0))
     classes = ops.take(ops.concatenate([distinct, others]), sources)
-    return ClassSample(classes, used, _places(distinct, labels, side="left"))
+    return ClassSample(classes, used, _indices(distinct, labels, side="left"))
 
 
-def _places(ordered: Tensor, values: Tensor, side: str) -> Tensor:
+def _indices(ordered: Tensor, values: Tensor, side: str) -> Tensor:
     return ops.cast(ops.searchsorted(ordered, values, side), "int32")
 
 

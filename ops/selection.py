@@ -22,8 +22,8 @@ def shares_of_largest(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
     """As `among_largest`, but as weights whose sum is at most `k`: ties share the last places."""
     keys, bar = _keys_and_bar(values, is_valid, k)
     is_above, is_tied = keys > bar, ops.equal(keys, bar)
-    places = ops.cast(k - global_count(is_above), "float32")
-    share = ops.minimum(places / ops.cast(ops.maximum(global_count(is_tied), 1), "float32"), 1.0)
+    room = ops.cast(k - global_count(is_above), "float32")
+    share = ops.minimum(room / ops.cast(ops.maximum(global_count(is_tied), 1), "float32"), 1.0)
     return ops.where(is_tied, share, ops.cast(is_above, "float32"))
 
 

@@ -5,7 +5,7 @@ import sys
 import zipfile
 from pathlib import PurePosixPath
 
-NOT_SHIPPED = {".ci", "benchmarks", "docs", "examples", "scripts", "tests"}
+NOT_SHIPPED = {".ci", ".github", "benchmarks", "docs", "examples", "scripts", "tests"}
 
 
 def missing_files(wheel: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Lay the source folders out as the one package they install as, in links, for mypy."""
+"""Lay the source folders out as the one package they install as, in links, with no pip."""
 
 import shutil
 import sys

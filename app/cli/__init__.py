@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from hornwork import __version__
 from hornwork.cli import actions, usage
-from hornwork.console import say
-from hornwork.errors import PeerError, UserError
+from hornwork.core.console import say
+from hornwork.core.errors import PeerError, UserError
 from hornwork.flags.fields import FlagError
 from hornwork.flags.parsing import suggestion
 from hornwork.training.signals import Stopped

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import hornwork
-from hornwork import atomic, console, frameworks, tasks
 from hornwork.cli import usage
 from hornwork.cli.options import (
     EvaluateOptions,
@@ -21,12 +20,13 @@ from hornwork.cli.options import (
     SearchOptions,
     TrainOptions,
 )
-from hornwork.errors import UserError
+from hornwork.core import atomic, console, frameworks
+from hornwork.core.errors import UserError
+from hornwork.core.run_directory import Run
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of, pick
-from hornwork.runs import Run
 from hornwork.searching.options import Search
-from hornwork.tasks import outside
+from hornwork.tasks import outside, registry, stored
 from hornwork.tasks.base import Task
 from hornwork.training.runtime import Runtime
 from hornwork.training.signals import Stopped
@@ -45,11 +45,11 @@ def train(arguments: Sequence[str]) -> None:
         parsing.parse(arguments, fields_of(TrainOptions, Runtime, Task))
         raise UserError("Give --task or --preset. `hornwork tasks` lists them.")
 
-    tasks.check_name(options.task)
+    registry.check_name(options.task)
     frameworks.start(runtime.backend)
     if ":" in typed:
         outside.admit(typed)
-    task_class = tasks.find(options.task)
+    task_class = registry.find(options.task)
     fields = fields_of(TrainOptions, Runtime, task_class)
     if usage.wants_help(arguments):
         return usage.show_flags("train", fields)
@@ -86,7 +86,7 @@ def predict(arguments: Sequence[str]) -> None:
     from hornwork.commands import stream_predictions
 
     options, flags, inputs = parsed
-    has_folder = Run(options.run_dir).find_task().writes_files
+    has_folder = stored.task_class(Run(options.run_dir)).writes_files
     if has_folder:
         flags.update(output=options.output, overwrite=options.overwrite)
     records = stream_predictions(options.run_dir, inputs, **flags)
@@ -116,7 +116,7 @@ def search(arguments: Sequence[str]) -> None:
     early, _ = parsing.parse(arguments, fields_of(SearchOptions, Runtime), known_only=True)
     options = SearchOptions(**pick(SearchOptions, early))
     frameworks.start(Runtime(**pick(Runtime, early)).backend)
-    task_class = tasks.find(options.task)
+    task_class = registry.find(options.task)
     fields = fields_of(SearchOptions, Search, Runtime, task_class)
     if usage.wants_help(arguments):
         return usage.show_flags("search", fields, f"A search has {' '.join(_SEARCH_DEFAULTS)}.")
@@ -171,7 +171,7 @@ def _parse_for_run(
     run = Run(early["run_dir"])
     run.read_record()
     frameworks.start(Runtime(**pick(Runtime, early)).backend)
-    fields += fields_of(run.find_task(typed), command=command)
+    fields += fields_of(stored.task_class(run, typed), command=command)
     if usage.wants_help(arguments):
         usage.show_flags(command, fields)
         return None

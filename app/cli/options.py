@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from hornwork.core.run_directory import FORMATS
 from hornwork.flags.fields import Flags, flag
-from hornwork.runs import FORMATS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class PredictOptions(OnRunOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(OnRunOptions):
-    format: str = flag("saved_model", "What to write.", choices=tuple(FORMATS))
+    format: str = flag("saved_model", "The kind of model to write.", choices=tuple(FORMATS))
 
 
 @dataclass(frozen=True, kw_only=True)

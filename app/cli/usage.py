@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import Field
 
-from hornwork import tasks
 from hornwork.flags import files, parsing
+from hornwork.tasks import registry
 
 HELP_FLAGS = ("--help", "-h", "-help", "--helpfull")
 
@@ -36,8 +36,8 @@ def show_flags(command: str, fields: Sequence[Field], footer: str = "") -> None:
 
 def list_tasks(arguments: Sequence[str]) -> None:
     parsing.refuse_words([x for x in arguments if x not in HELP_FLAGS])
-    for name in tasks.TASKS:
-        print(f"{name}\n{textwrap.indent(tasks.summary(name), '    ')}")
+    for name in registry.TASKS:
+        print(f"{name}\n{textwrap.indent(registry.summary(name), '    ')}")
         for preset, path in files.PRESETS.items():
             if f"--task={name}" in files.read(path):
                 title = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")

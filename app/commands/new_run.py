@@ -1,27 +1,41 @@
 """Training: from a task to a whole run directory."""
 
 import contextlib
-import functools
 import itertools
+from collections.abc import Mapping, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
-from hornwork import atomic
-from hornwork.commands.exporting import check_exportable, export
-from hornwork.commands.options import refuse_unknown
-from hornwork.console import say
-from hornwork.errors import UserError
-from hornwork.flags.fields import fields_of, fixed_values
-from hornwork.loading import load
+from hornwork.core import atomic
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.options import refuse_unknown
+from hornwork.core.run_directory import Run, write_json
+from hornwork.exporting.checked import check_exportable, export
+from hornwork.flags.fields import changes, fields_of, fixed_values
 from hornwork.report.page import write_report
-from hornwork.runs import Run, write_json
-from hornwork.tasks.base import Facts, Task
+from hornwork.tasks import fitting, stored
+from hornwork.tasks.base import Task
 from hornwork.training import devices, loop, state, transfer
-from hornwork.training.batches import Batches
-from hornwork.training.layouts import split_axis
+from hornwork.training.devices.layouts import split_axis
+from hornwork.training.loading import load
 from hornwork.training.runtime import Runtime, numerics
+
+
+class _Request(NamedTuple):
+    task: Task
+    runtime: Runtime
+    run: Run
+    overwrite: bool
+    resume: bool
+
+
+class _Data(NamedTuple):
+    training: Sized
+    validation: Sized
+    metadata: Mapping[str, Any]
 
 
 def train(
@@ -43,66 +57,90 @@ def train(
     check_exportable(task)
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
-    run, runtime, task = Run(run_dir), Runtime(**runtime_flags).resolved(), task.resolved()
-    spread = runtime.connect()
+    run, runtime = Run(run_dir), Runtime(**runtime_flags).resolved()
+    request = _Request(task.resolved(), runtime, run, overwrite, resume)
+    connected = runtime.connect()
     with contextlib.ExitStack() as lock, runtime.kernels():
-        with spread.scope(), numerics(runtime.precision, runtime.seed):
-            if spread.is_chief:
-                _check_directory(run, task, runtime, overwrite, resume)
-            training, validation, facts = task.read_training(runtime.seed)
-            spread.check_same(
-                [fixed_values(task, type(task)), runtime.precision, facts, len(validation)],
-                "The processes differ in their flags or their data.",
-            )
-            batches = Batches.of_task(task, training, facts, runtime.seed)
-            spread.announce(runtime.precision)
-            say(f"Training on {len(training):,} examples, validating on {len(validation):,}.")
-            model = task.build_model(facts)
-            _report_split(model, runtime)
-            validate = functools.partial(task.score, model, validation, facts)
-            trainer = task.trainer(model, batches.size)
-            loop.compile_model(trainer, task, batches, **task.objective(facts))
-            loop.check_monitor(task, validate)
-
-            if spread.is_chief:  # Another run may have come here while this one read its data.
-                lock.enter_context(run.locked())
-                _check_directory(run, task, runtime, overwrite, resume, facts)
-            start = loop.starting_point(trainer, task, batches, run, resume)
-            if task.init_from and not start.step:
-                transfer.start_from(model, _weights_to_start_from(task, facts), task.init_from)
-            task.fill(model, training)
-            if spread.is_chief:
-                if not start.step:
-                    run.set_aside()
-                run.describe(task, runtime, facts)
-            epochs = itertools.count(len(start.history) + 1)
-
-            def review() -> dict[str, float]:
-                if (picture := task.samples(model, facts)) and spread.is_chief:
-                    run.samples.mkdir(exist_ok=True)
-                    with atomic.replacing(run.sample_at(next(epochs))) as draft:
-                        picture.save(draft)
-                return validate()
-
-            history = loop.train(trainer, task, batches, review, run, start)
-            weights = state.read(model.weights)
-        spread.disconnect()
-        return _store(run, task, facts, weights, validation, history) if spread.is_chief else {}
+        with connected.scope(), numerics(runtime.precision, runtime.seed):
+            data = _read(request)
+            weights, history = _fit(request, data, lock)
+        connected.disconnect()
+        return _store(request, data, weights, history) if connected.is_chief else {}
 
 
-def _check_directory(
-    run: Run,
-    task: Task,
-    runtime: Runtime,
-    overwrite: bool,
-    resume: bool,
-    facts: Facts | None = None,
-) -> None:
-    if not resume:
-        run.check_free(overwrite)
-    elif (old := run.check_resumable(task, runtime)) and facts:
-        for name in (x for x in facts if facts[x] != old.get(x)):
-            raise UserError(f"Cannot resume: the data has changed, and with it the run's {name}.")
+def _read(request: _Request) -> _Data:
+    task, runtime, active = request.task, request.runtime, devices.current()
+    if active.is_chief:  # Reading may take long, so a taken directory is refused first.
+        _check_directory(request, {})
+    data = _Data(*task.read_training(runtime.seed))
+    active.check_same(
+        [fixed_values(task, type(task)), runtime.precision, data.metadata, len(data.validation)],
+        "The processes differ in their flags or their data.",
+    )
+    active.announce(runtime.precision)
+    say(f"Training on {len(data.training):,} examples, validating on {len(data.validation):,}.")
+    return data
+
+
+def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> tuple[list, list]:
+    """The chosen weights, and the history. The directory stays locked until `lock` ends."""
+    task, runtime, run = request.task, request.runtime, request.run
+    is_chief = devices.current().is_chief
+    model, trainer, batches = fitting.prepare(task, data.training, data.metadata, runtime.seed)
+    _report_split(model, runtime)
+    loop.check_monitor(task, lambda: task.score(model, data.validation, data.metadata))
+    if is_chief:  # Another run may have come here while this one read its data.
+        lock.enter_context(run.locked())
+        _check_directory(request, data.metadata)
+
+    start = loop.starting_point(trainer, task, batches, run, request.resume)
+    if task.init_from and not start.step:
+        transfer.start_from(model, _weights_to_start_from(task, data.metadata), task.init_from)
+    task.fill(model, data.training)
+    if is_chief:
+        if not start.step:
+            run.set_aside()
+        stored.write(run, task, runtime, data.metadata)
+
+    epochs = itertools.count(len(start.history) + 1)
+
+    def validate() -> dict[str, float]:
+        if (picture := task.samples(model, data.metadata)) and is_chief:
+            run.samples.mkdir(exist_ok=True)
+            with atomic.replacing(run.sample_at(next(epochs))) as draft:
+                picture.save(draft)
+        return task.score(model, data.validation, data.metadata)
+
+    history = loop.train(trainer, task, batches, validate, run, start)
+    return state.read(model.weights), history
+
+
+def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
+    """Refuse one that is taken, or whose run had other flags or data than this one."""
+    run = request.run
+    if not request.resume:
+        run.check_free(request.overwrite)
+    elif any(run.checkpoints.glob("step-*.npz")):
+        _check_unchanged(stored.read(run), request, metadata)
+    elif run.model.exists():
+        raise UserError(
+            f"{run.path} has finished and has no checkpoints. To train its model further, give it "
+            "as --init_from to a new run."
+        )
+    else:
+        run.check_free(overwrite=True)
+
+
+def _check_unchanged(old: stored.StoredTask, new: _Request, metadata: Mapping[str, Any]) -> None:
+    def fixed(task: Task, runtime: Runtime) -> dict[str, Any]:
+        return {**fixed_values(task, type(task)), **fixed_values(runtime, Runtime)}
+
+    if type(old.task) is not type(new.task):
+        raise UserError(f"Cannot resume with other flags: --task was {old.metadata['task']}.")
+    if changed := changes(fixed(old.task, old.runtime), fixed(new.task, new.runtime), "--"):
+        raise UserError(f"Cannot resume with other flags: {changed}.")
+    if names := [name for name in metadata if metadata[name] != old.metadata.get(name)]:
+        raise UserError(f"Cannot resume: the data has changed, and with it the run's {names[0]}.")
 
 
 def _report_split(model: keras.Model, runtime: Runtime) -> None:
@@ -111,30 +149,29 @@ def _report_split(model: keras.Model, runtime: Runtime) -> None:
         say(f"Split {runtime.model_parallel} ways: {', '.join(split) or 'no weight'}.")
 
 
-def _weights_to_start_from(task: Task, facts: Facts) -> dict[str, Any]:
-    source, _, source_facts = Run(task.init_from).read()
-    is_same_head = all(source_facts.get(x) == facts.get(x) for x in source.head_facts)
+def _weights_to_start_from(task: Task, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    source, _, known = stored.read(Run(task.init_from))
+    is_same_head = all(known.get(x) == metadata.get(x) for x in source.head_facts)
     # Loading gives weights other paths than building does.
-    built = source.build_model(source_facts)
+    built = source.build_model(known)
     values = state.read(load(task.init_from).weights)
     return transfer.by_path(built, "" if is_same_head else source.head, values)
 
 
-def _store(
-    run: Run, task: Task, facts: Facts, weights: list, validation: Any, history: list
-) -> dict[str, float]:
+def _store(request: _Request, data: _Data, weights: list, history: list) -> dict[str, float]:
     """What is stored and served is float32, on one device, and free of the optimizer."""
+    task, run = request.task, request.run
     with numerics("float32", seed=0):
-        model = task.build_model(facts)
+        model = task.build_model(data.metadata)
     model.set_weights(weights)
     for stale in (run.onnx, run.litert):  # Of the model before a resume.
         stale.unlink(missing_ok=True)
     with atomic.replacing(run.model) as draft:
         model.save(draft)
     with devices.current().scope():
-        scores = task.score(model, validation, facts)
+        scores = task.score(model, data.validation, data.metadata)
         write_json(run.metrics, scores)
-        write_report(run, scores, history, task.illustrate(model, validation, facts))
+        write_report(run, scores, history, task.illustrate(model, data.validation, data.metadata))
     export(run.path)
     run.finish()
     say(f"Wrote {run.path}. Open {run.report} to see how it went.")

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from hornwork.commands.options import read_run, refuse_unknown
-from hornwork.errors import UserError
+from hornwork.core.errors import UserError
+from hornwork.core.options import refuse_unknown
+from hornwork.core.outputs import Outputs
+from hornwork.core.run_directory import Run
 from hornwork.flags.fields import fields_of, pick
-from hornwork.loading import load
-from hornwork.outputs import Outputs
-from hornwork.runs import Run
-from hornwork.tasks.base import Facts, Task
+from hornwork.tasks import stored
+from hornwork.tasks.base import Task
 from hornwork.training.devices import Devices
+from hornwork.training.loading import load
 from hornwork.training.runtime import Runtime
 
 
@@ -21,9 +22,9 @@ def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[s
 
     `flags` are the task's and the runtime's. A task of your own must be named again as `task`.
     """
-    task, facts, spread = _open(run_dir, "evaluate", flags)
-    with spread.scope():
-        return task.score(load(run_dir), task.read_validation(str(data), facts), facts)
+    task, metadata, connected = _open(run_dir, "evaluate", flags)
+    with connected.scope():
+        return task.score(load(run_dir), task.read_validation(str(data), metadata), metadata)
 
 
 def predict(
@@ -44,19 +45,19 @@ def stream_predictions(
     overwrite: bool = False,
     **flags: Any,
 ) -> Iterator[dict[str, Any]]:
-    task, facts, spread = _open(run_dir, "predict", flags)
+    task, metadata, connected = _open(run_dir, "predict", flags)
     if output and not task.writes_files:
         raise UserError("This task writes no files, so it takes no `output`.")
     given = [inputs] if isinstance(inputs, str | Path) else inputs
     files = Outputs(output, overwrite)
-    with spread.scope():
-        yield from task.predict(load(run_dir), [str(x) for x in given], facts, files)
+    with connected.scope():
+        yield from task.predict(load(run_dir), [str(x) for x in given], metadata, files)
 
 
-def _open(run_dir: str | Path, command: str, flags: dict[str, Any]) -> tuple[Task, Facts, Devices]:
-    task, facts = read_run(Run(run_dir), flags.pop("task", ""))
+def _open(run_dir: str | Path, command: str, flags: dict[str, Any]) -> tuple[Task, Any, Devices]:
+    task, _, metadata = stored.read(Run(run_dir), flags.pop("task", ""))
     refuse_unknown(flags, fields_of(type(task), Runtime, command=command), command)
     runtime = Runtime(**pick(Runtime, flags))
     if runtime.has_peers:
         raise UserError(f"Run {command} as one process, without torchrun.")
-    return dataclasses.replace(task, **pick(type(task), flags)), facts, runtime.connect()
+    return dataclasses.replace(task, **pick(type(task), flags)), metadata, runtime.connect()

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from hornwork.core.errors import UserError
 from hornwork.data.folders import Entry
 from hornwork.data.reading import Store
-from hornwork.errors import UserError
 
 
 class FileSet:
@@ -25,17 +25,17 @@ class FileSet:
     ) -> Self:
         store: Store[Entry] = Store(lambda entry: prepare(entry.decode()))
         good = [entry for entry, _ in store.check(entries, skip_bad_files)]
-        for name in sorted({x.class_name for x in entries} - {x.class_name for x in good}):
-            raise UserError(f"No file of the class {name!r} can be read.")
+        if lost := {x.class_name for x in entries} - {x.class_name for x in good}:
+            raise UserError(f"No file of the class {min(lost)!r} can be read.")
         return cls(good, store)
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def labels_among(self, class_names: Sequence[str]) -> np.ndarray:
-        """Each file's place in `class_names`, which may hold classes that this set lacks."""
-        places = {name: place for place, name in enumerate(class_names)}
-        return np.array([places[entry.class_name] for entry in self.entries], np.int32)
+        """Each file's index in `class_names`, which may hold classes that this set lacks."""
+        indices = {name: index for index, name in enumerate(class_names)}
+        return np.array([indices[entry.class_name] for entry in self.entries], np.int32)
 
     @property
     def keys(self) -> list[str]:

@@ -7,9 +7,8 @@ from typing import Any, Generic, TypeVar
 import keras
 import numpy as np
 
-from hornwork.console import say
-from hornwork.data.folders import Entry, list_inputs
-from hornwork.errors import BadFile, UserError
+from hornwork.core.console import say
+from hornwork.core.errors import BadFile, UserError
 
 Item = TypeVar("Item")
 
@@ -39,11 +38,6 @@ def read_each(
         say(f"Skipped {skipped:,} of {len(items):,} files.")
     if skipped == len(items):
         raise UserError("No file can be read.")
-
-
-def read_inputs(inputs: Sequence[str], skip_bad_files: bool) -> Iterator[tuple[Entry, np.ndarray]]:
-    """The images that are named or in the folders named, each at its own size."""
-    return read_each(list_inputs(inputs), lambda entry: entry.decode(), skip_bad_files)
 
 
 class Store(Generic[Item]):

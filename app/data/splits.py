@@ -1,21 +1,39 @@
-"""Seeded validation splits."""
+"""Which examples train and which validate. Every task finds the parts of its data here."""
 
-import itertools
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 
-from hornwork.console import say
-from hornwork.errors import UserError
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.paths import absolute
+
+TRAIN = ("train", "training")
+VALIDATION = ("val", "valid", "validation")
+DEV, TEST = ("dev",), ("test",)
+
+Part = TypeVar("Part")
 
 
-class _Keyed(Protocol):
-    @property
-    def key(self) -> str: ...
+class Splits(NamedTuple, Generic[Part]):
+    training: Part | None
+    validation: Part | None
 
 
-Item = TypeVar("Item", bound=_Keyed)
+def find(
+    named: Callable[[Collection[str]], Part | None],
+    whole: Part | None = None,
+    or_else: Sequence[Collection[str]] = (),
+) -> Splits[Part]:
+    """`named(words)` gives the file or folder that one of the words names, if there is one.
+
+    Data with no named part trains as a `whole`. Without a validation part, the first of `or_else`
+    validates. Only layouts whose corpora ship no other part give any, so that elsewhere a test set
+    stays unseen.
+    """
+    validation = next(filter(None, map(named, [VALIDATION, *or_else])), None)
+    return Splits(named(TRAIN) or (None if validation else whole), validation)
 
 
 def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.ndarray:
@@ -37,41 +55,58 @@ def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
     return hold_out(np.zeros(count, int), share, 1, seed)
 
 
-def divide(examples: Any, is_held_out: np.ndarray) -> tuple[Any, Any, dict[str, Any]]:
-    """The two parts of a set that has `subset` and `keys`, and the fact that finds them again."""
-    validation = examples.subset(is_held_out)
-    return examples.subset(~is_held_out), validation, {"held_out": validation.keys}
+class Layout(NamedTuple):
+    """Where the files of examples lie. Each has a `key`, which stays the same if the data moves."""
+
+    find: Callable[[str], Splits]
+    files_in: Callable[[Any], Sequence]  # Of one of the parts that `find` gave.
 
 
-def divide_share(examples: Any, share: float, seed: int) -> tuple[Any, Any, dict[str, Any]]:
-    return divide(examples, hold_out_share(len(examples), share, seed))
+class HeldOut(TypedDict, total=False):
+    held_out: list[str]  # The keys of the validation files, if the data has no such part.
 
 
-def to_score(
-    training: list[Item] | None,
-    validation: list[Item] | None,
-    held_out: Sequence[str],
+class _Examples(Protocol):
+    @property
+    def keys(self) -> list[str]: ...
+
+    def subset(self, is_kept: np.ndarray) -> Self: ...
+
+
+Examples = TypeVar("Examples", bound=_Examples)
+
+
+def read_training(
+    layout: Layout,
     data: str,
-    is_own: bool,
-) -> list[Item]:
-    """The validation part; or else the items that the run `held_out`, if they are here; or all."""
-    if validation is not None and not (held_out and is_own):
-        return validation
-    is_scored = own_validation([item.key for item in training or ()], held_out, data, is_own)
-    return list(itertools.compress(training or (), is_scored))
+    load: Callable[[Sequence], Examples],
+    choose: Callable[[Examples], np.ndarray],
+) -> tuple[Examples, Examples, HeldOut]:
+    """Load both parts, training first. With no validation part, `choose` marks what to hold out."""
+    training, validation = (part and layout.files_in(part) for part in layout.find(data))
+    if training is None:
+        raise UserError(f"{data} has a validation part but no train part.")
+    examples = load(training)
+    if validation is not None:
+        return examples, load(validation), {}
+    is_held_out = choose(examples)
+    held_out = examples.subset(is_held_out)
+    return examples.subset(~is_held_out), held_out, {"held_out": held_out.keys}
 
 
-def own_validation(
-    keys: Sequence[str], held_out: Sequence[str], data: str, is_own: bool
-) -> list[bool]:
-    """Of data with no validation part, mark those that the run `held_out`, if here; or all."""
-    missing = sorted(set(held_out) - set(keys))
-    if held_out and not missing:  # The others were trained on, even if the folder has moved.
+def files_to_score(layout: Layout, data: str, own_data: str, metadata: HeldOut) -> Sequence:
+    """Of `data` or else the run's own: the validation part; or what the run held out; or all."""
+    data, held_out = absolute(data or own_data), set(metadata.get("held_out", ()))
+    training, validation = layout.find(data)
+    if validation and not (held_out and data == own_data):
+        return layout.files_in(validation)
+    files = layout.files_in(training) if training else []
+    keys = {file.key for file in files}
+    if held_out and held_out <= keys:  # The others were trained on, even if the folder has moved.
         say(f"Scoring the {len(held_out):,} examples that the run held out, of {len(keys):,}.")
-        return list(map(set(held_out).__contains__, keys))
-    if is_own:
-        raise UserError(
-            f"The run's validation data is gone from {data}: {(missing or ['val'])[0]}."
-        )
+        return [file for file in files if file.key in held_out]
+    if data == own_data:
+        missing = min(held_out - keys, default="val")
+        raise UserError(f"The run's validation data is gone from {data}: {missing}.")
     say(f"Scoring all {len(keys):,} examples.")
-    return [True] * len(keys)
+    return files

@@ -14,12 +14,17 @@ _LARGEST_MATRIX = 30
 _SHOWN = 24
 
 
-def confusion(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Section:
+def confusion(
+    labels: np.ndarray, predicted: np.ndarray, names: Sequence[str], source: str = ""
+) -> Section:
+    """`source` ends the note, if the labels are of only some examples."""
     counts = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
     if len(names) > _LARGEST_MATRIX:
         rows = [(names[a], names[b], n) for (a, b), n in counts.most_common() if a != b]
         listing = table(["label", "predicted", "examples"], rows[:_SHOWN])
-        return Section("Confusion", "The pairs of classes that are confused most.", listing)
+        return Section(
+            "Confusion", f"The pairs of classes that are confused most.{source}", listing
+        )
 
     def row(label: int) -> str:
         total = max(int((labels == label).sum()), 1)
@@ -33,15 +38,15 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -
     header = "".join(f"<th>{text(name)}</th>" for name in ["", *names])
     body = "".join(map(row, range(len(names))))
     matrix = f'<table class="matrix"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>'
-    return Section("Confusion", "Labels by row, predictions by column.", matrix)
+    return Section("Confusion", f"Labels by row, predictions by column.{source}", matrix)
 
 
-class Verdicts(NamedTuple):
+class Predictions(NamedTuple):
     """Arrays with an item for each example."""
 
     labels: np.ndarray
-    ranks: np.ndarray  # The label's place among the classes, from 1.
-    chances: np.ndarray  # The label's probability.
+    ranks: np.ndarray  # The label's rank among the classes, from 1.
+    label_probabilities: np.ndarray
     guesses: np.ndarray
     confidences: np.ndarray  # The guess's probability.
 
@@ -49,16 +54,16 @@ class Verdicts(NamedTuple):
 def worst_mistakes(
     examples: FileSet,
     thumbnail: Callable[[int], np.ndarray],
-    verdicts: Verdicts,
+    predictions: Predictions,
     names: Sequence[str],
 ) -> Section:
-    labels, order = verdicts.labels, np.argsort(verdicts.chances)
-    wrong = order[verdicts.ranks[order] > 1]
+    labels, order = predictions.labels, np.argsort(predictions.label_probabilities)
+    wrong = order[predictions.ranks[order] > 1]
 
     def mistake(row: int) -> str:
-        name, guess = examples.entries[row].name, verdicts.guesses[row]
-        verdict = f"taken for {names[guess]} ({verdicts.confidences[row]:.0%})"
-        return card(thumbnail(row), name, [names[labels[row]], verdict, Path(name).name])
+        name, guess = examples.entries[row].name, predictions.guesses[row]
+        caption = f"taken for {names[guess]} ({predictions.confidences[row]:.0%})"
+        return card(thumbnail(row), name, [names[labels[row]], caption, Path(name).name])
 
     note = f"{len(wrong):,} of {len(labels):,} are wrong. The least likely labels come first."
     return Section("Worst mistakes", note, cards(map(mistake, wrong[:_SHOWN])))

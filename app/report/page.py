@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hornwork import atomic
+from hornwork.core import atomic
+from hornwork.core.run_directory import Run
 from hornwork.report import samples
 from hornwork.report.sections import Section, plot, table, text
-from hornwork.runs import Run
 
 _COLUMNS = 4
 _STYLE = """
@@ -70,8 +70,8 @@ def _curves(history: Sequence[Mapping[str, float]]) -> str:
     rows = -(-len(names) // _COLUMNS)
     figure = Figure(figsize=(2.6 * _COLUMNS, 2.2 * rows), layout="constrained")
     epochs = [row["epoch"] for row in history]
-    for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, _COLUMNS, place)
+    for index, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, _COLUMNS, index)
         for key, label, color in [(name, "training", "C0"), (f"val_{name}", "validation", "C1")]:
             if key in history[0]:
                 axes.plot(epochs, [row[key] for row in history], ".-", ms=3, c=color, label=label)

@@ -10,12 +10,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from hornwork.console import printable
+from hornwork.core.console import printable
 
 _LARGEST_THUMBNAIL, _LARGEST_PICTURE = 96, 400
 
 
 class Section(NamedTuple):
+    """A part of report.html. `title` and `note` are text; escape any text that goes in `html`."""
+
     title: str
     note: str
     html: str

@@ -1,13 +1,11 @@
-"""Pictures of predicted numbers and ranks."""
-
-from collections.abc import Mapping
+"""Pictures of predicted numbers."""
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from hornwork.report.sections import Section, plot, spaced
 
-_MOST_POINTS, _DEEPEST_RANK = 5000, 200
+_MOST_POINTS = 5000
 
 
 def agreement(wanted: np.ndarray, predicted: np.ndarray, name: str) -> Section:
@@ -24,15 +22,3 @@ def agreement(wanted: np.ndarray, predicted: np.ndarray, name: str) -> Section:
         axes.locator_params(nbins=5)
     note = f"Of {name}, on the validation rows."
     return Section("Predicted against true", note, plot(figure, "Predictions and their errors"))
-
-
-def hit_rates(ranks: Mapping[str, np.ndarray]) -> Section:
-    figure = Figure(figsize=(5, 3), layout="constrained")
-    axes = figure.add_subplot(xlabel="items recommended", ylabel="hit rate", xscale="log")
-    depths = np.arange(1, _DEEPEST_RANK + 1)
-    for name, own in ranks.items():
-        axes.plot(depths, np.searchsorted(np.sort(own), depths, "right") / len(own), label=name)
-    axes.legend(frameon=False)
-    axes.spines[["top", "right"]].set_visible(False)
-    note = "The share of users whose last item is among the first so many."
-    return Section("Hit rate", note, plot(figure, "Hit rate by the length of the list"))

@@ -1,14 +1,13 @@
 """The networks that a search may try."""
 
 import dataclasses
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from hornwork.errors import UserError
-
-if TYPE_CHECKING:
-    from hornwork.tasks.classify import Classify
+from hornwork.core.errors import UserError
+from hornwork.tasks.classify import Classify
+from hornwork.tasks.shared.backbone import mobilenet_flops
 
 # A value for each of a space's choices, by names such as "widths/2".
 Candidate: TypeAlias = dict[str, int]
@@ -21,7 +20,7 @@ _MOST_DRAWS = 5000
 class Space:
     """It has as many stages as `task` has, whose widths lie around a doubling of `task.width`."""
 
-    def __init__(self, task: "Classify", max_flops: float) -> None:
+    def __init__(self, task: Classify, max_flops: float) -> None:
         self._task, self._max_flops = task, max_flops
         self._stages = range(1, len(task.blocks) + 1)
         self.choices: dict[str, tuple[int, ...]] = {}
@@ -39,11 +38,11 @@ class Space:
     def flags(self, candidate: Candidate) -> dict[str, tuple[int, ...]]:
         return {x: tuple(candidate[f"{x}/{stage}"] for stage in self._stages) for x in SEARCHED}
 
-    def task(self, candidate: Candidate) -> "Classify":
+    def task(self, candidate: Candidate) -> Classify:
         return dataclasses.replace(self._task, **self.flags(candidate))  # type: ignore[arg-type]
 
     def flops(self, candidate: Candidate) -> int:
-        return self.task(candidate).mobilenet_flops()
+        return mobilenet_flops(self.task(candidate))
 
     def fits(self, candidate: Candidate) -> bool:
         return self.flops(candidate) <= self._max_flops

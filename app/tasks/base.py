@@ -2,12 +2,12 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence, Sized
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
-from hornwork.errors import UserError
-from hornwork.flags.fields import flag
+from hornwork.core.errors import UserError
+from hornwork.core.paths import absolute
+from hornwork.flags.fields import RESUME, flag, paths_of
 from hornwork.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -15,16 +15,9 @@ if TYPE_CHECKING:
     import numpy as np
     from PIL import Image
 
-    from hornwork.outputs import Outputs
+    from hornwork.core.outputs import Outputs
     from hornwork.report.sections import Section
     from hornwork.training.orders import Order
-
-BUILT_IN = "builtin:"
-LATER = ("evaluate", "predict", "resume")
-
-# What a task learns from its data and needs again later, such as class names. It is in run.json.
-Facts: TypeAlias = dict[str, Any]
-
 
 # `call(layer, batch, method=None)` gives `layer(batch)`, or else `method(layer, batch)`. It runs
 # inside the graph for an export, and otherwise on the devices.
@@ -51,30 +44,33 @@ class Portable(NamedTuple):
     function: Callable[[Call, Any], Any]
 
 
-def absolute(data: str) -> str:
-    return data if data.startswith(BUILT_IN) else str(Path(data).expanduser().resolve())
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task(Recipe, abc.ABC):
-    """Flags, and what follows from them. It holds no state; its examples may be of any type."""
+    """Flags, and what follows from them. It holds no state; its examples may be of any type.
+
+    `facts` is the run's metadata: the dict that `read_training` gives of the data, such as class
+    names. It is stored in run.json. A built-in task declares its keys in a `TypedDict`.
+    """
 
     data: str = flag(
-        "", "The training data; `hornwork tasks` gives each task's layout.", also_for=("resume",)
+        "",
+        "The training data. `hornwork tasks` gives each task's layout.",
+        also_for=RESUME,
+        is_path=True,
     )
     init_from: str = flag(
         "",
         "A finished run whose weights to start from. With other classes, the head is new.",
-        also_for=("resume",),
+        also_for=RESUME,
+        is_path=True,
     )
-
     repeats: int = flag(
-        1, "Passes over the data in an epoch. More of them save time on validation.", at_least=1
+        1, "The passes over the data in one epoch. More save time on validation.", at_least=1
     )
 
     # How the names begin of the layers whose weights belong to the classes.
     head: ClassVar[str] = ""
-    # The facts that must be equal for `init_from` to keep those layers.
+    # The keys of the metadata that must be equal for `init_from` to keep those layers.
     head_facts: ClassVar[tuple[str, ...]] = ("class_names", "hierarchy", "keypoint_names", "style")
     # Whether `predict` gives pictures and the like, beside its records.
     writes_files: ClassVar[bool] = False
@@ -83,19 +79,19 @@ class Task(Recipe, abc.ABC):
         """The same task, so described that it means the same in any working directory."""
         if not self.data:
             raise UserError("--data is required. `hornwork tasks` says what each task reads.")
-        init_from = self.init_from and absolute(self.init_from)
-        return dataclasses.replace(self, data=absolute(self.data), init_from=init_from)
+        paths: dict[str, Any] = {name: absolute(x) for name, x in paths_of(self).items()}
+        return dataclasses.replace(self, **paths)
 
     @abc.abstractmethod
-    def read_training(self, seed: int) -> tuple[Sized, Sized, Facts]:
-        """Read and check the training and the validation examples."""
+    def read_training(self, seed: int) -> tuple[Sized, Sized, Mapping[str, Any]]:
+        """Read and check the training and the validation examples, and give their metadata."""
 
     @abc.abstractmethod
-    def read_validation(self, data: str, facts: Facts) -> Sized:
+    def read_validation(self, data: str, facts: Any) -> Sized:
         """Read the examples in `data`, or if that is empty the run's own validation examples."""
 
     @abc.abstractmethod
-    def build_model(self, facts: Facts) -> "keras.Model":
+    def build_model(self, facts: Any) -> "keras.Model":
         """A new model, with its weights made."""
 
     def fill(self, model: "keras.Model", examples: Any) -> None:
@@ -110,38 +106,38 @@ class Task(Recipe, abc.ABC):
         """The order of the training examples, if not a shuffle."""
         return None
 
-    def objective(self, facts: Facts) -> dict[str, Any]:
+    def objective(self, facts: Any) -> dict[str, Any]:
         """The arguments of `compile` other than the optimizer."""
         return {}
 
     @abc.abstractmethod
     def training_batch(
-        self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator", facts: Facts
+        self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator", facts: Any
     ) -> tuple:
         """Arrays (x, y) for these examples. Anything random must come from `rng`."""
 
     @abc.abstractmethod
-    def score(self, model: "keras.Model", examples: Any, facts: Facts) -> dict[str, float]:
+    def score(self, model: "keras.Model", examples: Any, facts: Any) -> dict[str, float]:
         """Validation metrics, as fractions."""
 
-    def illustrate(self, model: "keras.Model", examples: Any, facts: Facts) -> list["Section"]:
+    def illustrate(self, model: "keras.Model", examples: Any, facts: Any) -> list["Section"]:
         """The report's pictures."""
         return []
 
-    def samples(self, model: "keras.Model", facts: Facts) -> "Image.Image | None":
+    def samples(self, model: "keras.Model", facts: Any) -> "Image.Image | None":
         """A picture to keep of each epoch."""
         return None
 
     @abc.abstractmethod
     def predict(
-        self, model: "keras.Model", inputs: Sequence[str], facts: Facts, files: "Outputs"
+        self, model: "keras.Model", inputs: Sequence[str], facts: Any, files: "Outputs"
     ) -> Iterator[dict[str, Any]]:
         """One JSON-ready record for each input."""
 
     @abc.abstractmethod
-    def serving(self, model: "keras.Model", facts: Facts) -> dict[str, Endpoint]:
+    def serving(self, model: "keras.Model", facts: Any) -> dict[str, Endpoint]:
         """The SavedModel's functions by name. The first is `serve`."""
 
-    def portable(self, model: "keras.Model", facts: Facts) -> Portable | None:
+    def portable(self, model: "keras.Model", facts: Any) -> Portable | None:
         """The network for ONNX and LiteRT, if the task has one."""
         return None

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hornwork.errors import UserError
+from hornwork.core.errors import UserError
 from hornwork.flags.parsing import suggestion
 from hornwork.tasks.base import Task
 

@@ -8,15 +8,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.errors import UserError
+from hornwork.core.errors import UserError
+from hornwork.core.run_directory import Run
 from hornwork.losses.base import batch_mean
 from hornwork.models import GAN
 from hornwork.ops import checks
 from hornwork.ops.masks import keras_mask, with_keras_mask
-from hornwork.runs import Run
 from hornwork.training import devices, inference, loop
 from hornwork.training.batches import Batches
-from hornwork.training.journal import as_scalars
+from hornwork.training.history import as_scalars
 from hornwork.training.recipe import Recipe
 
 
@@ -81,8 +81,10 @@ def fit(
 
 def predict(model: keras.Model, x: Any, batch_size: int = 64) -> Any:
     """Each example's outputs, once and in order, on all devices. Half floats become float32."""
+    checks.integer("batch_size", batch_size)
+    count = _count(x)
     _build(model, x)
-    return inference.joined(_outputs(model, x, batch_size))
+    return inference.collect(_outputs(model, x), count, batch_size)
 
 
 def evaluate(
@@ -94,13 +96,14 @@ def evaluate(
     """
     if isinstance(model, GAN):
         raise UserError("A GAN has no validation loss. Validate it by a function of your own.")
+    checks.integer("batch_size", batch_size)
     count, total = _count(_packed(x, y, sample_weight)), 0.0
     _build(model, x)
     # A scope keeps the metrics' counts out of their variables, which are spread over the devices.
     counting = keras.StatelessScope([(variable, variable.value) for variable in model.variables])
     with counting:
         model.reset_metrics()
-    for rows, outputs in _outputs(model, x, batch_size, _with_masks):
+    for rows, outputs in inference.batches(_outputs(model, x, _with_masks), count, batch_size):
         inputs, targets, outputs, weights = keras.tree.map_structure(
             _to_tensor, (_rows(x, rows), _rows(y, rows), outputs, _rows(sample_weight, rows))
         )
@@ -126,24 +129,21 @@ def _to_tensor(x: Any) -> Any:
 
 
 def _with_masks(model: keras.Model, x: Any) -> tuple[Any, dict[int, Any]]:
-    """The outputs, and their masks by place among them, since arrays cannot carry masks."""
+    """The outputs, and their masks by index among them, since arrays cannot carry masks."""
     outputs = model(x, training=False)
     masks = enumerate(map(keras_mask, keras.tree.flatten(outputs)))
-    return outputs, {place: mask for place, mask in masks if mask is not None}
+    return outputs, {index: mask for index, mask in masks if mask is not None}
 
 
 def _masked(outputs: Any, masks: dict[int, Any]) -> Any:
     parts = keras.tree.flatten(outputs)
-    for place, mask in masks.items():
-        parts[place] = with_keras_mask(parts[place], mask)
+    for index, mask in masks.items():
+        parts[index] = with_keras_mask(parts[index], mask)
     return keras.tree.pack_sequence_as(outputs, parts)
 
 
-def _outputs(model: keras.Model, x: Any, batch_size: int, method: Callable | None = None) -> Any:
-    checks.integer("batch_size", batch_size)
-    return inference.in_batches(
-        model, lambda rows: (_rows(x, rows),), _count(x), batch_size, method
-    )
+def _outputs(model: keras.Model, x: Any, method: Callable | None = None) -> Callable:
+    return lambda rows: inference.forward(model, _rows(x, rows), method)
 
 
 def _packed(x: Any, y: Any, sample_weight: Any) -> tuple:

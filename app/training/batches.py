@@ -4,13 +4,12 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from hornwork.errors import UserError
-from hornwork.tasks.base import Facts, Task
+from hornwork.core.errors import UserError
 from hornwork.training import devices
 from hornwork.training.orders import Order
 
@@ -45,16 +44,6 @@ class Batches:
         self.steps = count // self.size
         self._order = functools.lru_cache(1)(
             lambda epoch: order.rows(count, self.size, np.random.default_rng([seed, epoch]))
-        )
-
-    @classmethod
-    def of_task(cls, task: Task, examples: Any, facts: Facts, seed: int) -> Self:
-        return cls(
-            lambda rows, rng: task.training_batch(examples, rows % len(examples), rng, facts),
-            len(examples) * task.repeats,
-            task.batch_size,
-            seed,
-            task.order(examples),
         )
 
     def at(self, step: int) -> tuple:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hornwork import atomic
-from hornwork.console import say
-from hornwork.errors import UserError
+from hornwork.core import atomic
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
 
 FORMAT_VERSION = 1
 _NAME = re.compile(r"step-(\d+)\.npz")
@@ -48,7 +48,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
         "arrays": {name: len(group) for name, group in groups.items()},
     }
     arrays: dict[str, Any] = {
-        f"{name}/{place}": x for name, group in groups.items() for place, x in enumerate(group)
+        f"{name}/{index}": x for name, group in groups.items() for index, x in enumerate(group)
     }
     folder.mkdir(exist_ok=True)
     with atomic.replacing(folder / f"step-{checkpoint.step:08}.npz") as draft:
@@ -80,7 +80,7 @@ def _read(path: Path) -> Checkpoint:
         if (version := record.pop("format_version")) > FORMAT_VERSION:
             raise UserError(f"{path} has the newer format version {version}. Upgrade Hornwork.")
         record["arrays"] = {
-            name: [archive[f"{name}/{place}"] for place in range(count)]
+            name: [archive[f"{name}/{index}"] for index in range(count)]
             for name, count in record["arrays"].items()
         }
     return Checkpoint(**record)

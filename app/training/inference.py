@@ -1,68 +1,73 @@
 """A model's outputs for a set of examples, each exactly once, on all devices."""
 
-import functools
-from collections.abc import Callable, Iterator
+import collections
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from hornwork.errors import UserError
+from hornwork.core.errors import UserError
 from hornwork.training import devices
 
-Arguments = Callable[[np.ndarray], tuple]
+
+def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
+    """`layer(x)` or `method(layer, x)`, for one batch of any size that is a nest of arrays."""
+    active, x = devices.current(), keras.tree.map_structure(np.asarray, x)
+    count = len(keras.tree.flatten(x)[0])
+    rows = np.resize(np.arange(count), count + -count % active.replicas)
+    filled = keras.tree.map_structure(lambda x: x[rows], x)
+    return _first(count, active.forward(layer, filled, method=method))
 
 
-def in_batches(
-    layer: keras.Layer,
-    arguments: Arguments,
-    count: int,
-    batch_size: int,
-    method: Callable | None = None,
-) -> Iterator[tuple[np.ndarray, Any]]:
-    """Give the rows and the outputs of `layer(*arguments(rows))`, for rows 0 to `count` − 1."""
-    active, batch_size = devices.current(), min(batch_size, count)
-    # Repeats fill each batch to one size that the devices divide, and are dropped again.
-    filled = batch_size + -batch_size % active.replicas
-    for rows in batch_rows(count, batch_size):
-        outputs = active.forward(layer, *arguments(np.resize(rows, filled)), method=method)
-        yield rows, keras.tree.map_structure(functools.partial(_first, len(rows)), outputs)
-
-
-def _first(count: int, x: np.ndarray) -> np.ndarray:
-    return x[:count].astype("float32" if x.dtype.name in ("float16", "bfloat16") else x.dtype)
-
-
-def joined(batches: Iterator[tuple[np.ndarray, Any]]) -> Any:
-    return keras.tree.map_structure(lambda *x: np.concatenate(x), *(x for _, x in batches))
-
-
-def _finite(outputs: Any) -> Any:
+def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
+    """`forward`, refusing outputs that are not finite. An `Endpoint` gets this outside a graph."""
+    outputs = forward(layer, x, method)
     if not all(np.isfinite(x).all() for x in keras.tree.flatten(outputs)):
         raise UserError("The model's outputs are not finite. Train with a lower --learning_rate.")
     return outputs
 
 
-def infer(
-    layer: keras.Layer,
-    arguments: Arguments,
+def batches(
+    function: Callable[[np.ndarray], Any],
     count: int,
     batch_size: int,
-    method: Callable | None = None,
-) -> np.ndarray:
-    return _finite(joined(in_batches(layer, arguments, count, batch_size, method)))
+    lengths: Sequence[int] | None = None,
+    groups: Sequence[Hashable] | None = None,
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Give each batch's rows, out of 0 to `count` − 1, with what `function(rows)` makes of them.
+
+    The function returns a nest of arrays, or yields one item for each row. Examples of like
+    `lengths` share a batch, which then needs little padding. Those of different `groups` never do.
+    """
+    order = range(count) if lengths is None else np.argsort(lengths, kind="stable")
+    members = collections.defaultdict(list)
+    for row in order:
+        members[None if groups is None else groups[row]].append(row)
+    for group in map(np.array, members.values()):
+        for rows in (group[x] for x in batch_rows(len(group), batch_size)):
+            # Repeats fill the last batch, so that one shape is compiled. Padded ones differ anyway.
+            is_padded = lengths is not None or groups is not None
+            outputs = function(rows if is_padded else np.resize(rows, min(batch_size, count)))
+            if isinstance(outputs, Iterator):
+                outputs = np.fromiter(outputs, object)
+            yield rows, _first(len(rows), outputs)
 
 
-def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
-    """The outputs for one batch of any size, given as a nest of arrays or TensorFlow's tensors."""
-    x = keras.tree.map_structure(np.asarray, x)
-    count = len(keras.tree.flatten(x)[0])
-
-    def arguments(rows: np.ndarray) -> tuple:
-        return (keras.tree.map_structure(lambda x: x[rows], x),)
-
-    return _finite(joined(in_batches(layer, arguments, count, count, method)))
+def collect(function: Callable[[np.ndarray], Any], count: int, batch_size: int, **by: Any) -> Any:
+    """The outputs of all `batches`, joined in the examples' order."""
+    rows, parts = zip(*batches(function, count, batch_size, **by), strict=True)
+    order = np.argsort(np.concatenate(rows)) if by else slice(None)
+    return keras.tree.map_structure(lambda *x: np.concatenate(x)[order], *parts)
 
 
 def batch_rows(count: int, batch_size: int) -> Iterator[np.ndarray]:
     return (np.arange(x, min(x + batch_size, count)) for x in range(0, count, batch_size))
+
+
+def _first(count: int, outputs: Any) -> Any:
+    def first(x: Any) -> np.ndarray:
+        x = np.asarray(x)[:count]
+        return x.astype("float32") if x.dtype.name in ("float16", "bfloat16") else x
+
+    return keras.tree.map_structure(first, outputs)

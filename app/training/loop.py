@@ -6,12 +6,12 @@ from typing import Any
 
 import keras
 
-from hornwork.console import say
-from hornwork.errors import UserError
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.run_directory import Run
 from hornwork.flags.fields import changes, fixed_values
 from hornwork.models.objectives.adversarial import Adversarial
 from hornwork.models.objectives.loss_scale import LossScale
-from hornwork.runs import Run
 from hornwork.training import checkpoints, devices, signals, state
 from hornwork.training.batches import Batches
 from hornwork.training.checkpoints import Checkpoint

@@ -1,6 +1,9 @@
 """Muon (Jordan et al., 2024) for convolutions, which Keras' own Muon leaves to Adam."""
 
 import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 from keras import ops
@@ -30,12 +33,22 @@ class ConvMuon(keras.optimizers.AdamW):
     Those move along their Nesterov momentum, of `beta_1`, made orthogonal over the filters.
     """
 
+    def add_optimizer_variables(self, variables: Sequence, name: Any, **options: Any) -> Any:
+        made = super().add_optimizer_variables(variables, name, **options)
+        if name[0] == "momentum":
+            self._first_moments = deque(made[0])  # Keras would track a list's items again.
+        return made
+
+    def _momentum_of(self, variable: Tensor) -> keras.Variable:
+        # Keras has no public way from a replica's variable to its index.
+        return self._first_moments[self._get_variable_index(variable)]
+
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         shape = tuple(variable.shape)
         if len(shape) != 4 or shape[-1] == 1:  # A depthwise kernel has no filters to tell apart.
             super().update_step(gradient, variable, learning_rate)
             return
-        momentum = self._momentums[self._get_variable_index(variable)]
+        momentum = self._momentum_of(variable)
         gradient = ops.cast(gradient, variable.dtype)
         self.assign(momentum, ops.multiply(momentum, self.beta_1) + gradient)
         ahead = gradient + ops.multiply(momentum, self.beta_1)

@@ -9,7 +9,10 @@ _BATCHES_SORTED_TOGETHER = 50
 
 
 class Order:
-    """A new shuffle for each epoch. A subclass has another `rows`."""
+    """Which examples share a batch: a new shuffle for each epoch, or a subclass's own `rows`.
+
+    A subclass sets `has_fixed_shapes` to False if its batches are padded to different lengths.
+    """
 
     has_fixed_shapes = True
 

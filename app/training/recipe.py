@@ -3,57 +3,60 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
-from hornwork.flags.fields import Flags, flag
+from hornwork.flags.fields import RESUME, Flags, flag
 
 if TYPE_CHECKING:
     import keras
 
     from hornwork.training.optimizer import ExactOptimizer
 
-_RESUME = ("resume",)
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe(Flags):
     """The optimizer, schedule, selection and checkpoints. Its fields are flags of every task."""
 
-    epochs: int = flag(30, "Passes over the training data.", at_least=1, also_for=_RESUME)
+    epochs: int = flag(
+        30, "The number of passes over the training data.", at_least=1, also_for=RESUME
+    )
     batch_size: int = flag(
-        64, "Examples in a step, over all devices.", at_least=1, also_for=("evaluate", "predict")
+        64,
+        "The examples in one step, over all devices.",
+        at_least=1,
+        also_for=("evaluate", "predict"),
     )
     optimizer: str = flag(
         "adamw",
-        "One of Keras' own, or AdamW with Muon for convolutions.",
+        "The optimizer. conv_muon is AdamW, with Muon for the convolutions.",
         choices=("sgd", "adam", "adamw", "adadelta", "conv_muon"),
     )
     momentum: float = flag(0.9, "SGD's momentum, or Adam's β₁.", at_least=0, below=1)
-    learning_rate: float = flag(0.003, "The schedule's highest rate.", above=0, also_for=_RESUME)
+    learning_rate: float = flag(0.003, "The highest learning rate.", above=0, also_for=RESUME)
     schedule: str = flag(
         "cosine",
-        "How the rate changes from update to update.",
+        "How the learning rate changes from update to update.",
         choices=("cosine", "linear", "one_cycle", "noam", "constant"),
-        also_for=_RESUME,
+        also_for=RESUME,
     )
     warmup: float = flag(
         0.1,
-        "The share of the updates over which the rate rises.",
+        "The share of the updates over which the learning rate rises.",
         at_least=0,
         below=1,
-        also_for=_RESUME,
+        also_for=RESUME,
     )
     weight_decay: float = flag(
         0.05,
-        "Decoupled, for every optimizer. Biases and norms are left out.",
+        "The decoupled weight decay, which leaves out biases and norms.",
         at_least=0,
-        also_for=_RESUME,
+        also_for=RESUME,
     )
     clip_norm: float = flag(
         0.0,
         "The largest global norm of a gradient, or 0 for no limit.",
         at_least=0,
-        also_for=_RESUME,
+        also_for=RESUME,
     )
-    accumulate: int = flag(1, "Batches whose gradients are averaged for one update.", at_least=1)
+    accumulate: int = flag(1, "Average this many batches for each update.", at_least=1)
     ema_momentum: float = flag(
         0.0,
         "Above 0, validate and store a moving average of the weights, with this momentum.",
@@ -65,20 +68,20 @@ class Recipe(Flags):
     )
     monitor_mode: str = flag(
         "auto",
-        "Whether less or more of it is better. auto goes by its name.",
+        "Whether less or more of --monitor is better. auto goes by its name.",
         choices=("auto", "min", "max"),
     )
     patience: int = flag(
         0,
         "Above 0, stop after this many epochs with no better --monitor, or else loss.",
         at_least=0,
-        also_for=_RESUME,
+        also_for=RESUME,
     )
     checkpoint_steps: int = flag(
-        0, "Above 0, save this often as well as after each epoch.", at_least=0, also_for=_RESUME
+        0, "Above 0, also save a checkpoint after this many steps.", at_least=0, also_for=RESUME
     )
-    keep_checkpoints: int = flag(3, "How many of the latest to keep.", at_least=1, also_for=_RESUME)
-    log_gradient_norms: bool = flag(False, "Record them for each layer.", also_for=_RESUME)
+    keep_checkpoints: int = flag(3, "How many checkpoints to keep.", at_least=1, also_for=RESUME)
+    log_gradient_norms: bool = flag(False, "Record each layer's gradient norm.", also_for=RESUME)
 
     def build_schedule(self, steps: int) -> "keras.optimizers.schedules.LearningRateSchedule":
         """The schedule for a training of `steps` batches in all."""

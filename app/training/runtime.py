@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
-from hornwork.errors import UserError
-from hornwork.flags.fields import FlagError, Flags, flag
+from hornwork.core.errors import UserError
+from hornwork.flags.fields import LATER, RESUME, FlagError, Flags, flag
 
 if TYPE_CHECKING:
     from hornwork.training.devices import Devices
 
-_ANY_TIME = ("evaluate", "predict", "resume")
 
 # These describe one start of one process, so a run does not store them.
 CLUSTER_FLAGS = ("coordinator_address", "num_processes", "process_id", "peer_timeout")
@@ -29,55 +28,57 @@ class Runtime(Flags):
 
     backend: str = flag(
         "",
-        "By default Keras' own setting, which is tensorflow unless you have changed it.",
+        "The framework to compute in. By default Keras' own setting, which is tensorflow.",
         choices=("", "tensorflow", "jax", "torch"),
-        also_for=(*_ANY_TIME, "export"),
+        also_for=(*LATER, "export"),
     )
     precision: str = flag(
         "float32",
-        "Of training. The stored model is float32.",
+        "The number format in training. The stored model is float32.",
         choices=("float32", "mixed_float16", "mixed_bfloat16"),
     )
-    seed: int = flag(0, "For weights, splits, order and augmentation.", at_least=0, below=2**31)
+    seed: int = flag(
+        0, "Seeds the weights, split, order and augmentation.", at_least=0, below=2**31
+    )
     devices: int = flag(
         0,
         "How many of this host's GPUs to use, or 0 for all. With no GPU, logical CPU devices.",
         at_least=0,
         at_most=64,
-        also_for=_ANY_TIME,
+        also_for=LATER,
     )
     model_parallel: int = flag(
         1,
         "On JAX, how many devices share one copy of the large weights.",
         at_least=1,
         at_most=64,
-        also_for=_ANY_TIME,
+        also_for=LATER,
     )
     jit_compile: str = flag(
         "auto",
         "Whether to compile the training step, by XLA or torch.compile. auto does so on JAX, and "
         "on TensorFlow with a GPU.",
         choices=("auto", "on", "off"),
-        also_for=("resume",),
+        also_for=RESUME,
     )
     tile_megabytes: float = flag(
         0.0,
-        "Scratch memory for each tiled kernel. 0 means 512 on a GPU, and small tiles on a CPU.",
+        "Each tiled kernel's scratch memory. 0 means 512 on a GPU, and small tiles on a CPU.",
         at_least=0,
-        also_for=_ANY_TIME,
+        also_for=LATER,
     )
     fused_attention: bool = flag(
-        True, "Use PyTorch's and cuDNN's attention kernels where they apply.", also_for=_ANY_TIME
+        True, "Use PyTorch's and cuDNN's attention kernels where they apply.", also_for=LATER
     )
     coordinator_address: str = flag(
         "",
         "For several hosts on JAX: the IP:PORT at which process 0 listens.",
-        also_for=("resume",),
+        also_for=RESUME,
     )
-    num_processes: int = flag(1, "The number of hosts.", at_least=1, also_for=("resume",))
-    process_id: int = flag(0, "This host's number, from 0.", at_least=0, also_for=("resume",))
+    num_processes: int = flag(1, "The number of hosts that train.", at_least=1, also_for=RESUME)
+    process_id: int = flag(0, "This host's number, from 0.", at_least=0, also_for=RESUME)
     peer_timeout: int = flag(
-        300, "Seconds to wait for a process that is silent.", at_least=1, also_for=("resume",)
+        300, "How many seconds to wait for a silent process.", at_least=1, also_for=RESUME
     )
 
     def __post_init__(self) -> None:

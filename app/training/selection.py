@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from hornwork.errors import UserError
+from hornwork.core.errors import UserError
 from hornwork.flags.parsing import suggestion
 from hornwork.training.recipe import Recipe
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import keras
 import numpy as np
 
-from hornwork.errors import UserError
+from hornwork.core.errors import UserError
 from hornwork.training import devices
 from hornwork.training.optimizer import exact_optimizers
 

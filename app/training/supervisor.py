@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.errors import UserError
-from hornwork.runs import Run
+from hornwork.core.errors import UserError
+from hornwork.core.run_directory import Run
 from hornwork.training import checkpoints, devices, state
 from hornwork.training.batches import Batches
 from hornwork.training.checkpoints import Checkpoint
-from hornwork.training.journal import Journal, as_scalars
+from hornwork.training.history import HistoryWriter, as_scalars
 from hornwork.training.progress import Progress
 from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection
@@ -43,7 +43,7 @@ class Supervisor(keras.callbacks.Callback):
         self._metrics_so_far = start.arrays.get("metrics", [])
         self._devices, self._selection = devices.current(), Selection(recipe)
         self._schedule = recipe.build_schedule(recipe.epochs * batches.steps)
-        self._journal = Journal(run, self.history) if run and self._devices.is_chief else None
+        self._writer = HistoryWriter(run, self.history) if run and self._devices.is_chief else None
         self._progress: Progress | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -83,8 +83,8 @@ class Supervisor(keras.callbacks.Callback):
             self.best_weights = state.evaluated_weights(self.model)
         if self._progress:
             self._progress.show(self._batches.steps, row)
-        if self._journal:
-            self._journal.write(self.history)
+        if self._writer:
+            self._writer.write(self.history)
         self._save(arrays, self._agreed_signal())
         if self._selection.is_exhausted(self.history):
             self.model.stop_training = True

@@ -3,8 +3,8 @@
 import keras
 import numpy as np
 
-from hornwork.console import say
-from hornwork.errors import UserError
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
 from hornwork.training import state
 
 

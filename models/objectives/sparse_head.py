@@ -53,16 +53,16 @@ class SparseMarginHead(MarginSoftmaxHead):
         self.sampled_centers = add((sampled_rows, width), "zeros", name="sampled_centers")
 
     def sample(self, labels: Tensor) -> ClassSample:
-        """A sample that fits the slots. A bad label's place is −1."""
+        """A sample that fits the slots. A bad label's index is −1."""
         ids, is_valid = class_ids(labels, (None,), self.num_classes)
-        classes, used, places = sample_by_strata(ids, self.num_classes, self._budget, self._seeds)
+        classes, used, indices = sample_by_strata(ids, self.num_classes, self._budget, self._seeds)
         if isinstance(count := ops.shape(classes)[0], int) and count > self.slots:
             raise ValueError(
                 f"With `sparse_updates`, a batch may hold at most {self.slots:,} examples here. "
                 "Lower the batch size, or raise `sample_rate`."
             )
-        places = ops.where(is_valid & (used <= self.slots), places, -1)
-        return ClassSample(classes[: self.slots], used, places)
+        indices = ops.where(is_valid & (used <= self.slots), indices, -1)
+        return ClassSample(classes[: self.slots], used, indices)
 
     def sample_losses(self, embeddings: Tensor, sample: ClassSample) -> tuple[Tensor, Tensor]:
         """The losses and the hits, once `swap_in` has fetched the sample's centres."""
@@ -85,7 +85,7 @@ class SparseMarginHead(MarginSoftmaxHead):
             native.write_rows(whole, rows, ops.take(sampled, sources, axis=0))
 
     def _rows(self, sample: ClassSample) -> list[Tensor]:
-        """For each slot's rows, their place in the whole weight and in the sampled one.
+        """For each slot's rows, their index in the whole weight and in the sampled one.
 
         Spare slots stand for the first, so that all writes to a row agree.
         """

@@ -16,8 +16,8 @@ class TiedEmbedding(keras.Layer):
 
     def __init__(self, size: int, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        spread = keras.initializers.RandomNormal(stddev=0.5 / math.sqrt(width))
-        self.embeddings = self.add_weight((size, width), spread, name="embeddings")
+        initializer = keras.initializers.RandomNormal(stddev=0.5 / math.sqrt(width))
+        self.embeddings = self.add_weight((size, width), initializer, name="embeddings")
         self.built = True
 
     def call(self, tokens: Tensor) -> Tensor:

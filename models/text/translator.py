@@ -72,25 +72,25 @@ class Translator(keras.Model):
         x = self.embedding(tokens)
         return self.embedding_dropout(x + self.positions(x, start_index=start), training=training)
 
-    def _seen(self, source: Tensor, places: Tensor, lead: int) -> Tensor:
-        """The source tokens (batch, places, length) that each place may see."""
+    def _seen(self, source: Tensor, positions: Tensor, lead: int) -> Tensor:
+        """The source tokens (batch, positions, length) that each position may see."""
         last = (
-            places[:, None] + lead
+            positions[:, None] + lead
             if self.options["wait_k"]
-            else places[:, None] + ops.shape(source)[1]
+            else positions[:, None] + ops.shape(source)[1]
         )
         is_read = ops.arange(ops.shape(source)[1], dtype="int32") <= last
         return ops.not_equal(source, 0)[:, None] & is_read
 
     def encode(self, source: Tensor, training: bool = False) -> Tensor:
-        x, mask = self._embed(source, training=training), self._seen(source, _places(source), 0)
+        x, mask = self._embed(source, training=training), self._seen(source, _indices(source), 0)
         for block in self.encoders:
             x = block(x, attention_mask=mask, training=training)
         return self.encoder_norm(x)
 
     def features(self, source: Tensor, target: Tensor, training: bool = False) -> Tensor:
         x, encoded = self._embed(target, training=training), self.encode(source, training)
-        mask = self._seen(source, _places(target), self.options["wait_k"] - 1)
+        mask = self._seen(source, _indices(target), self.options["wait_k"] - 1)
         for block in self.decoders:
             x = block(x, encoded, encoder_attention_mask=mask, training=training)
         return self.decoder_norm(x)
@@ -154,7 +154,7 @@ class Translator(keras.Model):
         return {"name": self.name, **self.options}
 
 
-def _places(tokens: Tensor) -> Tensor:
+def _indices(tokens: Tensor) -> Tensor:
     return ops.arange(ops.shape(tokens)[1], dtype="int32")
 
 

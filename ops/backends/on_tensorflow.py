@@ -7,7 +7,6 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from hornwork.ops import settings
 from hornwork.ops.backends import stateful
@@ -34,6 +33,7 @@ def untraced(function: Callable) -> Callable:
 
 
 def in_xla() -> bool:
+    """TensorFlow has no public way to ask this."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
@@ -137,7 +137,11 @@ def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def barrier(x: Tensor) -> Tensor:
-    return xla.optimization_barrier(x)[0] if in_xla() else x
+    if not in_xla():
+        return x
+    from tensorflow.compiler.tf2xla.python import xla  # The operation has no public name.
+
+    return xla.optimization_barrier(x)[0]
 
 
 def _is_label(logits: Tensor, ids: Tensor) -> Tensor:

@@ -23,10 +23,10 @@ def with_backward(
     float tensor replaced by its gradient. Neither function may close over a tensor.
     """
     leaves = keras.tree.flatten(inputs)
-    places = [place for place, leaf in enumerate(leaves) if ops.is_tensor(leaf)]
+    indices = [index for index, leaf in enumerate(leaves) if ops.is_tensor(leaf)]
 
     def nest(tensors: Sequence[Tensor]) -> Inputs:
-        given = dict(zip(places, tensors, strict=True))
+        given = dict(zip(indices, tensors, strict=True))
         return keras.tree.pack_sequence_as(inputs, [given.get(*pair) for pair in enumerate(leaves)])
 
     def flat_backward(
@@ -34,11 +34,11 @@ def with_backward(
     ) -> tuple:
         gradients = keras.tree.flatten(backward(nest(tensors), outputs, cotangents))
         return tuple(
-            ops.cast(gradients[place], tensor.dtype)
+            ops.cast(gradients[index], tensor.dtype)
             if keras.backend.is_float_dtype(tensor.dtype)
             else None
-            for place, tensor in zip(places, tensors, strict=True)
+            for index, tensor in zip(indices, tensors, strict=True)
         )
 
-    tensors = [leaves[place] for place in places]
+    tensors = [leaves[index] for index in indices]
     return native.custom_vjp(lambda tensors: forward(nest(tensors)), flat_backward, tensors)

@@ -1,13 +1,20 @@
-"""Made-up images, which a tiny network can tell apart by colour."""
+"""Made-up data that several tasks' tests share. Its names are markup, to catch unescaped text."""
 
-import json
+import csv
+import importlib
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+import hornwork
+
 COLOURS = {"<b>red & co": (220, 20, 20), "=1+$x_$": (20, 220, 20), "blé 青": (20, 20, 220)}
+MARKUP = "<b>x</b>"
+CYCLE = [MARKUP, "é", "0", *(f"<i>{n}" for n in range(9))]
+
 TINY = {
     "image_size": 8,
     "width": 4,
@@ -16,6 +23,9 @@ TINY = {
     "batch_size": 6,
     "learning_rate": 0.03,
 }
+TINY_TABLE = {"epochs": 3, "learning_rate": 0.02, "weight_decay": 0.0}
+TINY_TEXT = {**TINY_TABLE, "epochs": 2, "batch_size": 8}
+TINY_TEXT |= {"width": 16, "heads": 2, "depth": 1, "dropout": 0.0}
 TINY_FLAGS = ["--image_size=8", "--width=4", "--blocks=1", "--non_local_after=1", "--epochs=2"]
 
 
@@ -29,72 +39,38 @@ def write_classes(root, count, colours=COLOURS, seed=0):
     return root
 
 
-def write_masks(root, masks):
-    """Each image shows its mask in the classes' colours."""
-    colours = np.zeros((256, 3), "uint8")
-    colours[:3] = list(COLOURS.values())
-    for folder in ("images", "masks"):
-        (root / folder).mkdir(parents=True, exist_ok=True)
-    for number, mask in enumerate(np.asarray(x, "uint8") for x in masks):
-        Image.fromarray(colours[mask]).save(root / f"images/<i>{number}.png")
-        Image.fromarray(mask).save(root / f"masks/<i>{number}.png")
+def write_splits(root):
+    write_classes(root / "train", 8)
+    write_classes(root / "val", 3, seed=1)
     return root
 
 
-def write_segments(root):
-    rng = np.random.default_rng(0)
-    for split, count in [("train", 24), ("val", 3)]:
-        tiles = rng.choice([0, 1, 2, 255], (count, 3, 4))
-        write_masks(root / split, tiles.repeat(3, axis=1).repeat(3, axis=2))
-    (root / "classes.txt").write_text("\n".join(COLOURS), encoding="utf-8")
-    return root
+def write_table(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return path
 
 
-def write_poses(root):
-    """Each keypoint is a dot of its colour."""
-    rng = np.random.default_rng(0)
-    for split, count in [("train", 24), ("val", 3)]:
-        (root / split).mkdir(parents=True)
-        images, annotations = [], []
-        for number in range(count):
-            points = np.stack([rng.permutation([4, 10, 16]), rng.integers(3, 15, 3)], axis=1)
-            pixels = np.zeros((18, 21, 3), "uint8")
-            for (x, y), colour in zip(points, COLOURS.values(), strict=True):
-                pixels[y - 1 : y + 2, x - 1 : x + 2] = colour
-            Image.fromarray(pixels).save(root / split / f"<i>{number}.png")
-            images.append(
-                {"id": number, "file_name": f"<i>{number}.png", "width": 21, "height": 18}
-            )
-            keypoints = np.pad(points, [(0, 0), (0, 1)], constant_values=2).ravel().tolist()
-            box = {"bbox": [2, 1, 17, 15], "keypoints": keypoints}
-            annotations.append({"id": number, "image_id": number, "category_id": 7, **box})
-        categories = [{"id": 7, "name": "dots", "keypoints": list(COLOURS), "skeleton": [[1, 2]]}]
-        content = {"images": images, "annotations": annotations, "categories": categories}
-        (root / f"{split}.json").write_text(json.dumps(content))
-    return root
+def write(path, text):
+    path.write_text(text, encoding="utf-8")
+    return path
 
 
-def write_pages(root):
-    """Each line of text is a dark bar."""
-    rng = np.random.default_rng(0)
-    for split, count in [("train", 24), ("val", 3)]:
-        for folder in ("images", "labels"):
-            (root / split / folder).mkdir(parents=True)
-        for number in range(count):
-            pixels, lines = np.full((24, 22, 3), 255, "uint8"), []
-            for top in rng.integers(0, 3, 2) + np.array([1, 13]):
-                left, right, bottom = rng.integers(1, 5), rng.integers(16, 21), top + 8
-                pixels[top:bottom, left:right] = 0
-                lines.append(f"{left},{top},{right},{top},{right},{bottom},{left},{bottom},a, b")
-            Image.fromarray(pixels).save(root / split / f"images/<i>{number}.png")
-            (root / split / f"labels/<i>{number}.txt").write_text("\n".join(lines))
-    return root
+def assert_serves(run, request, expected, read=lambda output: output):
+    """Both `serve` and the default signature give what `predict` did."""
+    model = served(run)
+    tensors = {key: tf.constant(x) for key, x in request.items()}
+    (by_signature,) = model.signatures["serving_default"](**tensors).values()
+    for output in (model.serve(*request.values()), by_signature):
+        np.testing.assert_allclose(read(output.numpy()), np.stack(expected), atol=1e-4)
 
 
-def write_domains(root):
-    red, _, blue = COLOURS.values()
-    write_classes(root, 12, {"trainA": red, "trainB": blue})
-    return write_classes(root, 3, {"testA": red, "testB": blue}, seed=1)
+def predict_images(run, folder, output=""):
+    """A request of some of the folder's images, and the records that `predict` gives for them."""
+    paths = sorted(x for x in Path(folder).rglob("*0.png") if x.parent.name != "masks")
+    records = hornwork.predict(run, paths, output=output)
+    assert [record["input"] for record in records] == list(map(str, paths))
+    return {"images": np.stack([Image.open(x) for x in paths])}, records
 
 
 def served(run):
@@ -113,3 +89,8 @@ class Page(HTMLParser):
 
     def handle_data(self, text):
         self.texts.append(text)
+
+
+def tiny(name):
+    """A task's module of made-up data. CONTRIBUTING.md says what it holds."""
+    return importlib.import_module(f"tests.app.tasks.{name}.tiny")

@@ -19,6 +19,7 @@ class Case:
     bad: a refused value for each argument.
     function: a loss's public pure function.
     is_random: training draws random numbers, and XLA draws other ones.
+    has_tiles: a large input takes another path than a small one.
     parts: makes the arguments that are layers themselves.
     """
 
@@ -29,6 +30,7 @@ class Case:
     function: Callable | None = None
     variant: str = ""
     is_random: bool = False
+    has_tiles: bool = False
     parts: Callable = dict
 
     @property
@@ -138,8 +140,11 @@ def image(batch, length):
 
 
 def shares(batch, length):
-    chances = 0.5 + 0.4 * np.tanh(normal(batch, length, 2))
-    return {"y_true": (integers(4, batch, length, 2) == 0).astype("float32"), "y_pred": chances}
+    probabilities = 0.5 + 0.4 * np.tanh(normal(batch, length, 2))
+    return {
+        "y_true": (integers(4, batch, length, 2) == 0).astype("float32"),
+        "y_pred": probabilities,
+    }
 
 
 def corners(*shape):
@@ -186,12 +191,14 @@ CASES = [
         lambda batch, length: {"embeddings": normal(batch, 4), "labels": integers(11, batch)},
         bad={"num_classes": "ten", "sub_centers": 0, "sample_rate": 0, **BAD_BOTH_MARGINS},
         is_random=True,
+        has_tiles=True,
     ),
     Case(
         layers.MarginSoftmaxHead,
         {"num_classes": 11, "scale": 8.0},
         lambda batch, length: {"embeddings": normal(batch, 4), "labels": integers(11, batch)},
         variant="-all_classes",
+        has_tiles=True,
     ),
     Case(
         layers.NonLocal,
@@ -204,12 +211,14 @@ CASES = [
         },
         lambda batch, length: {"x": normal(batch, length, 4, 3)},
         bad={"mode": "Gaussian", "reduction": 0, "sub_sample": 2, "use_scale": None, "norm": "BN"},
+        has_tiles=True,
     ),
     Case(
         layers.NonLocal,
         {"norm": "layer"},
         lambda batch, length: {"x": normal(batch, length, 6)},
         variant="-embedded_gaussian",
+        has_tiles=True,
     ),
     Case(
         layers.NonLocal,
@@ -222,6 +231,7 @@ CASES = [
         {"mode": "concatenation"},
         lambda batch, length: {"x": normal(batch, length, 4)},
         variant="-concatenation",
+        has_tiles=True,
     ),
     Case(
         layers.RelativeAttention,
@@ -229,16 +239,24 @@ CASES = [
         sequence,
         bad={**BAD_HEADS, "positions": "rotary", "max_distance": None},
         is_random=True,
+        has_tiles=True,
     ),
-    Case(layers.RelativeAttention, HEADS, with_memory, variant="-sinusoid"),
+    Case(layers.RelativeAttention, HEADS, with_memory, variant="-sinusoid", has_tiles=True),
     Case(
         layers.RelationalAttention,
         {**HEADS, **DROPOUT, "num_relations": 4, "causal": True},
         with_relations,
         bad={**BAD_HEADS, "num_relations": 0},
         is_random=True,
+        has_tiles=True,
     ),
-    Case(layers.RelationalAttention, {**HEADS, "num_relations": 4}, with_context, variant="-cross"),
+    Case(
+        layers.RelationalAttention,
+        {**HEADS, "num_relations": 4},
+        with_context,
+        variant="-cross",
+        has_tiles=True,
+    ),
     Case(
         layers.TransformerBlock,
         {"feed_forward_dim": 5, "norm": "post", "activation": "tanh", "dropout": 0.1},
@@ -252,12 +270,14 @@ CASES = [
         },
         is_random=True,
         parts=lambda: {"attention": layers.RelativeAttention(**HEADS)},
+        has_tiles=True,
     ),
     Case(
         layers.AdaptiveSoftmax,
         {"num_classes": 11, "cutoffs": [3, 7], "div_value": 2.0, "head_bias": True},
         lambda batch, length: {**sequence(batch, length), "labels": integers(11, batch, length)},
         bad={"num_classes": 0, "cutoffs": [7, 3], "div_value": 0.5, "head_bias": "no"},
+        has_tiles=True,
     ),
     Case(
         layers.GradientHook,

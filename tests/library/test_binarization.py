@@ -6,7 +6,7 @@ from tests.support import assert_close, differentiate, normal, numpy, reference,
 
 
 @pytest.mark.parametrize("name", [x for x in references("balance") if x != "balance_dice"])
-def test_equals_paddle_ocr(name):
+def test_equals_a_transcription_of_paddle_ocr(name):
     peer = reference("balance", name)
     loss = {
         "balance_bce": losses.BalancedLoss(negative_ratio=peer["negative_ratio"]),
@@ -15,6 +15,22 @@ def test_equals_paddle_ocr(name):
     }[peer["kind"]]
     actual = differentiate(lambda x: loss(peer["target"], x, peer["mask"]), [peer["pred"]])
     assert_close(actual, (np.array(peer["loss"]), [peer["grad_pred"]]))
+
+
+@pytest.mark.parametrize("ratio", [0.7, 3.0, 50.0])
+def test_the_three_losses_equal_a_loop_over_the_pixels(ratio):
+    target, mask = (normal(40, seed=seed) > limit for seed, limit in [(1, 0.8), (2, -1)])
+    predicted = 0.5 + 0.49 * np.tanh(normal(40))
+    pixels = [(t, p) for t, p, is_used in zip(target, predicted, mask, strict=True) if is_used]
+    positives = [-np.log(p) for t, p in pixels if t]
+    negatives = sorted((-np.log(1 - p) for t, p in pixels if not t), reverse=True)
+    expected = [
+        np.mean(positives + negatives[: int(ratio * len(positives))]),
+        1 - 2 * sum(t * p for t, p in pixels) / sum(t + p for t, p in pixels),
+        np.mean([abs(t - p) for t, p in pixels]),
+    ]
+    pieces = losses.BalancedLoss(negative_ratio=ratio), losses.MaskedDice(), losses.MaskedL1()
+    assert_close([loss(target, predicted, mask) for loss in pieces], expected)
 
 
 @pytest.mark.parametrize(

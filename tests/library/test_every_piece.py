@@ -12,6 +12,7 @@ import pytest
 from keras import ops
 
 from hornwork import layers, losses
+from hornwork.ops.kernels import sizes
 from tests.library.cases import CASES, PENALTIES, output_and_gradients
 from tests.support import (
     BACKEND,
@@ -37,7 +38,7 @@ def tiled(use_path):
 
 @pytest.fixture
 def tiled_in_float32(case, tiled):
-    """Three tests compare with this, and compiling it is slow."""
+    """Two tests compare with this, and compiling it is slow."""
     if case.name not in _COMPUTED:
         _COMPUTED[case.name] = output_and_gradients(case, case.create())
     return _COMPUTED[case.name]
@@ -77,14 +78,33 @@ def test_config_round_trip(case):
     assert {name: config[name] for name in case.options} == case.options
 
 
-@every_layer
-def test_tiled_equals_dense(case, tiled_in_float32, use_path):
-    use_path("dense")
-    assert_close(tiled_in_float32, output_and_gradients(case, case.create()))
+@pytest.fixture
+def choices(monkeypatch):
+    """Each choice that a kernel makes between its two paths. True is the dense one."""
+
+    def noting(choose):
+        return lambda *arguments: made.append(choose(*arguments)) or made[-1]
+
+    made = []
+    for name in ("few_pairs", "few_classes"):
+        monkeypatch.setattr(sizes, name, noting(getattr(sizes, name)))
+    return made
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.has_tiles], ids=lambda case: case.name)
+def test_tiled_equals_dense(case, use_path, choices):
+    results = []
+    for path in ("tiled", "dense"):
+        use_path(path)
+        piece = case.create()
+        choices.clear()
+        results.append(output_and_gradients(case, piece))
+        assert set(choices) == {path == "dense"}
+    assert_close(*results)
 
 
 @every_layer
-def test_symbolic_equals_eager_at_free_sizes(case):
+def test_symbolic_equals_eager_at_free_sizes(case, choices):
     layer = case.create()
     model = case.model(layer)
     for size in [(2, 5), (1, 8)]:
@@ -92,12 +112,12 @@ def test_symbolic_equals_eager_at_free_sizes(case):
         assert_close(model.predict_on_batch(case.inputs(*size)), eager)
         assert model.output.dtype == keras.backend.standardize_dtype(eager.dtype)
         assert all(a in (None, b) for a, b in zip(model.output.shape, eager.shape, strict=True))
+    assert bool(choices) == case.has_tiles  # So that the test above misses none.
 
 
-# torch.compile needs minutes for a model, and after a few it gives up without a word. So it gets
-# Keras' whole step for one case, and the piece alone for one case of each kernel.
+# torch.compile needs minutes for Keras' whole step. So it gets that for one case, and for the
+# others the piece alone.
 TRACED_WHOLE = "CosineClassifier"
-TRACED_ALONE = ("MarginSoftmaxHead", "NonLocal", "RelativeAttention-sinusoid", "OHEMCrossEntropy")
 
 
 @pytest.fixture
@@ -113,10 +133,10 @@ def traced(case, monkeypatch):
         return graph.forward
 
     def prepare(piece):
-        if case.name in TRACED_ALONE and case.is_loss:
+        if case.is_loss:
             loss = trace(piece.__call__)
             return lambda y_true, y_pred: ops.reshape(loss(y_true, y_pred), (1,))
-        if case.name in TRACED_ALONE:
+        if case.name != TRACED_WHOLE:
             piece.call = trace(piece.call)
         return piece
 
@@ -124,7 +144,7 @@ def traced(case, monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", trace if case.name == TRACED_WHOLE else lambda step: step)
     yield prepare
-    assert bool(graphs) == (case.name in (TRACED_WHOLE, *TRACED_ALONE))
+    assert graphs
 
 
 @every_case

@@ -378,3 +378,19 @@ def test_each_piece_lowers_for_cuda(case):
     from benchmarks.device_check.accuracy import lowered_for_cuda
 
     assert lowered_for_cuda(case.name)["platforms"] == ["cuda"]
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="these use TensorFlow's private names")
+def test_xla_is_known_inside_it_only_and_gets_its_barrier():
+    import tensorflow as tf
+
+    def double(x):
+        answers.append(native.in_xla())
+        return 2 * native.barrier(x)
+
+    answers, x = [], tf.ones(2)
+    compiled = tf.function(double, jit_compile=True, autograph=False)
+    for function in (double, tf.function(double, autograph=False), compiled):
+        assert function(x).numpy().tolist() == [2, 2]
+    assert answers == [False, False, True]
+    assert "opt-barrier" in compiled.experimental_get_compiler_ir(x)("hlo")

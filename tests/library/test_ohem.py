@@ -21,21 +21,35 @@ def loss_and_gradient(labels, logits, **options):
     return value, gradient
 
 
+def equivalent_min_kept(name, peer):
+    """Where a peer keeps other pixels than it is asked to, as docs/coming-from.md lists."""
+    asked = peer["min_kept"]
+    return {
+        # PaddleSeg drops the last of the hardest, and in `ties` the two that equal it.
+        **dict.fromkeys(
+            ["min_kept", "min_kept_ignored", "min_kept_one", "edge_min_kept"], asked - 1
+        ),
+        "ties": asked - 3,
+        "min_kept_zero": peer["labels"].size,  # It then mines nothing.
+        # mmsegmentation never keeps the easiest.
+        "mmseg_min_kept_over_valid": (peer["labels"] != peer["ignore_index"]).sum() - 1,
+    }.get(name, asked)
+
+
 @pytest.mark.parametrize("name", references("ohem"))
 def test_matches_the_peer(name):
     peer = reference("ohem", name)
-    kept = peer["kept"].sum()
-    # The peers keep a few less or more than they are asked to, so ask for what they kept.
-    differs = "min_kept" in name and name not in ("mmseg_min_kept", "min_kept_over_valid")
     loss = OHEMCrossEntropy(
         peer["thresh"],
-        kept if differs or name == "ties" else peer["min_kept"],
+        equivalent_min_kept(name, peer),
         peer["ignore_index"],
         peer.get("class_weight"),
         peer.get("edge_threshold"),
     )
     edge = {"edge": peer["edge"]} if "edge" in peer else {}
     value, (gradient,) = differentiate(lambda x: loss(peer["labels"], x, **edge), [peer["logits"]])
+    np.testing.assert_array_equal(gradient.any(axis=-1), peer["kept"])
+    kept = peer["kept"].sum()
     without_epsilon = (kept + peer["eps"] * peer["labels"].size) / max(kept, 1)
     assert_close(
         [value, gradient], [peer["loss"] * without_epsilon, peer["grad_logits"] * without_epsilon]

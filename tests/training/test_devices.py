@@ -22,12 +22,12 @@ def assert_same(actual, expected, name=""):
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_devices_train_as_one_does(name, use_path):
     use_path("tiled")
-    spreads = [{"devices": 2}, {"devices": 4}]
+    runtimes = [{"devices": 2}, {"devices": 4}]
     if BACKEND == "jax" and name in ("margin", "sampled_margin", "sparse_margin", "attention"):
-        spreads += [{"devices": 4, "model_parallel": 2}, {"model_parallel": 4}]
+        runtimes += [{"devices": 4, "model_parallel": 2}, {"model_parallel": 4}]
     expected = outcome(name, devices=1)
-    for spread in spreads:
-        assert_same(outcome(name, **spread), expected, str(spread))
+    for runtime in runtimes:
+        assert_same(outcome(name, **runtime), expected, str(runtime))
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="torchrun is for torch")
@@ -179,6 +179,29 @@ def test_a_batch_norm_keeps_float32_statistics_of_the_whole_batch(precision):
         norm = keras.layers.BatchNormalization(momentum=0.5)
         training.fit(keras.Sequential([keras.Input((1,)), norm]), x, x, recipe=RECIPE, loss="mae")
     assert_same(norm.get_weights()[2:], [[3.5 * 256 / 2], [(5.25 * 256**2 + 1) / 2]])
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="JAX needs no help, and torch a launcher")
+def test_batch_norms_are_patched_for_training_only_and_because_keras_own_way_fails():
+    """If the second half fails, Keras has mended `synchronized`, and TensorFlow can use that."""
+    ids = np.array([[1, 0], [1, 1], [2, 0], [2, 2]], "int32")
+
+    def variance(fit):
+        with Runtime(devices=2).scope():
+            embedding = keras.layers.Embedding(3, 1, mask_zero=True, weights=np.c_[[9.0, 0, 2]])
+            norm = keras.layers.BatchNormalization(momentum=0.0, synchronized=True)
+            pool = keras.layers.GlobalAveragePooling1D()
+            fit(keras.Sequential([keras.Input((2,), dtype="int32"), embedding, norm, pool]))
+        assert "call" not in vars(norm)
+        return norm.moving_variance.numpy()[0]
+
+    def by_keras(model):
+        model.compile("sgd", "mse")
+        model.fit(ids, ids[:, :1], batch_size=4, shuffle=False, verbose=0)
+
+    recipe = training.Recipe(epochs=1, batch_size=4)
+    assert variance(lambda x: training.fit(x, ids, ids[:, :1], recipe=recipe, loss="mse")) == 1
+    assert variance(by_keras) == 0
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="JAX needs no help, and torch a launcher")

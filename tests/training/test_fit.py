@@ -11,7 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hornwork import UserError, training
-from hornwork.runs import Run
+from hornwork.core.run_directory import Run
 from hornwork.training import Recipe, Runtime, checkpoints
 from hornwork.training.batches import Batches
 from tests.support import normal, python

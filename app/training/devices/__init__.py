@@ -4,7 +4,7 @@ import importlib
 
 import keras
 
-from hornwork import frameworks
+from hornwork.core import frameworks
 from hornwork.training.devices.base import ACTIVE, Devices
 from hornwork.training.runtime import Runtime
 

@@ -12,8 +12,8 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from hornwork.console import say
-from hornwork.errors import UserError
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
 from hornwork.ops.backends import native
 from hornwork.training.devices import nvidia
 from hornwork.training.runtime import Runtime

@@ -11,7 +11,7 @@ import keras
 from keras import ops
 from keras.layers import BatchNormalization
 
-from hornwork.console import say
+from hornwork.core.console import say
 from hornwork.ops.types import Tensor
 from hornwork.training.sublayers import sublayers
 

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 from jax.experimental import multihost_utils
 
-from hornwork.errors import PeerError
+from hornwork.core.errors import PeerError
 from hornwork.training.devices.base import Devices, choose
-from hornwork.training.layouts import Layouts
+from hornwork.training.devices.layouts import Layouts
 from hornwork.training.runtime import Runtime
 
 

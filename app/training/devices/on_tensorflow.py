@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.errors import UserError
+from hornwork.core.errors import UserError
 from hornwork.ops.backends import native
 from hornwork.training.devices import batch_norms
 from hornwork.training.devices.base import Devices, choose

@@ -10,8 +10,8 @@ import keras
 import numpy as np
 import torch
 
-from hornwork.console import say
-from hornwork.errors import PeerError, UserError
+from hornwork.core.console import say
+from hornwork.core.errors import PeerError, UserError
 from hornwork.training.devices import batch_norms
 from hornwork.training.devices.base import Devices
 from hornwork.training.runtime import Runtime, torchrun_processes

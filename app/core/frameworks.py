@@ -1,0 +1,95 @@
+"""The command's first import of Keras: on the chosen backend, and without start-up noise."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+from hornwork.core.errors import UserError
+
+
+def start(backend: str) -> None:
+    """Import the frameworks. An empty `backend` leaves the choice to Keras' own settings."""
+    if backend:
+        os.environ["KERAS_BACKEND"] = backend
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow leaves oneDNN off on older CPUs, where its convolutions are the faster too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # TensorFlow's C++ writes to the descriptor before it reads its own log level.
+    with silenced():
+        _import_keras()
+        leave_gpus_to_the_backend()
+        importlib.import_module("tensorflow").config.list_physical_devices()
+    for name in ("absl", "tensorflow"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def leave_gpus_to_the_backend() -> None:
+    """On JAX and torch, TensorFlow only reads data, yet would take nearly all of a GPU's memory."""
+    import keras
+    import tensorflow as tf
+
+    if keras.backend.backend() == "tensorflow" or not tf.config.get_visible_devices("GPU"):
+        return
+    try:
+        tf.config.set_visible_devices([], "GPU")
+    except RuntimeError:
+        warnings.warn(
+            f"TensorFlow has already taken GPU memory that {keras.backend.backend()} may need. "
+            "Call `tf.config.set_visible_devices([], 'GPU')` before TensorFlow's first operation.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _import_keras() -> None:
+    try:
+        importlib.import_module("keras")
+        importlib.import_module("hornwork.ops.backends")
+    except (ImportError, ValueError) as error:
+        missing = (getattr(error, "name", None) or "").partition(".")[0]
+        if missing in ("jax", "torch"):
+            raise UserError(
+                f"The {missing} backend is not installed. Install Hornwork with its extra: "
+                f"pip install '.[{missing}]'"
+            ) from None
+        raise UserError(
+            f"Keras cannot start ({error}). Check --backend and KERAS_BACKEND."
+        ) from None
+
+
+@contextlib.contextmanager
+def output_on_stderr() -> Iterator[None]:
+    """Keep standard output for results. Keras draws its bar there, and Gloo's C++ logs there."""
+    with _redirected(1, 2), contextlib.redirect_stdout(sys.stderr):
+        yield
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For libraries that write from Python and from C++."""
+    with (
+        open(os.devnull, "w") as nowhere,  # noqa: PTH123
+        _redirected(1, nowhere.fileno()),
+        _redirected(2, nowhere.fileno()),
+        contextlib.redirect_stdout(nowhere),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _redirected(descriptor: int, target: int) -> Iterator[None]:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = os.dup(descriptor)
+    try:
+        os.dup2(target, descriptor)
+        yield
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os.dup2(saved, descriptor)
+        os.close(saved)

@@ -1,0 +1,116 @@
+"""The run directory. docs/command-line.md describes its format."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypedDict
+
+import filelock
+
+from hornwork.core import atomic
+from hornwork.core.errors import UserError
+
+FORMAT_VERSION = 1
+FORMATS = {"saved_model": "SavedModel", "onnx": "ONNX model", "litert": "LiteRT model"}
+
+
+class Header(TypedDict):
+    """What every run.json holds. The rest of it is the `Metadata` of the run's task."""
+
+    format_version: int
+    task: str
+    packages: dict[str, str]
+
+
+class Run:
+    """The paths in a run directory, and its lock."""
+
+    def __init__(self, path: str | Path) -> None:
+        if not str(path):
+            raise UserError("--run_dir is required.")
+        self.path = Path(path).expanduser()
+        self.flags = self.path / "run.flags"
+        self.record = self.path / "run.json"
+        self.metrics = self.path / "metrics.json"
+        self.history = self.path / "history.csv"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoints = self.path / "checkpoints"
+        self.samples = self.path / "samples"
+        self.model = self.path / "model.keras"
+        self.report = self.path / "report.html"
+        self.saved_model = self.path / "saved_model"
+        self.onnx = self.path / "model.onnx"
+        self.litert = self.path / "model.tflite"
+        self._entries = [x for x in vars(self).values() if x is not self.path]
+        self.replaced = self.path / "replaced.run"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when a process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"Another run is writing to {self.path}.") from None
+        with held:
+            atomic.remove_scratch(self.path)
+            atomic.remove_scratch(self.checkpoints)
+            yield
+
+    def check_free(self, overwrite: bool) -> None:
+        """Refuse a directory whose contents a new run would mix with or destroy."""
+        if self.record.exists():
+            self.read_record()  # Another program's run.json does not make this a run.
+            if not overwrite:
+                raise UserError(
+                    f"{self.path} already holds a run. Choose another --run_dir, or pass --resume "
+                    "to go on with it, or --overwrite to replace it."
+                )
+        elif self.path.exists() and (not self.path.is_dir() or self._holds_other_files()):
+            raise UserError(f"{self.path} exists and is not a run. Choose a new --run_dir.")
+
+    def _holds_other_files(self) -> bool:
+        return any(self.path.glob("[!.]*")) and not self.replaced.exists()
+
+    def set_aside(self) -> None:
+        """Clear the way. A trained run waits in `replaced` until the new one has succeeded."""
+        is_trained = self.model.exists() and not self.replaced.exists()
+        with tempfile.TemporaryDirectory(prefix=atomic.SCRATCH_PREFIX, dir=self.path) as scratch:
+            old = self.replaced if is_trained else Path(scratch)
+            old.mkdir(exist_ok=True)
+            # run.json goes last, so that the directory is a run for as long as it holds any.
+            for entry in sorted(self._entries, key=lambda x: x in (self.flags, self.record)):
+                if entry.exists():
+                    entry.rename(old / entry.name)
+
+    def exported(self, format: str) -> Path:
+        return getattr(self, format)
+
+    def sample_at(self, epoch: int) -> Path:
+        return self.samples / f"epoch-{epoch:04}.png"
+
+    def finish(self) -> None:
+        shutil.rmtree(self.replaced, ignore_errors=True)
+
+    def read_record(self) -> Any:
+        """run.json: the `Header` and the task's metadata, in one dict."""
+        if not self.record.is_file():
+            raise UserError(f"{self.path} is not a run directory: it has no run.json.")
+        try:
+            record = json.loads(self.record.read_text(encoding="utf-8-sig"))
+            is_newer = record["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{self.record} is damaged, or not Hornwork's: {error!r}") from None
+        if is_newer:
+            raise UserError(
+                f"{self.path} has format version {record['format_version']}, and this Hornwork "
+                f"reads up to {FORMAT_VERSION}. Upgrade Hornwork."
+            )
+        return record
+
+
+def write_json(path: Path, value: Any) -> None:
+    atomic.write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")

@@ -1,0 +1,51 @@
+"""The ways in which folders hold images, and the built-in ones."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hornwork.core.errors import UserError
+from hornwork.core.paths import BUILT_IN
+from hornwork.data import folders
+from hornwork.data.folders import Entry
+from hornwork.data.images import decoding
+from hornwork.data.reading import read_each
+from hornwork.data.splits import Layout, Splits
+
+IMAGES = folders.Medium("image", decoding.EXTENSIONS, decoding.decode)
+
+
+def _digits(data: str, with_classes: bool) -> list[Entry]:
+    if data != f"{BUILT_IN}digits":
+        raise UserError(f"The only built-in data is the images {BUILT_IN}digits, not {data!r}.")
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = np.round(digits.images * (255 / 16)).astype(np.uint8)[..., None].repeat(3, axis=-1)
+    return [
+        Entry(f"digit {row}", f"{label}/{row}", str(label) if with_classes else "", x.copy)
+        for row, (x, label) in enumerate(zip(pixels, digits.target, strict=True))
+    ]
+
+
+def _or_built_in(layout: Layout, with_classes: bool) -> Layout:
+    def find(data: str) -> Splits:
+        return Splits(data, None) if data.startswith(BUILT_IN) else layout.find(data)
+
+    def files_in(part: str | Path) -> Sequence[Entry]:
+        return _digits(part, with_classes) if isinstance(part, str) else layout.files_in(part)
+
+    return Layout(find, files_in)
+
+
+CLASS_FOLDERS = _or_built_in(folders.class_folders(IMAGES), with_classes=True)
+UNLABELLED = _or_built_in(
+    Layout(folders.find_subfolders, lambda x: folders.list_under(x, x, IMAGES)), with_classes=False
+)
+
+
+def read_inputs(inputs: Sequence[str], skip_bad_files: bool) -> Iterator[tuple[Entry, np.ndarray]]:
+    """The images that are named or in the folders named, each at its own size."""
+    entries = folders.list_inputs(inputs, IMAGES)
+    return read_each(entries, lambda entry: entry.decode(), skip_bad_files)

@@ -1,0 +1,1 @@
+"""Tables, and the numbers, categories and ids in them."""

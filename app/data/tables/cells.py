@@ -1,0 +1,56 @@
+"""Delimited text as rows of cells, and the one guess at what separates them."""
+
+import contextlib
+import csv
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from hornwork.core.errors import UserError
+from hornwork.data.tables.table import Rows
+
+
+def guess_separator(text: str, candidates: str, fit: Callable[[list[str]], int]) -> str:
+    """The candidate under which the rows' cells `fit` best in all. Of equals, the first."""
+
+    def total(separator: str) -> int:
+        return sum(fit(cells) for _, cells in read_rows(Path(), text, separator, strict=False))
+
+    return max(candidates, key=total)
+
+
+@contextlib.contextmanager
+def _allowing_cells_of(length: int) -> Iterator[None]:
+    """A cell may be a whole document, and `csv` has only one limit for the whole process."""
+    previous = csv.field_size_limit(max(length, csv.field_size_limit()))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous)
+
+
+def read_rows(path: Path, text: str, separator: str, strict: bool = True, **dialect: Any) -> Rows:
+    """Each with its first line's number, and without blank rows."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict, **dialect
+    )
+    rows, line = [], 1
+    try:
+        with _allowing_cells_of(len(text)):
+            for cells in reader:
+                rows.append((line, _trimmed(cells)))
+                line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {line}: a quoted cell is not closed as it should be ({error}). Inside "
+            'one, write a quote mark as "".'
+        ) from None
+    return [row for row in rows if row[1]]
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells

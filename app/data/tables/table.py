@@ -1,0 +1,76 @@
+"""A table's cells, as text."""
+
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from hornwork.core.errors import UserError
+from hornwork.flags.parsing import suggestion
+
+# Each row's line number and cells.
+Rows: TypeAlias = list[tuple[int, list[str]]]
+
+
+def plain(name: str) -> str:
+    """What two spellings of a column's name have in common."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    path: Path
+    separator: str
+    header: list[str]
+    lines: np.ndarray
+    cells: np.ndarray
+    all_cells: np.ndarray  # Of the whole file, if this is a part of it.
+
+    @classmethod
+    def of(cls, path: Path, separator: str, header: list[str], rows: Rows) -> Self:
+        cells = np.full((len(rows), len(header)), "", object)
+        for index, (_, row) in enumerate(rows):
+            cells[index, : len(row)] = row
+        return cls(path, separator, header, np.array([line for line, _ in rows]), cells, cells)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def subset(self, rows: Sequence[int] | np.ndarray) -> Self:
+        return dataclasses.replace(self, lines=self.lines[rows], cells=self.cells[rows])
+
+    @functools.cached_property
+    def _indices(self) -> dict[str, list[int]]:
+        indices: dict[str, list[int]] = {}
+        for index, name in enumerate(self.header):
+            indices.setdefault(plain(name), []).append(index)
+        return indices
+
+    def column(self, name: str) -> np.ndarray:
+        if not (indices := self._indices.get(plain(name))):
+            raise UserError(f"{self.path} has no column {name!r}.{suggestion(name, self.header)}")
+        if len(indices) > 1:
+            raise UserError(f"{self.path}: two columns are named {name!r}.")
+        return self.cells[:, indices[0]]
+
+    def filled_column(self, name: str) -> np.ndarray:
+        cells = self.column(name)
+        self.refuse(cells == "", lambda _: f"{name!r} is empty.")
+        return cells
+
+    def rows(self, names: Sequence[str]) -> Rows:
+        cells = np.stack(list(map(self.column, names)), axis=1)
+        return list(zip(self.lines.tolist(), cells.tolist(), strict=True))
+
+    def refuse(self, is_bad: Sequence[bool] | np.ndarray, problem: Callable[[int], str]) -> None:
+        """Raise the `problem` of the first row that is bad, if any is."""
+        if np.any(is_bad):
+            row = int(np.argmax(is_bad))
+            raise self.error(row, problem(row))
+
+    def error(self, row: int | np.integer, problem: str) -> UserError:
+        return UserError(f"{self.path}, line {self.lines[row]}: {problem}")

@@ -1,0 +1,1 @@
+"""A finished run as a SavedModel, or for ONNX or LiteRT."""

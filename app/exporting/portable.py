@@ -1,0 +1,82 @@
+"""ONNX and LiteRT: how they are written, and how far they are from the Keras model."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core import extras, frameworks
+from hornwork.core.errors import UserError
+from hornwork.exporting import saved_model
+from hornwork.ops import settings
+from hornwork.tasks.base import Call, Endpoint, Portable
+from hornwork.training import devices, inference
+
+_OPSET, _BATCH_SIZES = 18, (1, 3)
+_MODULES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert.interpreter",)}
+
+
+def require(format: str) -> list[Any]:
+    """The format's libraries. The last is its runtime."""
+    return [extras.require(name, format, f"--format={format}") for name in _MODULES[format]]
+
+
+@contextlib.contextmanager
+def _refusing(format: str) -> Iterator[None]:
+    try:
+        with frameworks.silenced():
+            yield
+    except (OSError, UserError):
+        raise
+    except Exception as error:  # The converters and runtimes raise errors of many classes.
+        raise UserError(
+            f"This run cannot be exported as {format}, so nothing was written. Its SavedModel has "
+            f"no such limit. The cause: {' '.join(str(error).split())[:300]}"
+        ) from None
+
+
+def write(format: str, network: Portable, path: Path) -> None:
+    def serve(call: Call, pixels: Any) -> dict[str, Any]:
+        return {network.output: network.function(call, pixels)}
+
+    endpoint = Endpoint([tf.TensorSpec((None, *network.size, 3), tf.float32, "pixels")], serve)
+    # The loops of the tiled kernels do not convert.
+    with _refusing(format), settings.always_dense():
+        path.write_bytes(_as_onnx(endpoint) if format == "onnx" else _as_litert(endpoint))
+
+
+def _as_onnx(endpoint: Endpoint) -> bytes:
+    function = tf.function(saved_model.in_graph(endpoint))
+    model, _ = require("onnx")[0].convert.from_function(function, endpoint.signature, _OPSET)
+    return model.SerializeToString()
+
+
+def _as_litert(endpoint: Endpoint) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:  # Only from there does it freeze Keras' weights.
+        saved_model.write({"serve": endpoint}, Path(folder))
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"])
+        return converter.convert()
+
+
+def _open(format: str, path: Path, output: str) -> Callable[[np.ndarray], np.ndarray]:
+    runtime, content = require(format)[-1], path.read_bytes()
+    if format == "onnx":
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        return lambda pixels: session.run([output], {"pixels": pixels})[0]
+    runner = runtime.Interpreter(model_content=content).get_signature_runner()
+    return lambda pixels: runner(pixels=pixels)[output]
+
+
+def largest_difference(format: str, network: Portable, path: Path) -> float:
+    rng = np.random.default_rng(0)
+    probes = [rng.uniform(0, 255, (n, *network.size, 3)).astype("float32") for n in _BATCH_SIZES]
+    probes[-1][0] = np.linspace(0, 255, network.size[1])[:, None]  # Noise is alike everywhere.
+    with _refusing(format):
+        answers = list(map(_open(format, path, network.output), probes))
+    with devices.current().scope():
+        expected = [np.asarray(network.function(inference.call, x)) for x in probes]
+    return float(np.max(list(map(saved_model.difference, expected, answers))))

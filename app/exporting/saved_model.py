@@ -1,0 +1,63 @@
+"""The SavedModel: how it is written, and how far it is from the Keras model."""
+
+import errno
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.tasks.base import Endpoint
+from hornwork.training import devices, inference
+
+
+def write(endpoints: Mapping[str, Endpoint], path: Path) -> None:
+    archive = keras.export.ExportArchive()
+    for name, endpoint in endpoints.items():
+        for resource in endpoint.resources:
+            archive.track(resource)
+        archive.add_endpoint(name, in_graph(endpoint), list(endpoint.signature))
+    try:
+        archive.write_out(str(path), verbose=False)
+    except tf.errors.ResourceExhaustedError:  # TensorFlow's name for a full disk.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+
+
+def in_graph(endpoint: Endpoint) -> Callable[..., Any]:
+    def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
+        return method(layer, x) if method else layer(x, training=False)
+
+    return lambda *request: endpoint.function(call, *request)
+
+
+def largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
+    served = tf.saved_model.load(str(path))
+    differences = []
+    with devices.current().scope():
+        for name, endpoint in endpoints.items():
+            for probe in endpoint.probes:
+                answer = getattr(served, name)(*probe)
+                if endpoint.is_compared:
+                    results = endpoint.function(inference.call, *probe), answer
+                    parts = zip(*map(tf.nest.flatten, results), strict=True)
+                    differences += [_difference(endpoint, *pair) for pair in parts]
+    return float(np.max(differences))
+
+
+def _difference(endpoint: Endpoint, expected: Any, actual: Any) -> float:
+    if actual.dtype == tf.string:  # A near tie may swap two names, but not their scores.
+        return 0.0
+    expected, actual = (np.asarray(x, np.float32)[endpoint.steady] for x in (expected, actual))
+    return difference(expected, actual, endpoint.rounding)
+
+
+def difference(expected: np.ndarray, actual: np.ndarray, rounding: float = 0) -> float:
+    """Relative to the largest expected value."""
+    if actual.shape != expected.shape:
+        return math.inf
+    error = np.maximum(np.abs(actual - expected).max() - rounding, 0)
+    return error / max(np.abs(expected).max(), 1e-12)

@@ -1,0 +1,4 @@
+"""Sorts images into a fixed set of classes, which may form a tree.
+Data: DATA/{train,val}/<class>/<image>, or DATA/<class>/<image> for a seeded split."""
+
+from hornwork.tasks.classify.task import Classify as Classify

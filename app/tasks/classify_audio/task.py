@@ -1,0 +1,155 @@
+"""A log-mel spectrogram under a CNN14-style network."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, final
+
+import keras
+import matplotlib
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from hornwork.core.outputs import Outputs
+from hornwork.data import folders, splits
+from hornwork.data.file_set import FileSet
+from hornwork.flags.fields import FlagError, flag
+from hornwork.models.backbones.sound_network import log_mel, sound_features
+from hornwork.report.sections import Section, card, cards, spaced
+from hornwork.tasks.base import Call, Endpoint
+from hornwork.tasks.classify_audio import sounds
+from hornwork.tasks.shared import classification, endpoints
+from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
+from hornwork.training import inference
+
+_LAYOUT = folders.class_folders(sounds.SOUNDS)
+_SHOWN, _THUMBNAIL = 16, 80
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifyAudio(Classifier):
+    """Sorts sounds into classes."""
+
+    sampling_rate: int = flag(
+        16000, "Resample every sound to this many samples a second.", at_least=1000, at_most=96000
+    )
+    seconds: float = flag(
+        2.0, "The length of a window. A longer sound averages several.", at_least=0.05, at_most=60
+    )
+    mel_bands: int = flag(64, "The spectrogram's frequency bands.", at_least=2, at_most=256)
+    width: int = flag(16, "The channels of the network's first block. CNN14 has 64.", at_least=1)
+    depth: int = flag(4, "The blocks, each with twice the channels. CNN14 has 6.", at_least=1)
+    dropout: float = flag(0.2, "The share of the pooled features to drop.", at_least=0, below=1)
+    stretch: float = flag(0.1, "Change the speed by up to this share.", at_least=0, at_most=0.5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if min(self.mel_bands, 100 * self.seconds) < 2 ** (self.depth - 1):
+            raise FlagError(
+                f"--depth={self.depth} halves the spectrogram too often for "
+                f"--mel_bands={self.mel_bands} and --seconds={self.seconds}."
+            )
+
+    @property
+    def _size(self) -> int:
+        return round(self.seconds * self.sampling_rate)
+
+    def _resample(self, samples: Any, rate: Any) -> Any:
+        return sounds.resample(samples, rate, self.seconds, self._size)
+
+    def _load(self, entries: Sequence[folders.Entry]) -> FileSet:
+        def prepare(sound: tuple[np.ndarray, int]) -> np.ndarray:
+            return self._resample(sound[0][None], sound[1])[0].numpy()
+
+        return FileSet.read(entries, prepare, self.skip_bad_files)
+
+    def read_training(self, seed: int) -> tuple[FileSet, FileSet, Metadata]:
+        return classification.read_training(self, _LAYOUT, self._load, seed)
+
+    def read_validation(self, data: str, facts: Metadata) -> FileSet:
+        return self._load(splits.files_to_score(_LAYOUT, data, self.data, facts))
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        waves = keras.Input((self._size,), dtype="float32", name="waves")
+        spectrogram = log_mel(waves, self.sampling_rate, self.mel_bands)
+        features = sound_features(spectrogram, self.width, self.depth, self.dropout)
+        return classification.with_head(waves, features, facts)
+
+    def objective(self, facts: Metadata) -> dict[str, Any]:
+        return classification.objective(self, facts)
+
+    def training_batch(
+        self, examples: FileSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        waves = np.stack([self._random_window(x, rng) for x in examples.arrays(indices)])
+        return waves.astype("float32"), classification.one_hot(examples.labels[indices], facts)
+
+    def _random_window(self, wave: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A part of a long sound, or a short one anywhere in silence."""
+        steps = np.arange(self._size) * rng.uniform(1 - self.stretch, 1 + self.stretch)
+        start = rng.uniform() * (len(wave) - 1 - steps[-1])
+        return np.interp(start + steps, np.arange(len(wave)), wave, left=0, right=0)
+
+    def _logits(self, model: keras.Model, examples: FileSet) -> Logits:
+        def mean_of_windows(rows: np.ndarray) -> np.ndarray:
+            each = [sounds.windows(x[None], self._size) for x in examples.arrays(rows)]
+            parts, shares = (np.concatenate(x, axis=1)[0] for x in zip(*each, strict=True))
+            logits = inference.collect(
+                lambda some: inference.call(model, parts[some]), len(parts), self.batch_size
+            )
+            starts = np.cumsum([0, *(x.shape[1] for _, x in each[:-1])])
+            return np.add.reduceat(logits * shares[:, None], starts)
+
+        return inference.batches(mean_of_windows, len(examples), self.batch_size)
+
+    def score(self, model: keras.Model, examples: FileSet, facts: Metadata) -> dict[str, float]:
+        return classification.evaluate(self, self._logits(model, examples), examples, facts)[0]
+
+    def _thumbnail(self, examples: FileSet, row: int) -> np.ndarray:
+        wave = examples.arrays([row])[0][: self._size]
+        wave = np.pad(wave, (0, self._size - len(wave)))
+        levels = keras.ops.convert_to_numpy(log_mel(wave, self.sampling_rate, self.mel_bands))
+        colours = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels), bytes=True)
+        return np.asarray(Image.fromarray(colours[::-1, :, :3]).resize((_THUMBNAIL, _THUMBNAIL)))
+
+    def illustrate(self, model: keras.Model, examples: FileSet, facts: Metadata) -> list[Section]:
+        thumbnail = functools.partial(self._thumbnail, examples)
+
+        def shown(row: int) -> str:
+            name, _, label, _ = examples.entries[row]
+            return card(thumbnail(row), name, [label, Path(name).name])
+
+        note = "The first window of some validation sounds. Time runs right, and pitch up."
+        heard = Section("Spectrograms", note, cards(map(shown, spaced(len(examples), _SHOWN))))
+        _, found = classification.evaluate(self, self._logits(model, examples), examples, facts)
+        return [heard, *classification.mistakes(found, examples, thumbnail, facts)]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        examples = self._load(folders.list_inputs(inputs, sounds.SOUNDS))
+        return classification.records(self, self._logits(model, examples), examples, facts)
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        tree = classification.tree_of(facts)
+
+        def serve(call: Call, samples: Any, rate: Any) -> Any:
+            parts, shares = sounds.windows(self._resample(samples, rate), self._size)
+            logits = call(model, tf.reshape(parts, (-1, self._size)))
+            logits = tf.reshape(logits, (tf.shape(parts)[0], -1, tree.size))
+            return tf.exp(tree.log_probabilities(tf.reduce_sum(logits * shares[..., None], axis=1)))
+
+        signature = [
+            tf.TensorSpec((None, None, None), tf.float32, "sounds"),
+            tf.TensorSpec((), tf.int32, "sampling_rate"),
+        ]
+        rng = np.random.default_rng(0)
+        probes = [
+            (rng.standard_normal(shape, np.float32), np.int32(rate))
+            for shape, rate in [((1, 900, 1), 44100), ((3, self._size + 9, 2), self.sampling_rate)]
+        ]
+        names = endpoints.names(facts["class_names"])
+        return {"serve": Endpoint(signature, serve, probes), "class_names": names}

@@ -1,0 +1,272 @@
+"""An encoder, a pooling and a linear layer."""
+
+import dataclasses
+import functools
+import math
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+from sklearn.metrics import f1_score
+
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.core.run_directory import Run
+from hornwork.data import splits
+from hornwork.data.tables import table_files
+from hornwork.data.text import text_files
+from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag
+from hornwork.report.sections import Section
+from hornwork.tasks import stored
+from hornwork.tasks.base import Call, Endpoint
+from hornwork.tasks.classify_text import distillation, pictures
+from hornwork.tasks.shared import endpoints, labels, packing, text_encoder
+from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
+from hornwork.tasks.shared.file_task import Reader
+from hornwork.tasks.shared.text_encoder import INPUTS, EncoderTask, token_inputs
+from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
+from hornwork.training import inference
+from hornwork.training.loading import load
+from hornwork.training.orders import ByLength, Order
+
+# One or two texts, and then the label.
+Example: TypeAlias = list[str]
+_SECOND = "second_"
+_ILLUSTRATED = 400
+
+
+class Metadata(TokenMetadata):
+    class_names: list[str]
+    is_pair: bool
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifyText(EncoderTask):
+    """Sorts texts, or pairs of texts, into classes."""
+
+    text_column: str = flag("text", "The column of the text.", also_for=LATER)
+    pair_column: str = flag("", "The column of a second text, for pairs.", also_for=LATER)
+    label_column: str = flag("label", "The column of the class.", also_for=LATER)
+    siamese: bool = flag(False, "Encode a pair's texts apart, and compare their means.")
+    top_k: int = flag(5, "How many classes `predict` names.", at_least=1, also_for=PREDICT)
+    teacher: str = flag("", "A run of this task to learn from.", also_for=RESUME, is_path=True)
+    alpha: float = flag(0.5, "The labels' share of a student's loss.", at_least=0, at_most=1)
+    distill_loss: str = flag(
+        "mse", "Match the teacher's logits, or its softened probabilities.", choices=("mse", "soft")
+    )
+    temperature: float = flag(2.0, "Divides the logits for --distill_loss=soft.", above=0)
+    augment_copies: int = flag(
+        2, "The varied copies of each example that a teacher labels.", at_least=0, at_most=100
+    )
+    mask_rate: float = flag(0.1, "The share of a copy's words to mask.", at_least=0, at_most=1)
+    ngram_rate: float = flag(
+        0.25, "The share of copies to cut to 1–5 words.", at_least=0, at_most=1
+    )
+
+    head: ClassVar[str] = "logits"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.siamese and not self.pair_column:
+            raise FlagError("--siamese needs --pair_column.")
+
+    @property
+    def _text_columns(self) -> dict[str, str]:
+        pair = {"--pair_column": self.pair_column} if self.pair_column else {}
+        return {"--text_column": self.text_column, **pair}
+
+    def read_file(self, path: Path) -> list[Example]:
+        columns = {**self._text_columns, "--label_column": self.label_column}
+        rows = table_files.read_columns(path, columns, self.encoding)
+        examples = [[*cells[:-1], unicodedata.normalize("NFC", cells[-1])] for _, cells in rows]
+        table_files.check_spelling(path, {x[-1] for x in examples})
+        return examples
+
+    def _hold_out(self, examples: list[Example], seed: int) -> list[int]:
+        ids = np.unique([x[-1] for x in examples], return_inverse=True)[1]
+        if not (marks := splits.hold_out(ids, self.validation_split, 1, seed)).any():
+            raise UserError(f"No two rows of {self.data} have one label. Check --label_column.")
+        return np.flatnonzero(marks).tolist()
+
+    @property
+    def _reader(self) -> Reader:
+        find = functools.partial(text_files.find_splits, suffixes=table_files.ENDINGS)
+        return Reader(self, find, self.read_file, self._hold_out)
+
+    def read_training(self, seed: int) -> tuple[packing.Packed, list[Example], Metadata]:
+        examples, validation, source = self._reader.training(seed, earlier=self.teacher)
+        items, given = [x[:-1] for x in examples], [x[-1] for x in examples]
+        names = labels.class_names(given, self.data)
+        labels.class_ids([x[-1] for x in validation], names)
+        metadata: Metadata = {
+            "class_names": names,
+            "is_pair": bool(self.pair_column),
+            **source,
+            "tokenizer": text_encoder.tokenizer_for(self, [x for item in items for x in item]),
+        }
+        targets = labels.class_ids(given, names)
+        if self.teacher:
+            items, targets = self._taught(items, targets, metadata, seed)
+        packed = self._pack(_encode(items, metadata), metadata)
+        training = packing.Packed.of(packed, targets, tokenizer_of(metadata))
+        if cut := (training.lengths() == self.max_length).sum():
+            say(f"{cut:,} examples fill --max_length={self.max_length}; any more is not read.")
+        return training, validation, metadata
+
+    def read_validation(self, data: str, facts: Metadata) -> list[Example]:
+        return self._reader.validation(data, facts)
+
+    def _taught(
+        self, items: list, ids: np.ndarray, metadata: Metadata, seed: int
+    ) -> tuple[list, np.ndarray]:
+        """The items and their varied copies, and their targets for `student_loss`."""
+        teacher, _, known = stored.read(Run(self.teacher))
+        if not isinstance(teacher, ClassifyText):
+            raise UserError(f"--teacher must be a run of classify_text, not of {known['task']}.")
+        for name in ("class_names", "is_pair"):
+            if known[name] != (own := metadata[name]):
+                raise UserError(f"The teacher's {name} is {known[name]}, and here it is {own}.")
+        rng, model = np.random.default_rng([seed, 3]), load(self.teacher)
+        items = items + [
+            [distillation.vary(text, self.mask_rate, self.ngram_rate, rng) for text in item]
+            for item in items * self.augment_copies
+        ]
+        say(f"The teacher is labelling {len(items):,} examples.")
+
+        def answer(rows: np.ndarray) -> np.ndarray:
+            parts = _encode([items[n] for n in rows], known)
+            return teacher._logits(inference.call, model, parts, known)
+
+        logits = inference.collect(answer, len(items), teacher.batch_size, lengths=_lengths(items))
+        ids = np.concatenate([ids, logits[len(ids) :].argmax(axis=1)])
+        one_hot = ids[:, None] == np.arange(logits.shape[1])
+        return items, np.concatenate([one_hot, logits], axis=1, dtype="float32")
+
+    def _pack(self, parts: list[tf.RaggedTensor], metadata: Metadata) -> dict[str, tf.RaggedTensor]:
+        if len(parts) != 1 + metadata["is_pair"]:
+            had = "with" if metadata["is_pair"] else "without"
+            raise UserError(f"This run was trained {had} --pair_column.")
+        tokenizer = tokenizer_of(metadata)
+        if not self.siamese:
+            return packing.pack(parts, tokenizer, self.max_length)
+        first, second = (packing.pack([x], tokenizer, self.max_length) for x in parts)
+        return {**first, **{_SECOND + name: x for name, x in second.items()}}
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        encoder, inputs = text_encoder.build_encoder(self, facts["tokenizer"]), token_inputs()
+        if self.siamese:  # As in Sentence-BERT (Reimers and Gurevych, 2019).
+            second = token_inputs(_SECOND)
+            u, v = (_mean(encoder(x), x["padding_mask"]) for x in (inputs, second))
+            x = ops.concatenate([u, v, ops.abs(u - v)], axis=-1)
+            inputs.update({_SECOND + name: second[name] for name in INPUTS})
+        elif text_encoder.is_pretrained(self):
+            x = ops.take(encoder(inputs), 0, axis=1)
+        else:
+            is_real = ops.expand_dims(ops.cast(inputs["padding_mask"], "bool"), -1)
+            x = ops.max(ops.where(is_real, encoder(inputs), -1e4), axis=1)
+        x = keras.layers.Dropout(self.dropout)(x)
+        logits = keras.layers.Dense(len(facts["class_names"]), dtype="float32", name="logits")(x)
+        return keras.Model(inputs, logits, name="classifier")
+
+    def order(self, examples: packing.Packed) -> Order:
+        return ByLength(examples.lengths())
+
+    def objective(self, facts: Any) -> dict[str, Any]:
+        if self.teacher:
+            options = self.alpha, self.distill_loss, self.temperature
+            return {"loss": distillation.student_loss(*options)}
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        return {"loss": loss, "metrics": [keras.metrics.SparseCategoricalAccuracy("accuracy")]}
+
+    def training_batch(
+        self, examples: packing.Packed, indices: np.ndarray, rng: np.random.Generator, facts: Any
+    ) -> tuple:
+        return examples.batch(indices, self.token_dropout, rng), examples.targets[indices]
+
+    def _logits(self, call: Call, model: keras.Model, parts: list, metadata: Metadata) -> Any:
+        return call(model, packing.dense(self._pack(parts, metadata)))
+
+    def _serve(self, call: Call, model: keras.Model, columns: Sequence, metadata: Metadata) -> Any:
+        parts = list(map(tokenizer_of(metadata).encode, columns))
+        return tf.nn.softmax(self._logits(call, model, parts, metadata))
+
+    def _probabilities(self, model: keras.Model, items: list, metadata: Metadata) -> np.ndarray:
+        def answer(rows: np.ndarray) -> Any:
+            columns = [tf.constant(x) for x in zip(*(items[n] for n in rows), strict=True)]
+            return self._serve(inference.call, model, columns, metadata)
+
+        return inference.collect(answer, len(items), self.batch_size, lengths=_lengths(items))
+
+    def score(
+        self, model: keras.Model, examples: list[Example], facts: Metadata
+    ) -> dict[str, float]:
+        ids = labels.class_ids([x[-1] for x in examples], facts["class_names"])
+        probabilities = self._probabilities(model, [x[:-1] for x in examples], facts)
+        guesses, is_binary = probabilities.argmax(axis=1), len(facts["class_names"]) == 2
+        macro = f1_score(ids, guesses, average="macro", zero_division=0)
+        return {
+            "loss": labels.cross_entropy(probabilities, ids),
+            "accuracy": float((guesses == ids).mean()),
+            "f1": float(f1_score(ids, guesses, zero_division=0) if is_binary else macro),
+            "macro_f1": float(macro),
+        }
+
+    def illustrate(
+        self, model: keras.Model, examples: list[Example], facts: Metadata
+    ) -> list[Section]:
+        shown = examples[:: math.ceil(len(examples) / _ILLUSTRATED)]
+        found = self._probabilities(model, [x[:-1] for x in shown], facts)
+        return pictures.mistakes(shown, found, facts["class_names"], [*self._text_columns.values()])
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        items, names = self._items(inputs, 1 + facts["is_pair"]), facts["class_names"]
+        for item, own in zip(items, self._probabilities(model, items, facts), strict=True):
+            best = np.argsort(-own, kind="stable")[: self.top_k]
+            found = [{"class": names[n], "probability": float(own[n])} for n in best]
+            yield {"input": item if facts["is_pair"] else item[0], "classes": found}
+
+    def _items(self, inputs: Sequence[str], size: int) -> list[list[str]]:
+        """A table's rows, or the texts taken `size` at a time."""
+
+        def read(path: Path) -> list[str]:
+            if size == 1 and path.suffix.lower() == ".txt":
+                return text_files.lines_of(path, self.encoding)
+            rows = table_files.read_columns(path, self._text_columns, self.encoding)
+            return [cell for _, cells in rows for cell in cells]
+
+        if len(found := texts_in(inputs, read)) % size:
+            raise UserError("This run takes pairs: give two texts for each, or a table.")
+        return [found[n : n + size] for n in range(0, len(found), size)]
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        signature = [strings(x) for x in ("texts", "pairs")[: 1 + facts["is_pair"]]]
+        serve = Endpoint(
+            signature,
+            lambda call, *columns: self._serve(call, model, columns, facts),
+            [(x, x[::-1])[: len(signature)] for (x,) in TEXT_PROBES],
+            resources=tokenizer_of(facts).resources,
+        )
+        return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
+
+
+def _encode(items: Sequence[Sequence[str]], metadata: Metadata) -> list[tf.RaggedTensor]:
+    columns = zip(*items, strict=True)
+    return [distillation.encode_masked(tokenizer_of(metadata), texts) for texts in columns]
+
+
+def _lengths(items: Sequence[Sequence[str]]) -> list[int]:
+    return [sum(map(len, item)) for item in items]
+
+
+def _mean(features: Any, mask: Any) -> Any:
+    count = ops.cast(ops.sum(mask, axis=1, keepdims=True), "float32")
+    return ops.sum(ops.cast(features, "float32"), axis=1) / count

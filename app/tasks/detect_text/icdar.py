@@ -1,0 +1,66 @@
+"""Labels as ICDAR's competitions give them: x1,y1,x2,y2,x3,y3,x4,y4,text on each line."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hornwork.core.errors import UserError
+from hornwork.data.images.annotated import Annotations
+from hornwork.data.tables.cells import guess_separator
+from hornwork.data.text.text_files import numbered_lines
+
+_HEADER = ["x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"]
+_NUMBER = re.compile(r"[-+]?(\d{1,9}(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?")
+_UNREADABLE = "###"
+
+
+class Quads(NamedTuple):
+    corners: np.ndarray  # (boxes, 4, 2)
+    is_ignored: np.ndarray
+    lines: list[int]
+
+
+def _text_files(files: Iterable[Path]) -> list[Path]:
+    return [x for x in files if x.suffix.lower() in (".txt", ".csv", ".tsv")]
+
+
+LAYOUT = Annotations("labels", "label file", _text_files, prefix="gt_").layout
+
+
+def _cells(line: str) -> list[str]:
+    """The text at its end may hold any separator, so only the corners decide."""
+
+    def corner_cells(cells: list[str]) -> int:
+        return sum(bool(_NUMBER.fullmatch(x)) or x.lower() in _HEADER for x in cells[:8])
+
+    separator = guess_separator(line, ",;\t", corner_cells)
+    return [cell.strip().strip('"') for cell in line.split(separator)]
+
+
+def read_quads(path: Path, encoding: str) -> Quads:
+    lines = numbered_lines(path, encoding)
+    rows = [(number, _cells(line)) for number, line in lines if line.strip(",;\t ")]
+    headers = [n for n, (_, row) in enumerate(rows) if [x.lower() for x in row[:8]] == _HEADER]
+    if headers and not any(_numbers(row) >= 8 for _, row in rows[: headers[0]]):
+        rows = rows[headers[0] + 1 :]
+    for number, row in rows:
+        if _numbers(row) < 8:
+            raise UserError(
+                f"{path}, line {number}: expected {','.join(_HEADER)},text with a point for "
+                f"decimals, not {','.join(row)[:80]!r}."
+            )
+        if _numbers(row) >= 12:  # A text such as 1,000,000 passes.
+            raise UserError(f"{path}, line {number} has more than four corners.")
+    return Quads(
+        np.array([row[:8] for _, row in rows], float).reshape(-1, 4, 2),
+        np.array([[x for x in row[8:] if x][-1:] == [_UNREADABLE] for _, row in rows], bool),
+        [number for number, _ in rows],
+    )
+
+
+def _numbers(row: list[str]) -> int:
+    """How many cells at its start are numbers."""
+    return next((n for n, cell in enumerate(row) if not _NUMBER.fullmatch(cell)), len(row))

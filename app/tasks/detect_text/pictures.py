@@ -1,0 +1,34 @@
+"""Pictures of boxes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from hornwork.report.sections import cards, picture
+from hornwork.tasks.detect_text.icdar import Quads
+from hornwork.tasks.detect_text.text_regions import Found, match
+
+RIGHT, WRONG, LABELLED, IGNORED = "#1b8a5a", "#d1402f", "#1d5ea8", "#999999"
+
+
+def outlined(pixels: np.ndarray, corners_by_color: Mapping[str, np.ndarray]) -> Image.Image:
+    image = Image.fromarray(pixels)
+    pen, width = ImageDraw.Draw(image), max(max(image.size) // 350, 1)
+    for color, boxes in corners_by_color.items():
+        for corners in boxes:
+            pen.line([*corners.ravel().tolist(), *corners[0].tolist()], color, width)
+    return image
+
+
+def comparison(
+    name: str, pixels: np.ndarray, quads: Quads, probabilities: np.ndarray, found: Found
+) -> str:
+    """The labelled boxes, the probabilities and the boxes found, side by side."""
+    is_right, is_counted = match(found, quads)
+    labels = {LABELLED: quads.corners[~quads.is_ignored], IGNORED: quads.corners[quads.is_ignored]}
+    kinds = {RIGHT: is_right, WRONG: is_counted & ~is_right, IGNORED: ~is_counted}
+    boxes = {color: found.corners[is_of_kind] for color, is_of_kind in kinds.items()}
+    grey = Image.fromarray(np.round(255 * probabilities).astype(np.uint8))
+    images = outlined(pixels, labels), grey, outlined(pixels, boxes)
+    return cards(map(picture, images, (name, "probability", "found")))

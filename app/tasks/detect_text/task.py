@@ -1,0 +1,164 @@
+"""Differentiable Binarization, trained on square crops and scored on whole images."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.errors import BadFile, UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data import splits
+from hornwork.data.images import decoding, layouts
+from hornwork.data.images.annotated import AnnotatedSet, Pair
+from hornwork.data.images.augment import Augmentation, random_crops
+from hornwork.data.reading import Store
+from hornwork.flags.fields import LATER, flag, with_default
+from hornwork.layers import DBHead
+from hornwork.models.images.decoder import top_down
+from hornwork.report.sections import Section, spaced
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.detect_text import icdar, pictures, text_regions
+from hornwork.tasks.detect_text.loss import binarization_loss
+from hornwork.tasks.detect_text.text_regions import CORE, Found
+from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
+from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared.encoding import Encoding
+from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.tasks.shared.whole_images import WholeImages
+from hornwork.training import inference
+
+_SHOWN = 4
+Pages: TypeAlias = AnnotatedSet[icdar.Quads]
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
+    """Finds the boxes of text in images."""
+
+    image_size: int = with_default(Backbone, "image_size", 128)
+    batch_size: int = with_default(Task, "batch_size", 8)
+    decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
+    shrink_ratio: float = flag(
+        0.6,
+        "How far boxes shrink to the cores that are learned. 1 is not at all.",
+        above=0,
+        at_most=1,
+    )
+    loss: str = flag(
+        "cross_entropy", "The error of a pixel.", choices=("cross_entropy", "squared", "absolute")
+    )
+    negative_ratio: float = flag(3.0, "The background pixels to keep for one of text.", above=0)
+    core_threshold: float = flag(
+        0.5, "The probability above which a pixel is text.", above=0, below=1, also_for=LATER
+    )
+    box_threshold: float = flag(
+        0.7, "The least mean probability of a box to keep.", at_least=0, below=1, also_for=LATER
+    )
+
+    head: ClassVar[str] = "text_maps"
+    writes_files: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        backbone.check_stride_divides(self.image_size, backbone.largest_stride(self))
+
+    def _load(self, pairs: Sequence[Pair]) -> Pages:
+        quads = {pair: icdar.read_quads(pair.annotation, self.encoding) for pair in pairs}
+
+        def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+            pixels, own = decoding.decode(pair.image), quads[pair]
+            height, width = pixels.shape[:2]
+            is_beyond = (own.corners.min(1) >= (width, height)) | (own.corners.max(1) <= 0)
+            if is_beyond.any():
+                raise BadFile(
+                    f"The box in {pair.annotation}, line {own.lines[is_beyond.any(1).argmax()]}, "
+                    f"is outside {pair.image}, which is {width}×{height} upright."
+                )
+            return pixels, text_regions.draw_target(own, height, width, self.shrink_ratio)
+
+        store = Store(read)
+        good = [pair for pair, _ in store.check(pairs, self.skip_bad_files)]
+        return AnnotatedSet(good, [quads[pair] for pair in good], store)
+
+    def read_training(self, seed: int) -> tuple[Pages, Pages, splits.HeldOut]:
+        training, validation, held_out = read_split(self, icdar.LAYOUT, self._load, seed)
+        if not any(training.store[pair][1][..., CORE].any() for pair in training.pairs):
+            raise UserError(
+                f"No training box of {self.data} is readable and covers a pixel. Give the corners "
+                "in pixels."
+            )
+        return training, validation, held_out
+
+    def read_validation(self, data: str, facts: splits.HeldOut) -> Pages:
+        return self._load(splits.files_to_score(icdar.LAYOUT, data, self.data, facts))
+
+    def build_model(self, facts: Any) -> keras.Model:
+        pixels, pyramid = backbone.features(self, any_size=True)
+        features, stride = top_down(pyramid, self.decoder_width, 1)
+        maps = DBHead(max(self.decoder_width // 2, 1), stride, name=self.head)(features)
+        return keras.Model(pixels, maps, name="text_detector")
+
+    def objective(self, facts: Any) -> dict[str, Any]:
+        return {"loss": binarization_loss(self.loss, self.negative_ratio)}
+
+    def training_batch(
+        self, examples: Pages, indices: np.ndarray, rng: np.random.Generator, facts: Any
+    ) -> tuple:
+        crops, targets = random_crops(self, examples.arrays(indices), self.image_size, 0, rng)
+        return crops, targets / np.float32(255)
+
+    def _run(self, model: keras.Model, call: Call, pixels: Any) -> Any:
+        def logits(x: Any) -> Any:
+            of_text = call(model, x)[..., :1]
+            return tf.math.log(tf.concat([1 - of_text, of_text], axis=-1))
+
+        stride = backbone.largest_stride(self)
+        return whole_images.probabilities(self, logits, stride, 2, pixels)[..., 1]
+
+    def _find(self, model: keras.Model, pixels: np.ndarray) -> tuple[np.ndarray, Found]:
+        probabilities = self._run(model, inference.call, pixels[None])[0].numpy()
+        options = self.core_threshold, self.box_threshold, self.shrink_ratio
+        return probabilities, text_regions.find_boxes(probabilities, *options)
+
+    def score(self, model: keras.Model, examples: Pages, facts: Any) -> dict[str, float]:
+        totals = np.zeros(3, int)
+        for pair, quads in zip(examples.pairs, examples.summaries, strict=True):
+            found = self._find(model, examples.store[pair][0])[1]
+            is_right, is_counted = text_regions.match(found, quads)
+            totals += [is_right.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
+        return labels.f1_scores(*totals.tolist())
+
+    def illustrate(self, model: keras.Model, examples: Pages, facts: Any) -> list[Section]:
+        rows = []
+        for row in spaced(len(examples), _SHOWN):
+            ((pixels, _),), name = examples.arrays([row]), examples.pairs[row].image.name
+            probabilities, found = self._find(model, pixels)
+            rows.append(
+                pictures.comparison(name, pixels, examples.summaries[row], probabilities, found)
+            )
+        note = "Labels are blue. A box is green if it matches one, red if not, and grey if ignored."
+        return [Section("Boxes", note, "".join(rows))]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Any, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+            found = self._find(model, pixels)[1]
+            picture = pictures.outlined(pixels, {pictures.RIGHT: found.corners})
+            yield {
+                "input": entry.name,
+                "boxes": [
+                    {"corners": corners.astype(float).round(1).tolist(), "score": float(score)}
+                    for corners, score in zip(*found, strict=True)
+                ],
+                "overlay": files.save_image(Path(entry.name).stem, "boxes", picture),
+            }
+
+    def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
+        return {"serve": endpoints.on_images(functools.partial(self._run, model), self.image_size)}

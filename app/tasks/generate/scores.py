@@ -1,0 +1,34 @@
+"""Numbers for generated images, from small copies of them and with no pretrained network."""
+
+import numpy as np
+from sklearn.metrics import pairwise_distances
+from sklearn.svm import SVC
+
+from hornwork.data import splits
+
+
+def _nearest_other(x: np.ndarray, labels: np.ndarray) -> float:
+    """The mean distance to the nearest other one of the same class."""
+    distances = pairwise_distances(x)
+    distances[(labels[:, None] != labels) | np.eye(len(x), dtype=bool)] = np.inf
+    nearest = distances.min(axis=1)
+    return float(nearest[np.isfinite(nearest)].mean()) if np.isfinite(nearest).any() else 0.0
+
+
+def sample_scores(real: np.ndarray, fake: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """`fake` has one thumbnail for each of `real`, asked to be of the same class."""
+    scores = {}
+    if spacing := _nearest_other(real, labels):
+        distances = pairwise_distances(fake, real)
+        scores["diversity"] = _nearest_other(fake, labels) / spacing
+        scores["novelty"] = float(distances.min(axis=1).mean()) / spacing
+        scores["coverage_error"] = float(distances.min(axis=0).mean()) / spacing
+    if len(set(labels.tolist())) > 1:
+        is_held_out = splits.hold_out(labels, 0.2, 1, seed=0)
+        classifier = SVC().fit(real[~is_held_out], labels[~is_held_out])
+        scores["recognised"] = float(classifier.score(fake, labels))
+        if is_held_out.any():
+            scores["real_recognised"] = float(
+                classifier.score(real[is_held_out], labels[is_held_out])
+            )
+    return scores

@@ -1,0 +1,4 @@
+"""Learns embeddings that tell identities apart, unseen ones too, with a margin softmax.
+Data: DATA/{train,val}/<identity>/<image>, or DATA/<identity>/<image> for a seeded split."""
+
+from hornwork.tasks.identify.task import Identify as Identify

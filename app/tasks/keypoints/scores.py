@@ -1,0 +1,84 @@
+"""PCK, and COCO's average precision by object keypoint similarity (Lin et al., 2014)."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval, Params
+
+from hornwork.tasks.keypoints.coco import Instance
+from hornwork.tasks.keypoints.poses import PoseSet
+
+_PCK_REACH = 0.2
+_COCO_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+_COCO_NAMES = ["nose", *(f"{side}_{part}" for part in _COCO_PARTS for side in ("left", "right"))]
+_COCO_SIGMAS = dict(zip(_COCO_NAMES, Params("keypoints").kpt_oks_sigmas, strict=True))
+_OTHER_SIGMA = 0.067  # The mean of COCO's.
+
+
+def hits(instances: Sequence[Instance], predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(instances, joints): which keypoints are labelled and near enough, and which are labelled."""
+    truth = np.stack([x.keypoints for x in instances])
+    reach = np.array([[_PCK_REACH * x.box[2:].max()] for x in instances])
+    is_near = np.linalg.norm(predicted[..., :2] - truth[..., :2], axis=-1) <= reach
+    return is_near & (truth[..., 2] > 0), truth[..., 2] > 0
+
+
+def result(image_id: Any, category_id: Any, keypoints: np.ndarray) -> dict[str, Any]:
+    """An item of a COCO results file."""
+    return {
+        "image_id": image_id,
+        "category_id": category_id,
+        "keypoints": keypoints.ravel().tolist(),
+        "score": float(keypoints[:, 2].mean()),
+    }
+
+
+def pose_scores(
+    examples: PoseSet, predicted: np.ndarray, names: Sequence[str], sigmas: Sequence[float]
+) -> dict[str, float]:
+    right, labelled = (x.sum(axis=0) for x in hits(examples.labelled, predicted))
+    sigmas = sigmas or [_COCO_SIGMAS.get(name, _OTHER_SIGMA) for name in names]
+    with contextlib.redirect_stdout(io.StringIO()):
+        precisions = _precisions(examples, predicted, sigmas)
+    scores = {
+        "pck": right.sum() / labelled.sum(),
+        **dict(zip(("oks_ap", "oks_ap50", "oks_ap75"), precisions, strict=True)),
+        **{f"pck/{name}": x / n for name, x, n in zip(names, right, labelled, strict=True) if n},
+    }
+    return {name: float(x) for name, x in scores.items()}
+
+
+def _precisions(examples: PoseSet, predicted: np.ndarray, sigmas: Sequence[float]) -> np.ndarray:
+    # pycocotools needs whole numbers for ids, and takes an id of 0 for no match.
+    ids = {photo: number for number, photo in enumerate(examples.photos, 1)}
+    truth = COCO()
+    truth.dataset = {
+        "info": {},
+        "images": [{"id": x} for x in ids.values()],
+        "categories": [{"id": 1}],
+        "annotations": [
+            {
+                **result(ids[x.photo], 1, x.keypoints),
+                "id": number,
+                "bbox": x.box.tolist(),
+                "area": x.area,
+                "iscrowd": int(x.is_crowd),
+                "num_keypoints": np.count_nonzero(x.keypoints[:, 2]),
+            }
+            for number, x in enumerate([*examples.labelled, *examples.others], 1)
+        ],
+    }
+    truth.createIndex()
+    results = [
+        result(ids[x.photo], 1, y) for x, y in zip(examples.labelled, predicted, strict=True)
+    ]
+    evaluation = COCOeval(truth, truth.loadRes(results), "keypoints")
+    evaluation.params.kpt_oks_sigmas = np.array(sigmas)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return evaluation.stats[:3]

@@ -1,0 +1,220 @@
+"""A backbone and a decoder that give a heatmap for each keypoint, read by DARK."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data import folders, splits
+from hornwork.data.images import layouts
+from hornwork.data.images.augment import Augmentation, draw_maps, jitter
+from hornwork.data.reading import read_each
+from hornwork.flags.fields import LATER, FlagError, flag, with_default
+from hornwork.losses import keypoint_mse
+from hornwork.models.images.decoder import decode
+from hornwork.report.sections import Section
+from hornwork.tasks.base import Call, Endpoint, Portable, Task
+from hornwork.tasks.keypoints import coco, pictures, scores
+from hornwork.tasks.keypoints.coco import Photo
+from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
+from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
+from hornwork.tasks.shared import backbone, endpoints
+from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.training import inference
+
+
+class Metadata(coco.Category, splits.HeldOut):
+    pass
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Keypoints(Backbone, Augmentation, FolderTask):
+    """Finds the keypoints of a person or thing in a given box."""
+
+    image_size: int = with_default(Backbone, "image_size", 128)
+    batch_size: int = with_default(Task, "batch_size", 16)
+    rotate_degrees: float = with_default(Augmentation, "rotate_degrees", 30.0)
+    zoom: float = with_default(Augmentation, "zoom", 0.2)
+    decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
+    box_padding: float = flag(1.25, "A crop's side, over its box's longer one.", at_least=1)
+    heatmap_stride: int = flag(4, "A crop's side over its heatmaps': 1, 2, 4 or 8.", at_least=1)
+    sigma: float = flag(2.0, "The width of a target's peak, in its pixels.", above=0, at_most=32)
+    hardest_joints: int = flag(0, "Above 0, train on a box's so many worst keypoints.", at_least=0)
+    hidden_weight: float = flag(1.0, "The weight of a keypoint labelled as hidden.", at_least=0)
+    flip_average: bool = flag(False, "Average with the mirror image's result.", also_for=LATER)
+    oks_sigmas: tuple[float, ...] = flag(
+        (),
+        "Each keypoint's σ in the OKS scores. By default COCO's for its names, and else 0.067.",
+        above=0,
+        also_for=("evaluate", "resume"),
+    )
+
+    head: ClassVar[str] = "heatmaps"
+    writes_files: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        backbone.check_stride_divides(self.image_size, stride := backbone.largest_stride(self))
+        if self.heatmap_stride not in (1, 2, 4, 8) or self.heatmap_stride > stride:
+            raise FlagError(
+                f"--heatmap_stride must be 1, 2, 4 or 8, and at most the backbone's stride of "
+                f"{stride}, not {self.heatmap_stride}."
+            )
+
+    @property
+    def _heatmaps(self) -> Heatmaps:
+        sizes = self.image_size, self.box_padding, self.heatmap_stride, self.sigma
+        return Heatmaps(*sizes, self.hidden_weight, self.flip_average)
+
+    def _load(self, instances: Sequence[coco.Instance]) -> PoseSet:
+        return PoseSet.load(instances, self.skip_bad_files)
+
+    def read_training(self, seed: int) -> tuple[PoseSet, PoseSet, Metadata]:
+        training, validation, held_out = read_split(self, coco.LAYOUT, self._load, seed)
+        held_out.get("held_out", []).sort()  # As stored runs have them, which a resume compares.
+        metadata: Metadata = {**training.labelled[0].category, **held_out}
+        self._check(validation, metadata["keypoint_names"])
+        if training.others:
+            say(f"Not training on {len(training.others):,} crowd(s) or box(es) with no keypoint.")
+        return training, validation, metadata
+
+    def read_validation(self, data: str, facts: Metadata) -> PoseSet:
+        examples = self._load(splits.files_to_score(coco.LAYOUT, data, self.data, facts))
+        self._check(examples, facts["keypoint_names"])
+        return examples
+
+    def _check(self, validation: PoseSet, names: Sequence[str]) -> None:
+        if validation.labelled[0].category["keypoint_names"] != names:
+            raise UserError(
+                "The validation file must have the keypoints of training, in their order: "
+                f"{', '.join(names)}."
+            )
+        if len(self.oks_sigmas) not in (0, len(names)):
+            raise UserError(f"--oks_sigmas needs one value for each of {len(names)} keypoints.")
+        if self.hardest_joints > len(names):
+            raise UserError(f"--hardest_joints is more than the {len(names)} keypoints.")
+        if self.flip or self.flip_average:
+            pairs = [f"{names[a]} ↔ {names[b]}" for a, b in enumerate(mirror_order(names)) if a < b]
+            say(f"A flip swaps {', '.join(pairs) or 'no keypoints: none is named left or right'}.")
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        pixels, pyramid = backbone.features(self)
+        small = keras.initializers.RandomNormal(stddev=0.001)  # Most of a target is 0.
+        sizes = self.decoder_width, len(facts["keypoint_names"]), self.heatmap_stride
+        heatmaps = decode(pyramid, *sizes, kernel_initializer=small, name=self.head)
+        return keras.Model(pixels, heatmaps, name="keypoints")
+
+    def objective(self, facts: Metadata) -> dict[str, Any]:
+        return {"loss": DrawnTargets(self._heatmaps.encoder, self.hardest_joints or None)}
+
+    def training_batch(
+        self, examples: PoseSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        (pixels, boxes, keypoints), heatmaps = examples.arrays(indices), self._heatmaps
+        upright = heatmaps.maps(boxes).numpy()
+        maps = upright[..., :2] @ draw_maps(self, len(indices), self.image_size, rng)
+        maps[..., 2] += upright[..., 2]
+        order = mirror_order(facts["keypoint_names"]) if self.flip else range(keypoints.shape[1])
+        targets = heatmaps.targets(into_crops(keypoints, maps, order))
+        return jitter(self, heatmaps.crops(pixels, maps), rng), *targets
+
+    def _find(self, model: keras.Model, examples: PoseSet, names: Sequence[str]) -> tuple:
+        """Each example's predicted keypoints, and its loss."""
+        heatmaps, encoder = self._heatmaps, self._heatmaps.encoder
+
+        def find(rows: np.ndarray) -> tuple:
+            pixels, boxes, keypoints = examples.arrays(rows)
+            maps = heatmaps.maps(boxes).numpy()
+            crops = heatmaps.crops(pixels, maps)
+            found = np.asarray(heatmaps.predict(inference.call, model, crops, names))
+            points, weights = heatmaps.targets(into_crops(keypoints, maps, range(len(names))))
+            loss = keypoint_mse(encoder(points), found, self.hardest_joints or None, False, weights)
+            return heatmaps.locate(inference.call, found, maps), ops.convert_to_numpy(loss)
+
+        return inference.collect(find, len(examples), self.batch_size)
+
+    def score(self, model: keras.Model, examples: PoseSet, facts: Metadata) -> dict[str, float]:
+        found, losses = self._find(model, examples, names := facts["keypoint_names"])
+        by_pose = scores.pose_scores(examples, found, names, self.oks_sigmas)
+        return {"loss": float(losses.mean(dtype="float64")), **by_pose}
+
+    def illustrate(self, model: keras.Model, examples: PoseSet, facts: Metadata) -> list[Section]:
+        found, _ = self._find(model, examples, facts["keypoint_names"])
+        return pictures.sections(examples, found, *scores.hits(examples.labelled, found), facts)
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        boxes_of, names, heatmaps = _boxes_by_photo(inputs), facts["keypoint_names"], self._heatmaps
+        results = []
+        for photo, pixels in read_each(list(boxes_of), Photo.decode, self.skip_bad_files):
+            boxes = np.array(boxes_of[photo] or _whole(pixels[None]))
+            crops = heatmaps.crops([pixels] * len(boxes), maps := heatmaps.maps(boxes))
+            predicted = heatmaps.predict(inference.call, model, crops, names)
+            found = heatmaps.locate(inference.call, predicted, maps).numpy()
+            results += [scores.result(photo.id, facts["category_id"], x) for x in found]
+            picture = pictures.draw(pixels, found, facts["skeleton"])
+            yield {
+                "input": str(photo.path),
+                "image_id": photo.id,
+                "instances": [
+                    {"box": box.tolist(), "keypoints": dict(zip(names, x.tolist(), strict=True))}
+                    for box, x in zip(boxes, found, strict=True)
+                ],
+                "picture": files.save_image(photo.path.stem, "skeleton", picture),
+            }
+        say(f"Wrote COCO results to {files.save_json('results', results)}.")
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        in_boxes = functools.partial(self._heatmaps.locate_in_boxes, model, facts["keypoint_names"])
+        serve = endpoints.on_images(
+            lambda call, x: in_boxes(call, x, _whole(x)), self.image_size, steady=np.s_[..., 2]
+        )
+        signature = [endpoints.IMAGES, tf.TensorSpec((None, 4), tf.float32, name="boxes")]
+        probes = [(x, _whole(x) * 0.8) for (x,) in serve.probes]
+        return {
+            "serve": serve,
+            "serve_boxes": Endpoint(signature, in_boxes, probes, serve.steady),
+            "keypoint_names": endpoints.names(facts["keypoint_names"]),
+        }
+
+    def portable(self, model: keras.Model, facts: Metadata) -> Portable:
+        def heatmaps(call: Call, crops: Any) -> Any:
+            return self._heatmaps.predict(call, model, crops, facts["keypoint_names"])
+
+        return Portable((self.image_size, self.image_size), "heatmaps", heatmaps)
+
+
+def _whole(pixels: Any) -> Any:
+    """A box around each image."""
+    count, height, width, _ = tf.unstack(tf.shape(pixels))
+    box = tf.stack([-0.5, -0.5, tf.cast(width, tf.float32), tf.cast(height, tf.float32)])
+    return tf.tile(box[None], [count, 1])
+
+
+def _boxes_by_photo(inputs: Sequence[str]) -> dict[Photo, list[np.ndarray]]:
+    """A COCO file gives its boxes. An image on its own has none, and its position for an id."""
+    listings = [x for x in inputs if x.lower().endswith(".json")]
+    if listings and len(inputs) > 1:
+        raise UserError("Give one COCO file or else images, so that no two share an image_id.")
+    if not listings:
+        entries = enumerate(folders.list_inputs(inputs, layouts.IMAGES), 1)
+        return {Photo(number, x.key, Path(x.name), None): [] for number, x in entries}
+    boxes: dict[Photo, list[np.ndarray]] = {}
+    for instance in coco.read(Path(listings[0]).expanduser()):
+        if not instance.is_crowd:
+            boxes.setdefault(instance.photo, []).append(instance.box)
+    if not boxes:
+        raise UserError(f"{listings[0]} has no boxes.")
+    return boxes

@@ -1,0 +1,230 @@
+"""A Transformer-XL (Dai et al., 2019) that reads its text as a few long streams."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data.text import text_files, tokens
+from hornwork.flags.fields import LATER, PREDICT, flag, with_default
+from hornwork.models.text import continuation
+from hornwork.models.text.transformer_xl import CarriedMemory, TransformerXL
+from hornwork.report.sections import Section
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.language_model import pictures
+from hornwork.tasks.language_model.sampling import LONGEST, build_sampler, stop_id
+from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
+from hornwork.tasks.shared.file_task import Reader
+from hornwork.tasks.shared.text_task import (
+    TokenMetadata,
+    TokenTask,
+    learn_tokens,
+    texts_in,
+    tokenizer_of,
+)
+from hornwork.training import inference, padding
+from hornwork.training.orders import Order, Streams
+
+# Validation reads a text as several streams at once, and each starts with no memory.
+_MOST_STREAMS, _SHORTEST_STREAM = 32, 4096
+_ILLUSTRATED = 32_768
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LanguageModel(TokenTask):
+    """Predicts the next character or subword, and continues prompts."""
+
+    epochs: int = with_default(Task, "epochs", 5)
+    batch_size: int = with_default(Task, "batch_size", 32)
+    segment_length: int = flag(64, "The tokens of one training example.", at_least=1, at_most=4096)
+    memory: int = flag(64, "The tokens before a segment that it sees.", at_least=0, at_most=4096)
+    eval_memory: int = flag(
+        256, "The --memory in validation and prediction.", at_least=0, at_most=4096, also_for=LATER
+    )
+    cutoffs: tuple[int, ...] = flag(
+        (), "Use an adaptive softmax whose tails start at these ranks of frequency.", at_least=1
+    )
+    sampler: str = flag(
+        "greedy",
+        "How `predict` chooses each token.",
+        choices=("greedy", "beam", "top_k", "top_p"),
+        also_for=PREDICT,
+    )
+    max_tokens: int = flag(
+        200, "The most tokens to add to a prompt.", at_least=1, below=LONGEST, also_for=PREDICT
+    )
+    stop: str = flag("", r"The token that ends a text; \n is a line's end.", also_for=PREDICT)
+    beams: int = flag(4, "The texts that beam keeps.", at_least=1, at_most=64, also_for=PREDICT)
+    top_k: int = flag(10, "The number of tokens top_k draws from.", at_least=1, also_for=PREDICT)
+    top_p: float = flag(
+        0.9, "The probability mass that top_p draws from.", above=0, at_most=1, also_for=PREDICT
+    )
+    temperature: float = flag(1.0, "Divides the logits for a draw.", above=0, also_for=PREDICT)
+    sample_seed: int = flag(0, "Seeds the draws of top_k and top_p.", at_least=0, also_for=PREDICT)
+
+    head: ClassVar[str] = "softmax"
+
+    def _read(self, path: Path) -> str:
+        return text_files.read_text(path, self.encoding)
+
+    @property
+    def _reader(self) -> Reader:
+        """What is held out is the text's end, from one offset on."""
+        return Reader(
+            self,
+            lambda data: text_files.find_splits(data, [".txt"]),
+            self._read,
+            lambda text, _: [min(int(len(text) * (1 - self.validation_split)), len(text) - 1)],
+            lambda text, held_out: (text[: held_out[0]], text[held_out[0] :]),
+        )
+
+    def read_training(self, seed: int) -> tuple[np.ndarray, str, TokenMetadata]:
+        text, validation, source = self._reader.training(seed)
+        record = learn_tokens(self, [text], keep_spaces=True)
+        tokenizer, length = tokens.tokenizer(record), self.segment_length
+        self._decoding(tokenizer)  # Its flags are refused now, and not after training.
+        if list(self.cutoffs) != sorted({x for x in self.cutoffs if x < tokenizer.size}):
+            raise UserError(f"--cutoffs must rise, and be below the {tokenizer.size:,} tokens.")
+        if len(ids := _opened(tokenizer, [text]).values.numpy()) <= length:
+            raise UserError(f"{self.data} is too short for --segment_length={length}.")
+        segments = np.lib.stride_tricks.sliding_window_view(ids, length + 1)[::length]
+        return segments, validation, {**source, "tokenizer": record}
+
+    def read_validation(self, data: str, facts: TokenMetadata) -> str:
+        return self._reader.validation(data, facts)
+
+    def build_model(self, facts: TokenMetadata) -> keras.Model:
+        # A longer memory works only if no distance is new to the model.
+        farthest = max(self.segment_length - 1, self.memory)
+        shape = tokenizer_of(facts).size, self.width, self.depth, self.heads
+        return TransformerXL(*shape, farthest, self.dropout, self.cutoffs, name="language_model")
+
+    def trainer(self, model: keras.Model, batch_size: int) -> keras.Model:
+        return CarriedMemory(model, batch_size, self.memory)
+
+    def order(self, examples: np.ndarray) -> Order:
+        return Streams()
+
+    def objective(self, facts: TokenMetadata) -> dict[str, Any]:
+        return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
+
+    def training_batch(
+        self, examples: np.ndarray, indices: np.ndarray, rng: np.random.Generator, facts: Any
+    ) -> tuple:
+        ids, number = examples[indices], indices.astype("int32")
+        batch = {"tokens": ids[:, :-1], "targets": ids[:, 1:], "number": number}
+        return batch, np.ones(batch["targets"].shape, "float32")
+
+    def _token_losses(self, model: keras.Model, ids: np.ndarray) -> np.ndarray:
+        count, length = len(ids) - 1, self.segment_length
+        streams = min(max(count // _SHORTEST_STREAM, 1), _MOST_STREAMS)
+        ids = np.pad(ids, (0, -count % (streams * length)))
+        inputs, targets = (x.reshape(streams, -1, length) for x in (ids[:-1], ids[1:]))
+        memory = np.zeros((streams, self.depth, self.eval_memory, self.width), "float32")
+        carried, losses = {"memory": memory, "held": np.zeros(streams, "int32")}, []
+        for n in range(inputs.shape[1]):
+            segment = {"tokens": inputs[:, n], "targets": targets[:, n], **carried}
+            carried = inference.call(model, segment, TransformerXL.read)
+            losses.append(carried.pop("losses"))
+        return np.stack(losses, axis=1).ravel()[:count].astype("float64")
+
+    def score(self, model: keras.Model, examples: str, facts: TokenMetadata) -> dict[str, float]:
+        losses = self._token_losses(model, _opened(tokenizer_of(facts), [examples]).values.numpy())
+        return {
+            "loss": float(losses.mean()),
+            "bits_per_character": float(losses.sum() / math.log(2) / len(examples)),
+            "perplexity": math.exp(min(losses.mean(), 700)),
+        }
+
+    def illustrate(self, model: keras.Model, examples: str, facts: TokenMetadata) -> list[Section]:
+        text, bits = examples[:_ILLUSTRATED], {}
+        for slots in sorted({0, self.memory, self.eval_memory}):
+            scores = dataclasses.replace(self, eval_memory=slots).score(model, text, facts)
+            bits[slots] = scores["bits_per_character"]
+        prompts = [text[n * len(text) // 3 :][:100] for n in range(3)]
+        drawing = dataclasses.replace(self, sampler="top_p", max_tokens=min(self.max_tokens, 300))
+        answers = [x["text"] for x in drawing._records(model, prompts, tokenizer_of(facts))]
+        return [pictures.memory(bits, len(text)), pictures.continuations(prompts, answers)]
+
+    @property
+    def _window(self) -> int:
+        return self.segment_length + self.eval_memory
+
+    def _decoding(self, tokenizer: tokens.Tokenizer) -> tuple[Any, int | None]:
+        """The sampler, and the id that stops it."""
+        options = self.beams, self.top_k, self.top_p, self.temperature
+        return build_sampler(self.sampler, *options, tokenizer.size), stop_id(self.stop, tokenizer)
+
+    def _continuing(self, model: keras.Model, tokenizer: tokens.Tokenizer) -> Callable[..., dict]:
+        sampler, stop = self._decoding(tokenizer)
+        layer = continuation.Continuation(
+            model, sampler, self.max_tokens, self._window, stop, banned=tokens.RESERVED
+        )
+
+        def go_on(call: Call, prompts: Any, batch_number: int = 0) -> dict[str, Any]:
+            batch = _padded_at_start(_opened(tokenizer, prompts))
+            seed = np.random.default_rng([self.sample_seed, batch_number]).integers(2**29)
+            seeds = int(seed) + tf.range(tf.size(prompts)) * LONGEST
+            results = call(layer, {**batch, "seeds": seeds})
+            text = tokenizer.decode(tf.ragged.boolean_mask(results["tokens"], results["is_new"]))
+            return {"text": text, "log_probability": results["log_probability"]}
+
+        return go_on
+
+    def _records(
+        self, model: keras.Model, prompts: list[str], tokenizer: tokens.Tokenizer
+    ) -> Iterator[dict[str, Any]]:
+        longest = max(map(len, tokens.encode_all(tokenizer, prompts)))
+        if longest + self.max_tokens > LONGEST:
+            raise UserError(
+                f"A prompt of {longest:,} tokens and --max_tokens={self.max_tokens} are together "
+                f"over the limit of {LONGEST:,}."
+            )
+        go_on = self._continuing(model, tokenizer)
+        for number, rows in enumerate(inference.batch_rows(len(prompts), self.batch_size)):
+            found = go_on(inference.call, [prompts[n] for n in rows], number)
+            columns = rows, found["text"].numpy(), found["log_probability"]
+            for n, text, score in zip(*columns, strict=True):
+                yield {"input": prompts[n], "text": text.decode(), "log_probability": float(score)}
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: TokenMetadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        prompts = texts_in(inputs, lambda path: [self._read(path)])
+        return self._records(model, prompts, tokenizer_of(facts))
+
+    def serving(self, model: keras.Model, facts: TokenMetadata) -> dict[str, Endpoint]:
+        tokenizer = tokenizer_of(facts)
+        method = functools.partial(continuation.log_probability, window=self._window)
+
+        def log_probability(call: Call, texts: Any) -> Any:
+            batch = _padded_at_start(_opened(tokenizer, texts))
+            is_scored = tf.cast(tf.cumsum(batch["is_real"], axis=1) > 1, tf.int32)
+            return call(model, {**batch, "is_scored": is_scored}, method)
+
+        go_on, resources = self._continuing(model, tokenizer), tokenizer.resources
+        return {
+            "serve": Endpoint(
+                [strings("prompts")], go_on, TEXT_PROBES[1:], is_compared=False, resources=resources
+            ),
+            "log_probability": Endpoint([strings("texts")], log_probability, TEXT_PROBES),
+        }
+
+
+def _opened(tokenizer: tokens.Tokenizer, texts: Any) -> tf.RaggedTensor:
+    """A line's end comes first, so that a text's first token is predicted like any other."""
+    return tokenizer.encode(tf.strings.join(["\n", texts]))
+
+
+def _padded_at_start(ids: tf.RaggedTensor) -> dict[str, tf.Tensor]:
+    parts = {"tokens": ids, "is_real": tf.ones_like(ids)}
+    return {name: padding.dense(tf.reverse(x, [1]))[:, ::-1] for name, x in parts.items()}

@@ -1,0 +1,239 @@
+"""Scores each table and column of a schema for a question."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data import splits
+from hornwork.data.text import text_files
+from hornwork.flags.fields import LATER, PREDICT, flag, with_default
+from hornwork.report import texts
+from hornwork.report.sections import Section
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.link import relations, spider, sql
+from hornwork.tasks.link.network import linker
+from hornwork.tasks.link.spider import Question, Schema
+from hornwork.tasks.shared import labels
+from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
+from hornwork.tasks.shared.file_task import FileMetadata, Reader
+from hornwork.tasks.shared.text_task import TextTask, texts_in
+from hornwork.training import inference, padding
+from hornwork.training.orders import ByLength, Order
+
+# Items and words together. Their relations are length × length.
+_LONGEST = 2048
+_PROBE_SCHEMAS = [
+    Schema("", [], [], ["a"], ["*"], [-1], [], []),
+    Schema("", [], [], ["Zoë", "on"], ["*", "id", "so on", "id"], [-1, 0, 0, 1], [1], [[3, 1]]),
+]
+
+Encoded = list[dict[str, np.ndarray]]
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Link(TextTask):
+    """Says which tables and columns the SQL for a question needs."""
+
+    schemas: str = flag(
+        "", f"The schemas' file, if not {spider.SCHEMAS}.", also_for=LATER, is_path=True
+    )
+    database: str = flag("", "The db_id for questions that name none.", also_for=PREDICT)
+    relations: bool = flag(True, "Tell the network how each pair of words and items is related.")
+    word_swap: float = flag(
+        0.5, "The share of words to swap for random ones, as if unseen.", at_least=0, at_most=1
+    )
+    width: int = with_default(TextTask, "width", 64)
+    depth: int = with_default(TextTask, "depth", 3)
+    batch_size: int = with_default(Task, "batch_size", 16)
+    epochs: int = with_default(Task, "epochs", 10)
+    validation_split: float = with_default(TextTask, "validation_split", 0.25)
+
+    def _find(self, data: Path) -> splits.Splits[Path]:
+        others = {spider.SCHEMAS, Path(self.schemas).name}
+        if len(files := [x for x in data.glob("[!.]*.json") if x.name not in others]) == 1:
+            return splits.Splits(files[0], None)
+        return text_files.find_splits(data, [".json"])
+
+    def _schemas(self, questions: Path) -> dict[str, Schema]:
+        beside = (questions if questions.is_dir() else questions.parent) / spider.SCHEMAS
+        if not (self.schemas or beside.exists()):
+            raise UserError(f"{beside} does not exist. Name the file of schemas with --schemas.")
+        return spider.read_schemas(Path(self.schemas or beside).expanduser(), self.encoding)
+
+    def read_file(self, path: Path, is_labelled: bool = True) -> list[Question]:
+        schemas, questions = self._schemas(path), []
+        for where, record in spider.entries(path, self.encoding):
+            schema = spider.find_schema(schemas, spider.text_of(record, "db_id", where), where)
+            query = spider.text_of(record, "query", where) if is_labelled else ""
+            needed = sql.needed_items(query, schema, where) if query else ()
+            questions.append(Question(spider.text_of(record, "question", where), schema, needed))
+        return questions
+
+    def _hold_out(self, examples: list[Question], seed: int) -> list[int]:
+        """Whole databases."""
+        names, databases = np.unique([x.schema.database for x in examples], return_inverse=True)
+        if len(names) < 2:
+            raise UserError(
+                f"{self.data} asks about one database. Add one, or give --validation_data."
+            )
+        marks = splits.hold_out_share(len(names), self.validation_split, seed)
+        return np.flatnonzero(marks[databases]).tolist()
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self, self._find, self.read_file, self._hold_out)
+
+    def read_training(self, seed: int) -> tuple[Encoded, list[Question], FileMetadata]:
+        questions, validation, metadata = self._reader.training(seed)
+        _check_lengths(validation)
+        examples = self._by_database(questions, _unpadded)
+        for example, question in zip(examples, questions, strict=True):
+            example["is_needed"] = np.isin(range(len(example["kinds"])), question.needed)
+        return examples, validation, metadata
+
+    def read_validation(self, data: str, facts: FileMetadata) -> list[Question]:
+        return self._reader.validation(data, facts)
+
+    def _by_database(self, questions: Sequence[Question], answer: Callable) -> list:
+        """The item that `answer(*request)` gives for each question. A request has one schema."""
+        _check_lengths(questions)
+
+        def ask(rows: np.ndarray) -> Iterator:
+            asked = [questions[n].text for n in rows]
+            yield from answer(*_request(asked, questions[rows[0]].schema))
+
+        schemas = [repr(question.schema) for question in questions]
+        return list(inference.collect(ask, len(questions), self.batch_size, groups=schemas))
+
+    def build_model(self, facts: Any) -> keras.Model:
+        return linker(self.width, self.depth, self.heads, self.dropout, self.relations)
+
+    def order(self, examples: Encoded) -> Order:
+        return ByLength(np.array([len(x["kinds"]) for x in examples]))
+
+    def objective(self, facts: Any) -> dict[str, Any]:
+        return {"loss": keras.losses.BinaryCrossentropy(from_logits=True)}
+
+    def training_batch(
+        self, examples: Encoded, indices: np.ndarray, rng: np.random.Generator, facts: Any
+    ) -> tuple:
+        batch = {}
+        for name in examples[0]:
+            rows, axes = [examples[n][name] for n in indices], 2 if name == "relations" else 1
+            batch[name] = padding.pad(rows, axes=axes).astype("int32")
+        # A word becomes the same other word wherever it stands, so a question still matches.
+        swaps = np.arange(relations.WORD_IDS, dtype="int32")
+        is_swapped = (rng.random(len(swaps)) < self.word_swap) & (swaps > 0)
+        swaps[is_swapped] = rng.integers(1, len(swaps), is_swapped.sum())
+        batch["words"] = swaps[batch["words"]]
+        targets = batch.pop("is_needed")[..., None].astype("float32")
+        return batch, targets, padding.mean_weights(batch["kinds"] >= relations.TABLE)
+
+    def _probabilities(self, model: keras.Model, questions: Sequence[Question]) -> list[np.ndarray]:
+        return self._by_database(questions, lambda *x: _serve(model, inference.call, *x).numpy())
+
+    def score(self, model: keras.Model, examples: list[Question], facts: Any) -> dict[str, float]:
+        probabilities = self._probabilities(model, examples)
+        quoted = [
+            relations.is_quoted(x["relations"]) for x in self._by_database(examples, _unpadded)
+        ]
+        items = [(n, index) for n, x in enumerate(examples) for index, _ in x.schema.items()]
+        wanted = {(n, index) for n, x in enumerate(examples) for index in x.needed}
+        found = {(n, index) for n, index in items if probabilities[n][index] > 0.5}
+        matched = {(n, index) for n, index in items if quoted[n][index]}
+        yes = np.array([probabilities[n][index] for n, index in items])
+        both = np.stack([np.maximum(1 - yes, 1e-7), yes], axis=1)
+        return {
+            "loss": labels.cross_entropy(both, np.array([x in wanted for x in items], int)),
+            **labels.overlap(found, wanted),
+            "string_match_f1": labels.overlap(matched, wanted)["f1"],
+        }
+
+    def illustrate(self, model: keras.Model, examples: list[Question], facts: Any) -> list[Section]:
+        questions, rows = examples[:: math.ceil(len(examples) / texts.SHOWN)], []
+        for question, own in zip(questions, self._probabilities(model, questions), strict=True):
+            names, wanted = dict(question.schema.items()), set(question.needed)
+            found = {index for index in names if own[index] > 0.5}
+            groups = (found & wanted, wanted - found, found - wanted)
+            rows.append([question.text, *(", ".join(names[n] for n in sorted(x)) for x in groups)])
+        header = ["question", "found", "missed", "not needed"]
+        return [texts.examples("Links", "Evenly spaced validation questions.", header, rows)]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Any, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        def read(path: Path) -> list:
+            if path.suffix.lower() == ".json":
+                return self.read_file(path, is_labelled=False)
+            return text_files.lines_of(path, self.encoding)
+
+        questions = texts_in(inputs, read)
+        if any(isinstance(x, str) for x in questions):
+            if not self.database:
+                raise UserError("Name the questions' database with --database.")
+            schema = spider.find_schema(self._schemas(Path(self.data)), self.database, "--database")
+            questions = [Question(x, schema) if isinstance(x, str) else x for x in questions]
+        probabilities = self._probabilities(model, questions)
+        for (text, schema, _), own in zip(questions, probabilities, strict=True):
+            ranked = sorted(schema.items(), key=lambda item: -own[item[0]])
+            yield {
+                "input": text,
+                "database": schema.database,
+                "needed": [name for index, name in ranked if own[index] > 0.5],
+                "probabilities": {name: float(own[index]) for index, name in schema.items()},
+            }
+
+    def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
+        signature = [
+            *map(strings, ("questions", "table_names", "column_names")),
+            *(tf.TensorSpec((None,), tf.int32, name=x) for x in ("column_tables", "primary_keys")),
+            tf.TensorSpec((None, 2), tf.int32, name="foreign_keys"),
+        ]
+        probes = [_request(x, y) for (x,), y in zip(TEXT_PROBES, _PROBE_SCHEMAS, strict=True)]
+        return {"serve": Endpoint(signature, functools.partial(_serve, model), probes)}
+
+
+def _serve(model: keras.Model, call: Call, *request: Any) -> tf.Tensor:
+    inputs, items = relations.encode(*request), tf.size(request[1]) + tf.size(request[2])
+    probabilities = tf.sigmoid(call(model, inputs)[..., 0])
+    return tf.where(inputs["kinds"] >= relations.TABLE, probabilities, 0.0)[:, :items]
+
+
+def _unpadded(*request: Any) -> Iterator[dict[str, np.ndarray]]:
+    """The network's inputs for each question."""
+    batch = [x.numpy() for x in relations.encode(*request).values()]
+    for words, kinds, ids in zip(*batch, strict=True):
+        end = np.flatnonzero(kinds)[-1] + 1
+        yield {
+            "words": words[:end],
+            "kinds": kinds[:end],
+            "relations": ids[:end, :end].astype("int8"),
+        }
+
+
+def _request(questions: Any, schema: Schema) -> tuple:
+    names = (
+        tf.constant(x, tf.string) for x in (questions, schema.table_names, schema.column_names)
+    )
+    indices = (np.array(x, "int32") for x in (schema.column_tables, schema.primary_keys))
+    return *names, *indices, np.array(schema.foreign_keys, "int32").reshape(-1, 2)
+
+
+def _check_lengths(questions: Sequence[Question]) -> None:
+    counts = relations.word_counts([x.text for x in questions])
+    for (text, schema, _), count in zip(questions, counts, strict=True):
+        if len(schema.tables) + len(schema.columns) + count > _LONGEST:
+            raise UserError(
+                f"The question {text[:60]!r} has, with the tables and columns of "
+                f"{schema.database!r}, more than the limit of {_LONGEST:,} words and names."
+            )

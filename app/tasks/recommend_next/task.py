@@ -1,0 +1,223 @@
+"""Attention over the history, under a softmax over all items."""
+
+import dataclasses
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypedDict, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.core.paths import absolute
+from hornwork.data.tables import interactions, table_files
+from hornwork.data.tables.lookup import ids_of, lookup
+from hornwork.data.text import text_files
+from hornwork.flags.fields import LATER, PREDICT, flag
+from hornwork.models.tabular.deep_match import DeepMatch
+from hornwork.report import texts
+from hornwork.report.sections import Section, spaced
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.recommend_next import events, pictures
+from hornwork.tasks.recommend_next.ranking import Histories, Ranker, read_stored
+from hornwork.tasks.shared.encoding import Encoding
+from hornwork.tasks.shared.endpoints import strings
+from hornwork.tasks.shared.file_task import digest
+from hornwork.tasks.shared.table_task import UsersAndItems, id_columns
+from hornwork.training import inference, padding, state
+
+_DEPTH = 10
+
+
+class Metadata(TypedDict):
+    data_digest: str
+    users: list[str]
+    items: list[str]
+    sizes: dict[str, int]  # As `DeepMatch` takes them.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Windows:
+    """A user is an example as many times as it takes windows to cover the history."""
+
+    histories: list[np.ndarray]
+    owners: np.ndarray
+    stored: dict[str, np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecommendNext(UsersAndItems, Encoding, Task):
+    """Recommends each user's next item from their history."""
+
+    time_column: str = flag("timestamp", "The column of a number or an ISO date.", also_for=LATER)
+    max_length: int = flag(20, "How many of the latest items the network reads.", at_least=1)
+    embedding_size: int = flag(64, "The length of a user's or an item's vector.", at_least=1)
+    dropout: float = flag(0.3, "The share of the features to drop.", at_least=0, below=1)
+    exclude_seen: bool = flag(True, "Recommend no item of the user's history.", also_for=LATER)
+    top_k: int = flag(10, "How many items to recommend.", at_least=1, also_for=PREDICT)
+    candidates: tuple[str, ...] = flag((), "Items for `predict` to score too.", also_for=PREDICT)
+
+    head: ClassVar[str] = "known"
+    head_facts: ClassVar[tuple[str, ...]] = ("items", "sizes")
+
+    def _read(self, data: str) -> dict[str, list[str]]:
+        parts = text_files.find_splits(Path(data), table_files.DELIMITED, interactions.FILE_NAMES)
+        if parts.validation is not None or parts.training is None:
+            raise UserError(f"Name one file of {data}. This task holds out each user's last event.")
+        columns = {**id_columns(self), "--time_column": self.time_column}
+        if not len(table := table_files.read_whole(parts.training, columns, self.encoding)):
+            raise UserError(f"{table.path} holds no events.")
+        users, items = (interactions.read_ids(table, x) for x in id_columns(self).values())
+        times = events.read_times(table, self.time_column, self.decimal)
+        return events.histories(users, items, times)
+
+    def read_training(self, seed: int) -> tuple[_Windows, Histories, Metadata]:
+        named = self._read(self.data)
+        counts = Counter(item for items in named.values() for item in items[:-1] or items)
+        histories = _as_ids(named, items := sorted(counts))
+        if not (earlier := [x[:-1] for x in histories.values() if len(x) > 2]):
+            raise UserError(f"No user of {self.data} has three events: two to learn, one to score.")
+        stored = {
+            "popularity": np.array([0, *map(counts.get, items)]) / counts.total(),
+            "events": np.concatenate(list(histories.values())),
+            "lengths": np.array(list(map(len, histories.values()))),
+        }
+        sizes = {"items": len(items), "users": len(named), "events": len(stored["events"])}
+        metadata = Metadata(data_digest=digest(named), users=list(named), items=items, sizes=sizes)
+        say(f"Read {sizes['events']:,} events of {len(named):,} users.")
+        windows = [math.ceil((len(x) - 1) / self.max_length) for x in earlier]
+        training = _Windows(earlier, np.repeat(np.arange(len(earlier)), windows), stored)
+        return training, self._scored(histories), metadata
+
+    def read_validation(self, data: str, facts: Metadata) -> Histories:
+        named = self._read(absolute(data or self.data))
+        if not data and digest(named) != facts["data_digest"]:
+            raise UserError(f"{self.data} has changed. Give it as --data to score it as it is now.")
+        return self._scored(_as_ids(named, facts["items"]))
+
+    def _scored(self, histories: Histories) -> Histories:
+        if not (scored := {user: x for user, x in histories.items() if len(x) > 1}):
+            raise UserError("No user has two events: a history, and the last one to score.")
+        return scored
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        return DeepMatch(
+            facts["sizes"], self.embedding_size, self.max_length, self.dropout, name="match"
+        )
+
+    def fill(self, model: keras.Model, examples: _Windows) -> None:
+        state.write([model.past.arrays[x] for x in examples.stored], [*examples.stored.values()])
+
+    def training_batch(
+        self, examples: _Windows, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        items = np.zeros((len(indices), self.max_length + 1), "int32")
+        for row, owner in zip(items, examples.owners[indices], strict=True):
+            history = examples.histories[owner]
+            # Windows may hang over either end, so that all events are drawn equally often.
+            end = rng.integers(2, len(history) + self.max_length)
+            window = history[max(end - len(row), 0) : end]
+            row[-len(window) :] = window
+        return items[:, :-1], items[:, 1:], padding.mean_weights(items[:, :-1] > 0)
+
+    def _ranker(self, model: keras.Model) -> Ranker:
+        return Ranker(model, self.max_length, self.exclude_seen)
+
+    def score(self, model: keras.Model, examples: Histories, facts: Metadata) -> dict[str, float]:
+        ranks, own = self._ranker(model).ranks(examples, self.batch_size)
+        popular, _ = self._ranker(model).ranks(examples, self.batch_size, by_popularity=True)
+        scores = {
+            "loss": -np.log(np.maximum(own[own >= 0], 1e-38)).sum() / max((own >= 0).sum(), 1),
+            f"hit_rate_at_{_DEPTH}": np.mean(ranks <= _DEPTH),
+            f"ndcg_at_{_DEPTH}": np.mean((ranks <= _DEPTH) / np.log2(ranks + 1)),
+            f"popularity_hit_rate_at_{_DEPTH}": np.mean(popular <= _DEPTH),
+        }
+        return {name: float(x) for name, x in scores.items()}
+
+    def illustrate(self, model: keras.Model, examples: Histories, facts: Metadata) -> list[Section]:
+        rank_by = functools.partial(self._ranker(model).ranks, examples, self.batch_size)
+        ranks = {"the model": rank_by()[0], "popularity": rank_by(by_popularity=True)[0]}
+        names, users, rows = np.array(["(new)", *facts["items"]], object), list(examples), []
+        for n in spaced(len(users), texts.SHOWN):
+            *before, last = names[examples[users[n]][-6:]]
+            rank = ranks["the model"][n]
+            rows.append([users[n], ", ".join(before), last, f"{rank:.0f}".replace("inf", "none")])
+        header = ["user", "latest items", "next item", "its rank"]
+        return [pictures.hit_rates(ranks), texts.examples("Users", "Evenly spaced.", header, rows)]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        if not inputs:
+            raise UserError("Give users, or a table of their events.")
+        own = np.split(read_stored(model, "events"), np.cumsum(read_stored(model, "lengths"))[:-1])
+        known = dict(zip(facts["users"], own, strict=True))
+        asked: list[tuple[str, np.ndarray]] = []
+        for given in inputs:
+            if text_files.names_file(given):
+                asked += _as_ids(self._read(absolute(given)), facts["items"]).items()
+            else:
+                asked.append((given, known.get(given, np.zeros(0, "int32"))))
+        ranker, candidates = self._ranker(model), ids_of(facts["items"], self.candidates)
+
+        def answer(rows: np.ndarray) -> Iterator[dict[str, Any]]:
+            ids = tf.constant(padding.pad([asked[n][1].astype("int32") for n in rows]))
+            best = ranker.recommend(inference.call, ids, facts["items"], self.top_k)
+            records = [
+                {"user": asked[n][0], "by_popularity": not asked[n][1].any(), "items": _listed(*x)}
+                for n, *x in zip(rows, *(part.numpy() for part in best.values()), strict=True)
+            ]
+            if self.candidates:
+                scores = ranker.match(inference.call, ids, np.tile(candidates, (len(rows), 1)))
+                for record, row in zip(records, scores.numpy().tolist(), strict=True):
+                    record["match_scores"] = dict(zip(self.candidates, row, strict=True))
+            yield from records
+
+        for _, batch in inference.batches(answer, len(asked), self.batch_size):
+            yield from batch
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        items, users, ranker = facts["items"], facts["users"], self._ranker(model)
+
+        def serve(call: Call, histories: Any) -> dict[str, Any]:
+            return ranker.recommend(call, lookup(items, histories), items, self.top_k)
+
+        def for_users(call: Call, names: Any) -> dict[str, Any]:
+            lengths = np.pad(read_stored(model, "lengths"), (1, 0))
+            own = tf.RaggedTensor.from_row_lengths(
+                read_stored(model, "events").astype("int32"), lengths
+            )
+            ids = tf.gather(own, lookup(users, names)).to_tensor()
+            return ranker.recommend(call, ids, items, self.top_k)
+
+        def match(call: Call, histories: Any, candidates: Any) -> Any:
+            return ranker.match(call, lookup(items, histories), lookup(items, candidates))
+
+        probes = [np.array(x, object) for x in ([items[:1]], [[items[-1], items[0]], ["", ""]])]
+        histories = strings("histories", 2)
+        return {
+            "serve": Endpoint([histories], serve, [(x,) for x in probes]),
+            "for_users": Endpoint([strings("users")], for_users, [([users[0], ""],)]),
+            "match": Endpoint([histories, strings("items", 2)], match, [(x, x) for x in probes]),
+        }
+
+
+def _as_ids(named: dict[str, list[str]], known: list[str]) -> Histories:
+    ids = ids_of(known, [item for items in named.values() for item in items])
+    ends = np.cumsum(list(map(len, named.values())))
+    return dict(zip(named, np.split(ids, ends[:-1]), strict=True))
+
+
+def _listed(items: np.ndarray, probabilities: np.ndarray) -> list[dict[str, Any]]:
+    pairs = zip(items, probabilities.tolist(), strict=True)
+    return [{"item": item.decode(), "probability": x} for item, x in pairs if item]

@@ -1,0 +1,250 @@
+"""DiffNet, with a bias for each user and item, on the squared error."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data.tables import interactions, table_files
+from hornwork.data.tables.lookup import ids_of, lookup
+from hornwork.data.tables.numbers import read_all_numbers
+from hornwork.data.tables.table import Table
+from hornwork.data.text import text_files
+from hornwork.flags.fields import LATER, RESUME, flag, with_default
+from hornwork.models.tabular.diffnet import DiffNet
+from hornwork.report import texts, values
+from hornwork.report.sections import Section
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.recommend_social import sources
+from hornwork.tasks.shared.endpoints import strings
+from hornwork.tasks.shared.file_task import FileMetadata, Reader, digest
+from hornwork.tasks.shared.table_task import (
+    Moments,
+    TableTask,
+    UsersAndItems,
+    id_columns,
+    table_reader,
+)
+from hornwork.tasks.shared.value_scores import value_scores
+from hornwork.training import inference, state
+
+
+class Scale(Moments):
+    lowest: float
+    highest: float
+
+
+class Metadata(FileMetadata):
+    users: list[str]
+    items: list[str]
+    sizes: dict[str, int]  # As `DiffNet` takes them.
+    stored_digest: str  # Of the graph and the features, which the model carries.
+    rating: Scale
+
+
+@dataclasses.dataclass(frozen=True)
+class _Ratings:
+    names: np.ndarray  # (rows, 2): the user and the item.
+    pairs: np.ndarray  # The same as ids.
+    values: np.ndarray
+    stored: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecommendSocial(UsersAndItems, TableTask):
+    """Predicts ratings from users' items and from whom they trust."""
+
+    rating_column: str = flag("rating", "The column of the rating.", also_for=LATER)
+    trust: str = flag(
+        "", "The file of who trusts whom, if it is not in --data.", also_for=RESUME, is_path=True
+    )
+    graph: bool = flag(True, "Use the graph of who trusts whom.")
+    user_features: str = flag("", "A table with a row for a user.", also_for=RESUME, is_path=True)
+    item_features: str = flag("", "A table with a row for an item.", also_for=RESUME, is_path=True)
+    embedding_size: int = flag(32, "The length of a user's or an item's vector.", at_least=1)
+    depth: int = flag(2, "How many links of trust a user's influence travels.", at_least=1)
+    dropout: float = flag(0.5, "The share of a user's vector to drop.", at_least=0, below=1)
+    shrinkage: float = flag(
+        10.0, "Weighs the vectors' squares against the sum of the squared errors.", at_least=0
+    )
+    batch_size: int = with_default(Task, "batch_size", 1024)
+    learning_rate: float = with_default(Task, "learning_rate", 0.02)
+
+    head: ClassVar[str] = "known"
+    head_facts: ClassVar[tuple[str, ...]] = ("users", "items", "sizes")
+
+    def read_file(self, path: Path, fewest_columns: int = 3) -> Table:
+        columns = {**id_columns(self), "--rating_column": self.rating_column}
+        return table_files.read_whole(path, columns, self.encoding, in_order=fewest_columns)
+
+    @property
+    def _reader(self) -> Reader:
+        return table_reader(self, self.read_file, interactions.FILE_NAMES)
+
+    def _names(self, table: Table) -> np.ndarray:
+        return np.stack(
+            [interactions.read_ids(table, x) for x in id_columns(self).values()], axis=1
+        )
+
+    def _values(self, table: Table) -> np.ndarray:
+        remedy = "If this is the header, name its columns with --user_column and the like."
+        return read_all_numbers(table, self.rating_column, self.decimal, remedy)
+
+    def _ratings(self, table: Table, metadata: Metadata) -> _Ratings:
+        names = self._names(table)
+        return _Ratings(names, _pairs(names, metadata), self._values(table))
+
+    def _links(self, raters: set[str]) -> tuple[np.ndarray, ...]:
+        if not self.graph:
+            return np.empty(0, object), np.empty(0, object), np.empty(0)
+        found = self.trust or text_files.file_named(
+            Path(self.data), table_files.DELIMITED, ["trust"]
+        )
+        if not found:
+            raise UserError("Name the file of who trusts whom with --trust, or give --nograph.")
+        return sources.read_trust(Path(found), self.encoding, self.decimal, raters)
+
+    def read_training(self, seed: int) -> tuple[_Ratings, _Ratings, Metadata]:
+        table, validation, source = self._reader.training(seed)
+        names, ratings = self._names(table), self._values(table)
+        if not np.ptp(ratings):
+            raise UserError(f"{self.rating_column!r} is {ratings[0]:g} in every training row.")
+        trusters, trustees, weights = self._links(set(names[:, 0]))
+        files = {
+            "user": (self.user_features, self.user_column),
+            "item": (self.item_features, self.item_column),
+        }
+        sides = sources.read_features(self, {kind: x for kind, x in files.items() if x[0]})
+
+        known, stored, sizes = {}, {}, {"ratings": len(table), "links": len(weights)}
+        for kind, met in [("user", {*names[:, 0], *trusters, *trustees}), ("item", {*names[:, 1]})]:
+            ids, vectors = sides.get(kind, (np.empty(0, object), np.empty((0, 0))))
+            if len(ids) and met.isdisjoint(ids):
+                raise UserError(f"No {kind} of --{kind}_features is in the ratings.")
+            known[kind] = sorted({*met, *ids})
+            sizes |= {f"{kind}s": len(known[kind]), f"{kind}_features": vectors.shape[1]}
+            stored[kind] = np.pad(vectors, [(1, 0), (0, 0)])[ids_of(ids.tolist(), known[kind])]
+        users, items = ids_of(known["user"], names[:, 0]), ids_of(known["item"], names[:, 1])
+        stored["rated"] = np.stack([items, users], axis=1)
+        if len(weights):
+            trusted = np.stack([ids_of(known["user"], x) for x in (trustees, trusters)], axis=1)
+            stored |= {"trusted": trusted, "trust": weights}
+
+        metadata: Metadata = {
+            **source,
+            "users": known["user"],
+            "items": known["item"],
+            "sizes": sizes,
+            "stored_digest": digest([x.tolist() for x in stored.values()]),
+            "rating": Scale(
+                mean=ratings.mean(),
+                spread=ratings.std(),
+                lowest=ratings.min(),
+                highest=ratings.max(),
+            ),
+        }
+        training = _Ratings(names, np.stack([users, items], axis=1), ratings, stored)
+        return training, self._ratings(validation, metadata), metadata
+
+    def read_validation(self, data: str, facts: Metadata) -> _Ratings:
+        return self._ratings(self._reader.validation(data, facts), facts)
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        l2 = self.shrinkage / facts["sizes"]["ratings"]
+        return DiffNet(
+            facts["sizes"], self.embedding_size, self.depth, l2, self.dropout, name="diffnet"
+        )
+
+    def fill(self, model: keras.Model, examples: _Ratings) -> None:
+        for name, array in examples.stored.items():
+            if not array.size:
+                continue
+            side = getattr(model, f"{name}s").side if name in ("user", "item") else None
+            state.write([side.arrays["features"] if side else model.edges.arrays[name]], [array])
+
+    def objective(self, facts: Metadata) -> dict[str, Any]:
+        return {"loss": keras.losses.MeanSquaredError()}
+
+    def training_batch(
+        self, examples: _Ratings, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        rating = facts["rating"]
+        targets = (examples.values[indices, None] - rating["mean"]) / rating["spread"]
+        return examples.pairs[indices], targets.astype("float32")
+
+    def _predictions(self, model: keras.Model, pairs: np.ndarray, scale: Scale) -> np.ndarray:
+        return inference.collect(
+            lambda rows: _rate(inference.call, model, pairs[rows], scale),
+            len(pairs),
+            self.batch_size,
+        )
+
+    def score(self, model: keras.Model, examples: _Ratings, facts: Metadata) -> dict[str, float]:
+        scores = value_scores(
+            examples.values, self._predictions(model, examples.pairs, facts["rating"])
+        )
+        return {"loss": (scores["rmse"] / facts["rating"]["spread"]) ** 2, **scores}
+
+    def illustrate(self, model: keras.Model, examples: _Ratings, facts: Metadata) -> list[Section]:
+        wanted, predicted = (
+            examples.values,
+            self._predictions(model, examples.pairs, facts["rating"]),
+        )
+        worst = np.argsort(-np.abs(predicted - wanted))[: texts.SHOWN]
+        rows = [[*examples.names[n], f"{wanted[n]:g}", f"{predicted[n]:.3g}"] for n in worst]
+        note = f"{(examples.pairs == 0).any(axis=1).sum():,} rows have an unknown user or item."
+        return [
+            values.agreement(wanted, predicted, "the ratings"),
+            texts.examples("Largest errors", note, ["user", "item", "true", "predicted"], rows),
+        ]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        words: list[str] = []
+        for given in inputs:
+            if text_files.names_file(given):
+                names = self._names(table := self.read_file(Path(given).expanduser(), 2))
+                is_strange = len(names) > 0 and not _pairs(names[:1], facts).any()
+                sources.refuse_other_header(table, is_strange)
+                words += names.ravel().tolist()
+            else:
+                words.append(given)
+        if len(words) % 2 or not words:
+            raise UserError("Give a user and an item for each rating, or a table of them.")
+        names = np.array(words, object).reshape(-1, 2)
+        pairs = _pairs(names, facts)
+        for row, rating in enumerate(self._predictions(model, pairs, facts["rating"])):
+            record = dict(zip(("user", "item"), names[row], strict=True))
+            unknown = [kind for kind, own in zip(record, pairs[row], strict=True) if not own]
+            yield {**record, "prediction": float(rating), "unknown": unknown}
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        def serve(call: Call, users: Any, items: Any) -> Any:
+            ids = lookup(facts["users"], users), lookup(facts["items"], items)
+            return _rate(call, model, tf.stack(ids, axis=1), facts["rating"])
+
+        user, item = facts["users"][0], facts["items"][-1]
+        requests = [[user], [item]], [[user, "", user], [item, item, ""]]
+        probes = [tuple(np.array(x, object)) for x in requests]
+        return {"serve": Endpoint([strings("users"), strings("items")], serve, probes)}
+
+
+def _pairs(names: np.ndarray, metadata: Metadata) -> np.ndarray:
+    users, items = ids_of(metadata["users"], names[:, 0]), ids_of(metadata["items"], names[:, 1])
+    return np.stack([users, items], axis=1)
+
+
+def _rate(call: Call, model: keras.Model, pairs: Any, scale: Scale) -> Any:
+    ratings = call(model, pairs)[:, 0] * scale["spread"] + scale["mean"]
+    return tf.clip_by_value(tf.cast(ratings, tf.float32), scale["lowest"], scale["highest"])

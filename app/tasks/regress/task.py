@@ -1,0 +1,266 @@
+"""An encoder for each group of columns and for the molecule, joined under one output."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.console import listed, say
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.core.run_directory import Run
+from hornwork.data.tables import table_files
+from hornwork.data.tables.columns import ColumnRecord, Columns, matching
+from hornwork.data.tables.numbers import read_all_numbers
+from hornwork.data.tables.table import Table, plain
+from hornwork.data.text import text_files
+from hornwork.flags.fields import LATER, flag, with_default
+from hornwork.models.tabular.regressor import dense_stack, encode_molecule
+from hornwork.report import texts, values
+from hornwork.report.sections import Section
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.regress import molecules
+from hornwork.tasks.shared import endpoints
+from hornwork.tasks.shared.file_task import FileMetadata
+from hornwork.tasks.shared.table_task import (
+    Moments,
+    TableTask,
+    choose_features,
+    other_columns,
+    table_reader,
+)
+from hornwork.tasks.shared.value_scores import value_scores
+from hornwork.training import inference
+from hornwork.training.orders import Order, Padded
+
+_LOSSES = {
+    "l2": keras.losses.MeanSquaredError,
+    "l1": keras.losses.MeanAbsoluteError,
+    "smooth_l1": keras.losses.Huber,
+}
+_GRAPH = [
+    tf.TensorSpec((None, None, molecules.ATOM_FEATURES), tf.float32, "atoms"),
+    tf.TensorSpec((None, None, 2), tf.int32, "bonds"),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    table: Table
+    columns: Columns
+    cells: dict[str, np.ndarray]
+    graphs: list[molecules.Molecule]
+    targets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def request(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """What the SavedModel takes for them."""
+        graphs = molecules.batch([self.graphs[n] for n in rows]) if self.graphs else {}
+        return {**{name: x[rows] for name, x in self.cells.items()}, **graphs}
+
+
+class Metadata(FileMetadata):
+    target: Moments
+    columns: ColumnRecord
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Regress(TableTask):
+    """Predicts a number from a row's numbers and categories, and from a molecule."""
+
+    target_column: str = flag("target", "The column to predict.", also_for=LATER)
+    smiles_column: str = flag("", "The column of a molecule as SMILES, if there is one.")
+    column_groups: tuple[str, ...] = flag(
+        (), "Patterns such as gene_*, whose columns each get an encoder of their own."
+    )
+    loss: str = flag("l2", "The loss on the standardised target.", choices=tuple(_LOSSES))
+    width: int = flag(128, "The width of each encoder.", at_least=1)
+    depth: int = flag(3, "The layers of each encoder.", at_least=1)
+    dropout: float = flag(0.0, "The share of the features to drop.", at_least=0, below=1)
+    batch_size: int = with_default(Task, "batch_size", 128)
+
+    head: ClassVar[str] = "value"
+    head_facts: ClassVar[tuple[str, ...]] = ("target",)
+
+    @staticmethod
+    def molecule_arrays(smiles: Sequence[str]) -> dict[str, np.ndarray]:
+        """The `atoms` and `bonds` that a SavedModel takes, since TensorFlow reads no SMILES."""
+        return molecules.batch(list(map(molecules.parse, smiles)))
+
+    def read_file(self, path: Path) -> Table:
+        smiles = {"--smiles_column": self.smiles_column} if self.smiles_column else {}
+        named = {"--target_column": self.target_column, **smiles}
+        return table_files.read_whole(path, named, self.encoding)
+
+    def read_training(self, seed: int) -> tuple[_Rows, _Rows, Metadata]:
+        training, validation, source = table_reader(self, self.read_file).training(seed)
+        targets = read_all_numbers(training, self.target_column, self.decimal)
+        if not np.ptp(targets):
+            raise UserError(f"{self.target_column!r} is {targets[0]:g} in every training row.")
+        columns, target = (
+            self._columns(training),
+            Moments(mean=targets.mean(), spread=targets.std()),
+        )
+        metadata: Metadata = {**source, "target": target, "columns": columns.record}
+        return self._scored(training, columns), self._scored(validation, columns), metadata
+
+    def _columns(self, table: Table) -> Columns:
+        names = other_columns(table, self.target_column, self.smiles_column)
+        features, categories = choose_features(self, names)
+        if self.init_from and (known := Run(self.init_from).read_record().get("columns")):
+            columns = Columns(known)  # Its weights mean nothing under other statistics.
+            allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]
+            if others := [name for name in used if plain(name) not in allowed]:
+                raise UserError(f"{self.init_from} reads {others[0]!r}, which is no feature here.")
+            say(f"Reading the columns of {self.init_from}: {listed(used) or 'none'}.")
+            return columns
+        columns = Columns.learn(table, features, categories, self.decimal)
+        if not (columns.sources or self.smiles_column):
+            raise UserError(f"{table.path} has no column to learn from.")
+        return columns
+
+    def read_validation(self, data: str, facts: Metadata) -> _Rows:
+        table = table_reader(self, self.read_file).validation(data, facts)
+        return self._scored(table, Columns(facts["columns"]))
+
+    def _scored(self, table: Table, columns: Columns) -> _Rows:
+        targets = read_all_numbers(table, self.target_column, self.decimal)
+        return dataclasses.replace(self._rows(table, columns), targets=targets)
+
+    def _rows(self, table: Table, columns: Columns) -> _Rows:
+        graphs: list[molecules.Molecule] = []
+        for smiles in table.filled_column(self.smiles_column) if self.smiles_column else ():
+            try:
+                graphs.append(molecules.parse(smiles))
+            except molecules.BadSmiles as error:
+                raise table.error(len(graphs), str(error)) from None
+        return _Rows(table, columns, columns.read(table, self.decimal), graphs, np.empty(0))
+
+    def _groups(self, sources: list[str]) -> list[np.ndarray]:
+        """The indices in the vector of each group, and then those of the other columns."""
+        owners = np.full(len(sources), len(self.column_groups))
+        for number, pattern in enumerate(self.column_groups):
+            is_own = np.isin(sources, matching(sources, [pattern], "--column_groups"))
+            if (is_taken := is_own & (owners < number)).any():
+                raise UserError(
+                    f"--column_groups: {sources[is_taken.argmax()]!r} is in two groups."
+                )
+            owners[is_own] = number
+        return [np.flatnonzero(owners == number) for number in np.unique(owners)]
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        sources, size = Columns(facts["columns"]).sources, (self.width, self.depth, self.dropout)
+        inputs, parts = {}, []
+        if sources:
+            inputs["columns"] = keras.Input((len(sources),), name="columns")
+        for number, indices in enumerate(self._groups(sources), 1):
+            own = keras.ops.take(inputs["columns"], indices.tolist(), axis=1)
+            parts.append(dense_stack(own, *size, f"group{number}"))
+        if self.smiles_column:
+            graph = {x.name: keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in _GRAPH}
+            inputs.update(graph)
+            parts.append(encode_molecule(graph["atoms"], graph["bonds"], *size))
+        x = dense_stack(keras.layers.Concatenate()(parts), self.width, 1, self.dropout, "joined")
+        value = keras.layers.Dense(1, dtype="float32", name="value")(x)
+        return keras.Model(inputs, value, name="regressor")
+
+    def order(self, examples: _Rows) -> Order | None:
+        return Padded() if self.smiles_column else None
+
+    def objective(self, facts: Metadata) -> dict[str, Any]:
+        return {"loss": _LOSSES[self.loss]()}
+
+    def training_batch(
+        self, examples: _Rows, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        inputs = _inputs(examples.columns, examples.request(indices))
+        targets = _standardised(examples.targets[indices], facts["target"])
+        return keras.tree.map_structure(np.asarray, inputs), targets
+
+    def _predictions(self, model: keras.Model, examples: _Rows, target: Moments) -> np.ndarray:
+        def predict(rows: np.ndarray) -> Any:
+            inputs = _inputs(examples.columns, examples.request(rows))
+            return _in_units(inference.call, model, inputs, target)
+
+        return inference.collect(predict, len(examples), self.batch_size)
+
+    def score(self, model: keras.Model, examples: _Rows, facts: Metadata) -> dict[str, float]:
+        pair = examples.targets, self._predictions(model, examples, facts["target"])
+        loss = _LOSSES[self.loss]()(*(_standardised(x, facts["target"]) for x in pair))
+        return {"loss": float(loss), **value_scores(*pair)}
+
+    def illustrate(self, model: keras.Model, examples: _Rows, facts: Metadata) -> list[Section]:
+        wanted, predicted = examples.targets, self._predictions(model, examples, facts["target"])
+        table, names = examples.table, self._needed(examples.columns)[:5]
+        rows = [
+            [table.lines[n], f"{wanted[n]:.6g}", f"{predicted[n]:.6g}"]
+            + [table.column(name)[n][:60] for name in names]
+            for n in np.argsort(-np.abs(predicted - wanted))[: texts.SHOWN]
+        ]
+        header, note = ["line", "true", "predicted", *names], f"In {table.path.name}."
+        return [
+            values.agreement(wanted, predicted, self.target_column),
+            texts.examples("Largest errors", note, header, rows),
+        ]
+
+    def _needed(self, columns: Columns) -> list[str]:
+        return list(filter(None, [self.smiles_column, *columns.numbers, *columns.categories]))
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        columns, target = Columns(facts["columns"]), facts["target"]
+        first, *others = self._needed(columns)
+        if not inputs:
+            raise UserError("Give a table to predict for.")
+        for given in inputs:
+            if self.smiles_column and not (others or text_files.names_file(given)):
+                graph = self.molecule_arrays([given])
+                value = _in_units(inference.call, model, graph, target)[0]
+                yield {"input": given, "prediction": float(value)}
+                continue
+            table = table_files.read_whole(Path(given).expanduser(), {"": first}, self.encoding)
+            if not len(table):
+                raise UserError(f"{given} has no rows.")
+            predictions = self._predictions(model, self._rows(table, columns), target)
+            for line, value in zip(table.lines, predictions, strict=True):
+                yield {"input": given, "line": int(line), "prediction": float(value)}
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        columns = Columns(facts["columns"])
+        signature = columns.signature() + (_GRAPH if self.smiles_column else [])
+
+        def serve(call: Call, *arrays: Any) -> Any:
+            request = {spec.name: x for spec, x in zip(signature, arrays, strict=True)}
+            return _in_units(call, model, _inputs(columns, request), facts["target"])
+
+        def probe(*smiles: str) -> tuple:
+            graphs = self.molecule_arrays(smiles) if self.smiles_column else {}
+            return *columns.probe(len(smiles)).values(), *graphs.values()
+
+        return {
+            "serve": Endpoint(signature, serve, [probe("C"), probe("CCO", "O", "c1ccccc1Cl")]),
+            "number_columns": endpoints.names(columns.numbers),
+            "category_columns": endpoints.names(columns.categories),
+        }
+
+
+def _inputs(columns: Columns, request: dict[str, Any]) -> dict[str, Any]:
+    graph = {x.name: request[x.name] for x in _GRAPH if x.name in request}
+    cells = {name: x for name, x in request.items() if name not in graph}
+    return {"columns": columns.encode(**cells), **graph} if cells else graph
+
+
+def _standardised(targets: np.ndarray, target: Moments) -> np.ndarray:
+    return ((targets[:, None] - target["mean"]) / target["spread"]).astype("float32")
+
+
+def _in_units(call: Call, model: keras.Model, inputs: dict[str, Any], target: Moments) -> Any:
+    return tf.cast(call(model, inputs)[:, 0], tf.float64) * target["spread"] + target["mean"]

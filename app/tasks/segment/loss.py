@@ -1,0 +1,53 @@
+"""The segmenter's training loss."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from hornwork.losses import ohem_cross_entropy
+from hornwork.tasks.segment.class_ids import IGNORED
+
+
+def pixel_loss(
+    kind: str,
+    threshold: float,
+    kept_share: float,
+    edge_width: int,
+    weights: list[float] | None,
+    batch_pixels: int,
+) -> Callable:
+    kept = math.ceil(kept_share * batch_pixels)
+
+    def loss(labels: Any, logits: Any) -> Any:
+        def mined(threshold: float, count: int, among: Any = None) -> Any:
+            return ohem_cross_entropy(labels, logits, threshold, count, IGNORED, weights, among)
+
+        if kind == "ohem":
+            return ops.expand_dims(mined(threshold, kept), 0)
+        total = mined(1.0, batch_pixels)  # Keeping all gives the mean over the global batch.
+        if kind == "edge_ohem":
+            total += mined(threshold, kept, near_edges(labels, edge_width))
+        return ops.expand_dims(total, 0)  # Keras scales no scalar for the replicas.
+
+    return loss
+
+
+def class_weights(class_pixels: Sequence[int], power: float) -> list[float]:
+    """The mean pixel has weight 1."""
+    shares = np.array(class_pixels) / sum(class_pixels)
+    weights = np.where(shares > 0, shares, 1) ** -power
+    return (weights / (weights @ shares)).tolist()
+
+
+def near_edges(labels: Any, reach: int) -> Any:
+    """Whether two classes lie within `reach` of a pixel. Ignored pixels make no edge."""
+    ids = ops.cast(labels, "float32")[..., None]
+
+    def largest(x: Any) -> Any:
+        margins = [(0, 0), (reach, reach), (reach, reach), (0, 0)]
+        return ops.max_pool(ops.pad(ops.where(ids < IGNORED, x, 0.0), margins), 2 * reach + 1, 1)
+
+    return (largest(ids) > IGNORED - largest(IGNORED - ids))[..., 0]

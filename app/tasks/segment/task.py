@@ -1,0 +1,187 @@
+"""A backbone and a decoder, trained on square crops and scored on whole images."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data import splits
+from hornwork.data.images import layouts
+from hornwork.data.images.annotated import Pair
+from hornwork.data.images.augment import Augmentation, random_crops
+from hornwork.flags.fields import RESUME, FlagError, flag, with_default
+from hornwork.models.images.decoder import decode
+from hornwork.report.sections import Section, spaced
+from hornwork.tasks.base import Call, Endpoint, Portable, Task
+from hornwork.tasks.segment import masks, pictures
+from hornwork.tasks.segment.class_ids import IGNORED
+from hornwork.tasks.segment.loss import class_weights, pixel_loss
+from hornwork.tasks.segment.masks import MaskSet
+from hornwork.tasks.segment.scores import PixelTally
+from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
+from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.tasks.shared.whole_images import WholeImages
+from hornwork.training import inference
+
+_SHOWN = 6
+
+
+class Metadata(masks.Classes, splits.HeldOut):
+    class_pixels: list[int]  # In the training masks.
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Segment(WholeImages, Backbone, Augmentation, FolderTask):
+    """Gives each pixel a class."""
+
+    image_size: int = with_default(Backbone, "image_size", 128)
+    batch_size: int = with_default(Task, "batch_size", 8)
+    decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
+    ignore_class: int = flag(255, "The id of the pixels that have no label.")
+    num_classes: int = flag(
+        0, "The number of classes. 0 goes by their names, or by the masks.", at_least=0, at_most=255
+    )
+    colors: str = flag(
+        "", "A name,r,g,b table, to read masks by colour.", also_for=RESUME, is_path=True
+    )
+    loss: str = flag(
+        "ohem",
+        "The loss. ohem keeps hard pixels; edge_ohem adds that near edges to plain cross-entropy.",
+        choices=("ohem", "cross_entropy", "edge_ohem"),
+    )
+    ohem_threshold: float = flag(
+        0.7, "OHEM keeps the pixels whose label is less likely than this.", at_least=0, at_most=1
+    )
+    ohem_kept: float = flag(
+        0.1, "OHEM keeps at least this share of a batch's pixels.", at_least=0, at_most=1
+    )
+    edge_width: int = flag(2, "How many pixels an edge reaches in edge_ohem.", at_least=1)
+    balance_classes: float = flag(
+        0.0, "Weigh a class by its share of the pixels to minus this power.", at_least=0, at_most=1
+    )
+    input_size: tuple[int, ...] = flag(
+        (),
+        "The height and width that ONNX and LiteRT take; by default --image_size.",
+        at_least=1,
+        at_most=8192,
+        also_for=("export", "resume"),
+    )
+
+    head: ClassVar[str] = "pixel_logits"
+    writes_files: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        backbone.check_stride_divides(self.image_size, backbone.largest_stride(self))
+        if len(self.input_size) not in (0, 2):
+            raise FlagError("--input_size must be a height and a width, as in 180,240.")
+
+    def read_training(self, seed: int) -> tuple[MaskSet, MaskSet, Metadata]:
+        classes = masks.stated_classes(self.data, self.colors, self.num_classes, self.ignore_class)
+
+        def load(pairs: Sequence[Pair]) -> MaskSet:
+            nonlocal classes  # If none are stated, the training masks give them.
+            loaded = masks.load(pairs, classes, self.ignore_class, self.skip_bad_files)
+            classes = classes or masks.classes_in(loaded, self.data, self.ignore_class)
+            return loaded
+
+        training, validation, held_out = read_split(self, masks.LAYOUT, load, seed)
+        assert classes is not None
+        names = classes["class_names"]
+        pixels = masks.pixels_by_id(masks.check_labelled(training))[: len(names)]
+        masks.check_labelled(validation)
+        if np.count_nonzero(pixels) < 2:
+            raise UserError(f"The training masks of {self.data} hold one class; it needs two.")
+        labels.announce(names)
+        for index in np.flatnonzero(pixels == 0):
+            if index != self.ignore_class:
+                say(f"Warning: no training mask holds class {index}, {names[index]}.")
+        return training, validation, {**classes, **held_out, "class_pixels": pixels.tolist()}
+
+    def read_validation(self, data: str, facts: Metadata) -> MaskSet:
+        pairs = splits.files_to_score(masks.LAYOUT, data, self.data, facts)
+        examples = masks.load(pairs, facts, self.ignore_class, self.skip_bad_files)
+        return masks.check_labelled(examples)
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        pixels, pyramid = backbone.features(self, any_size=True)
+        logits = decode(pyramid, self.decoder_width, len(facts["class_names"]), 1, name=self.head)
+        return keras.Model(pixels, logits, name="segmenter")
+
+    def objective(self, facts: Metadata) -> dict[str, Any]:
+        power, batch_pixels = self.balance_classes, self.batch_size * self.image_size**2
+        weights = class_weights(facts["class_pixels"], power) if power else None
+        mining = self.ohem_threshold, self.ohem_kept, self.edge_width
+        return {"loss": pixel_loss(self.loss, *mining, weights, batch_pixels)}
+
+    def training_batch(
+        self, examples: MaskSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        crops, ids = random_crops(self, examples.arrays(indices), self.image_size, IGNORED, rng)
+        return crops, ids[..., 0].astype("int32")
+
+    def _run(self, model: keras.Model, call: Call, pixels: Any) -> Any:
+        network, stride = functools.partial(call, model), backbone.largest_stride(self)
+        return whole_images.probabilities(self, network, stride, model.output.shape[-1], pixels)
+
+    def _tally(self, model: keras.Model, examples: MaskSet, names: list[str]) -> PixelTally:
+        def run(same_shape: MaskSet, rows: np.ndarray) -> tuple:
+            pixels, ids = map(np.stack, zip(*same_shape.arrays(rows), strict=True))
+            return ids, self._run(model, inference.call, pixels)
+
+        tally = PixelTally(names, self.ignore_class)
+        shapes = np.array([summary.shape for summary in examples.summaries])
+        for shape in np.unique(shapes, axis=0):
+            part = examples.subset((shapes == shape).all(axis=1))
+            at_once = max(self.batch_size * self.image_size**2 // shape.prod(), 1)
+            for _, outputs in inference.batches(functools.partial(run, part), len(part), at_once):
+                tally.add(*outputs)
+        return tally
+
+    def score(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> dict[str, float]:
+        return self._tally(model, examples, facts["class_names"]).scores()
+
+    def _mask(self, model: keras.Model, pixels: np.ndarray) -> np.ndarray:
+        return self._run(model, inference.call, pixels[None])[0].numpy().argmax(-1).astype(np.uint8)
+
+    def illustrate(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> list[Section]:
+        rows, names = spaced(len(examples), _SHOWN), facts["class_names"]
+        shown = [
+            (examples.pairs[row].image, pixels, mask, self._mask(model, pixels))
+            for row, (pixels, mask) in zip(rows, examples.arrays(rows), strict=True)
+        ]
+        palette = pictures.palette(facts.get("colors"))
+        table = pictures.class_table(names, palette, self._tally(model, examples, names).by_class())
+        return [table, pictures.comparisons(shown, palette)]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        palette = pictures.palette(facts.get("colors"))
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+            mask, stem = self._mask(model, pixels), Path(entry.name).stem
+            shares = zip(facts["class_names"], np.bincount(mask.ravel()) / mask.size, strict=False)
+            overlay = pictures.overlay(pixels, mask, palette)
+            yield {
+                "input": entry.name,
+                "mask": files.save_image(stem, "mask", pictures.colored(mask, palette)),
+                "overlay": files.save_image(stem, "overlay", overlay),
+                "shares": {name: float(share) for name, share in shares if share},
+            }
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        serve = endpoints.on_images(functools.partial(self._run, model), self.image_size)
+        return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
+
+    def portable(self, model: keras.Model, facts: Metadata) -> Portable:
+        height, width = self.input_size or (self.image_size, self.image_size)
+        return Portable((height, width), "probabilities", functools.partial(self._run, model))

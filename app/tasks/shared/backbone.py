@@ -1,0 +1,184 @@
+"""The network that turns pixels into feature maps, for every task that looks at images."""
+
+import dataclasses
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from hornwork.core.errors import UserError
+from hornwork.flags.fields import FlagError, Flags, flag
+from hornwork.models.backbones import mobilenet
+from hornwork.models.backbones.convnet import convnet_pyramid
+from hornwork.models.backbones.mobilenet import Stage, mobilenet_pyramid
+from hornwork.models.backbones.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
+from hornwork.models.backbones.staged import staged_pyramid
+from hornwork.tasks.shared import networks
+
+# Those whose size is set by --width and --blocks.
+_ADJUSTABLE = ("resnet", "convnet", "mobilenet")
+_RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *networks.APPLICATIONS)
+OWN_RESNETS = ("resnet", *_RESNETS)
+
+
+def _is_file(backbone: str) -> bool:
+    return backbone.lower().endswith(".keras")
+
+
+def check_stride_divides(image_size: int, stride: int) -> None:
+    """A decoder can only double a map's side."""
+    if image_size % stride:
+        raise FlagError(
+            f"--image_size must be a multiple of the network's stride, {stride}, not {image_size}."
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Backbone(Flags):
+    image_size: int = flag(
+        64, "The side of the square images in training.", at_least=8, at_most=1024
+    )
+    backbone: str = flag(
+        "resnet",
+        f"The network that finds features. Untrained: {', '.join(BUILT_IN)}. Or a keras-nlp image "
+        "preset with its weights, such as hf://timm/resnet18.a1_in1k. Or a .keras file of yours.",
+        is_path=_is_file,
+    )
+    width: int = flag(32, "The first stage's channels in resnet, convnet or mobilenet.", at_least=1)
+    blocks: tuple[int, ...] = flag(
+        (1, 1, 1), "The blocks in each stage of resnet, convnet or mobilenet.", at_least=1
+    )
+    expansions: tuple[int, ...] = flag(
+        (), "How much each stage of mobilenet widens inside a block. By default 6.", at_least=1
+    )
+    widths: tuple[int, ...] = flag(
+        (), "The channels of each stage of mobilenet. By default they double.", at_least=1
+    )
+    kernel_sizes: tuple[int, ...] = flag(
+        (), "The kernel size in each stage of mobilenet. By default 3.", at_least=1
+    )
+    stem_stride: int = flag(
+        0,
+        "The first stage's stride in resnet, resnet18, resnet34, convnet or mobilenet. 0 goes by "
+        "--image_size.",
+        at_least=0,
+    )
+    stages: int = flag(0, "Above 0, use only this many of the backbone's stages.", at_least=0)
+    non_local_after: tuple[int, ...] = flag(
+        (), "The stages, counted from 1, that end in a non-local block.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.blocks:
+            raise FlagError("--blocks must name at least one stage.")
+        if self.stem_stride not in (0, 1, 2, 4, 8):
+            raise FlagError(f"--stem_stride must be 0, 1, 2, 4 or 8, not {self.stem_stride}.")
+        if self.backbone in _ADJUSTABLE:
+            _check_stages(self, len(self.blocks), "--blocks")
+        for name in (x for x in ("expansions", "widths", "kernel_sizes") if getattr(self, x)):
+            if self.backbone != "mobilenet":
+                raise FlagError(f"--{name} needs --backbone=mobilenet, not {self.backbone}.")
+            if len(getattr(self, name)) != len(self.blocks):
+                raise FlagError(f"--{name} must name {len(self.blocks)} stages, as --blocks does.")
+
+
+def _check_stages(flags: Backbone, stages: int, source: str) -> None:
+    if flags.stages > stages:
+        raise FlagError(f"--stages is {flags.stages}, but {source} has {stages}.")
+    if flags.stages:
+        stages, source = flags.stages, "--stages"
+    if max(flags.non_local_after, default=0) > stages:
+        raise FlagError(
+            f"--non_local_after names stage {max(flags.non_local_after)}, but {source} has "
+            f"{stages}. Give --non_local_after= for none."
+        )
+
+
+def _blocks(flags: Backbone) -> tuple[int, ...]:
+    """Empty unless the backbone is one of Hornwork's own."""
+    blocks = flags.blocks if flags.backbone in _ADJUSTABLE else _RESNETS.get(flags.backbone, ())
+    return blocks[: flags.stages or None]
+
+
+def _stem_stride(flags: Backbone) -> int:
+    return flags.stem_stride or default_stem_stride(flags.image_size)
+
+
+def _mobile_stages(flags: Backbone) -> list[Stage]:
+    count = len(flags.blocks)
+    widths = flags.widths or [flags.width * 2**n for n in range(count)]
+    expansions, kernel_sizes = flags.expansions or [6] * count, flags.kernel_sizes or [3] * count
+    return list(map(Stage, expansions, widths, _blocks(flags), kernel_sizes))
+
+
+def mobilenet_flops(flags: Backbone) -> int:
+    stages = _mobile_stages(flags)
+    return mobilenet.mobilenet_flops(flags.image_size, _stem_stride(flags), flags.width, stages)
+
+
+def largest_stride(flags: Backbone) -> int:
+    if blocks := _blocks(flags):
+        return _stem_stride(flags) * 2 ** (len(blocks) - 1)
+    if _is_file(flags.backbone):
+        return networks.STRIDES[-1]
+    return networks.STRIDES[: flags.stages or None][-1]
+
+
+def features(
+    flags: Backbone, any_size: bool = False, skip_alpha: float = 0.0
+) -> tuple[Any, Pyramid]:
+    """The network's symbolic input, of pixels from 0 to 255, and its feature maps."""
+    side, size = flags.image_size, None if any_size else flags.image_size
+    pixels = keras.Input((size, size, 3), name="pixels")
+    if blocks := _blocks(flags):
+        _check_stages(flags, len(blocks), flags.backbone)
+        width = flags.width if flags.backbone in _ADJUSTABLE else 64
+        stem, after = (pixels, side, _stem_stride(flags), width), flags.non_local_after
+        if flags.backbone == "mobilenet":
+            return pixels, mobilenet_pyramid(*stem, _mobile_stages(flags), after)
+        if flags.backbone == "convnet":
+            return pixels, convnet_pyramid(*stem, blocks, after)
+        return pixels, resnet_pyramid(*stem, blocks, after, skip_alpha)
+
+    if _is_file(flags.backbone):
+        return pixels, _own_maps(flags, pixels)
+    if flags.backbone in networks.APPLICATIONS:
+        network, ends, rescale = networks.application(flags.backbone)
+    else:
+        network, ends, rescale = networks.preset(flags.backbone, size, BUILT_IN)
+    _check_stages(flags, len(ends) or 1, flags.backbone)
+    if ends := dict(sorted(ends.items())[: flags.stages or None]):
+        return pixels, staged_pyramid(network, ends, rescale(pixels), side, flags.non_local_after)
+    return pixels, _single_map(flags, network, rescale(pixels))
+
+
+def last_features(flags: Backbone, skip_alpha: float = 0.0) -> tuple[Any, Any]:
+    """The network's symbolic input and its last feature map."""
+    pixels, pyramid = features(flags, skip_alpha=skip_alpha)
+    return pixels, pyramid[max(pyramid)]
+
+
+def _own_maps(flags: Backbone, pixels: Any) -> Pyramid:
+    """Each output of the user's network counts as a stage."""
+    maps = networks.from_file(flags.backbone, pixels, flags.image_size)
+    _check_stages(flags, len(maps), flags.backbone)
+    stages = enumerate(sorted(maps.items())[: flags.stages or None], 1)
+    return {
+        stride: non_local(x, n, flags.image_size / stride) if n in flags.non_local_after else x
+        for n, (stride, x) in stages
+    }
+
+
+def _single_map(flags: Backbone, network: keras.Model, x: Any) -> Pyramid:
+    """Of a network that names no stages, such as a vision transformer."""
+    x = network(keras.tree.pack_sequence_as(network.input, [x]))
+    if len(x.shape) == 3 and (patch := getattr(network, "patch_size", None)):
+        side = flags.image_size // int(np.min(patch))
+        x = keras.layers.Reshape((side, side, -1))(x[:, -(side**2) :])  # Class tokens lead.
+    if len(x.shape) != 4 or x.shape[1] is None:
+        raise UserError(f"--backbone={flags.backbone} gives no feature map for this task.")
+    stride = math.ceil(flags.image_size / x.shape[1])
+    return {stride: non_local(x, 1, x.shape[1]) if flags.non_local_after else x}

@@ -1,0 +1,122 @@
+"""What `classify` and `classify_audio` share: the head, its loss, scores and predictions."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NotRequired, TypeAlias
+
+import keras
+import numpy as np
+
+from hornwork.data import splits
+from hornwork.data.file_set import FileSet
+from hornwork.flags.fields import PREDICT, RESUME, flag
+from hornwork.losses import SemanticSoftmax
+from hornwork.metrics import SemanticAccuracy
+from hornwork.report import classes as pictures
+from hornwork.report.classes import Predictions
+from hornwork.report.sections import Section
+from hornwork.tasks.shared import labels
+from hornwork.tasks.shared.class_tree import ClassTree
+from hornwork.tasks.shared.folder_task import ClassMetadata, Files, FolderTask, read_classes
+from hornwork.tasks.shared.hierarchy import Parents, read_hierarchy
+
+# The rows of each batch of examples, with their logits.
+Logits: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classifier(FolderTask):
+    label_smoothing: float = flag(
+        0.1, "The share of each target to spread over all classes.", at_least=0, below=1
+    )
+    hierarchy: str = flag(
+        "", "A child,parent table, for a softmax at each level.", also_for=RESUME, is_path=True
+    )
+    top_k: int = flag(5, "How many classes `predict` names.", at_least=1, also_for=PREDICT)
+
+    head: ClassVar[str] = "logits"
+
+
+class Metadata(ClassMetadata):
+    hierarchy: NotRequired[Parents]
+
+
+def tree_of(metadata: Metadata) -> ClassTree:
+    return ClassTree(metadata["class_names"], metadata.get("hierarchy"))
+
+
+def read_training(
+    task: Classifier, layout: splits.Layout, load: Callable[[Sequence], Files], seed: int
+) -> tuple[Files, Files, Metadata]:
+    training, validation, classes = read_classes(task, layout, load, seed)
+    labels.class_ids(validation.class_names, classes["class_names"])
+    metadata: Metadata = {**classes}
+    if task.hierarchy:
+        metadata["hierarchy"] = read_hierarchy(Path(task.hierarchy), classes["class_names"])
+    return training, validation, metadata
+
+
+def with_head(inputs: Any, features: Any, metadata: Metadata) -> keras.Model:
+    logits = keras.layers.Dense(tree_of(metadata).size, dtype="float32", name="logits")(features)
+    return keras.Model(inputs, logits, name="classifier")
+
+
+def one_hot(ids: np.ndarray, metadata: Metadata) -> np.ndarray:
+    names = metadata["hierarchy"]["names"] if "hierarchy" in metadata else metadata["class_names"]
+    return (ids[:, None] == np.arange(len(names))).astype("float32")
+
+
+def objective(task: Classifier, metadata: Metadata) -> dict[str, Any]:
+    """Cross-entropy, or with a hierarchy the semantic softmax."""
+    smoothing = task.label_smoothing
+    if "hierarchy" in metadata:
+        parents = metadata["hierarchy"]["parents"]
+        loss, metric = SemanticSoftmax(parents, None, smoothing), SemanticAccuracy(parents)
+    else:
+        loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=smoothing)
+        metric = keras.metrics.CategoricalAccuracy(name="top1")
+    return {"loss": loss, "metrics": [metric]}
+
+
+def evaluate(
+    task: Classifier, batches: Logits, examples: FileSet, metadata: Metadata
+) -> tuple[dict[str, float], Predictions]:
+    tree, parts, totals = tree_of(metadata), [], np.zeros(3)
+    ids = labels.class_ids([x.class_name for x in examples.entries], metadata["class_names"])
+    for rows, logits in batches:
+        logs, own = tree.log_probabilities(logits).numpy(), ids[rows]
+        own_logs = logs[np.arange(len(rows)), own]
+        # A tie counts against the label.
+        ranks = 1 + ((logs >= own_logs[:, None]) & tree.rivals(own)).sum(axis=1)
+        parts.append((own, ranks, np.exp(own_logs), logs.argmax(axis=1), np.exp(logs.max(axis=1))))
+        totals += tree.level_scores(own, logits, task.label_smoothing)
+    predictions = Predictions(*map(np.concatenate, zip(*parts, strict=True)))
+    loss, hits, levels = totals
+    scores = {"loss": loss / len(examples)}
+    scores |= {f"top{k}": (predictions.ranks <= k).mean() for k in (1, 5)}
+    if "hierarchy" in metadata:
+        scores["semantic_top1"] = hits / levels
+    return {name: float(x) for name, x in scores.items()}, predictions
+
+
+def mistakes(
+    predictions: Predictions, examples: FileSet, thumbnail: Callable, metadata: Metadata
+) -> list[Section]:
+    """`thumbnail(row)` gives an example as uint8 pixels."""
+    names = metadata["class_names"]
+    return [
+        pictures.confusion(predictions.labels, predictions.guesses, names),
+        pictures.worst_mistakes(examples, thumbnail, predictions, names),
+    ]
+
+
+def records(
+    task: Classifier, batches: Logits, examples: FileSet, metadata: Metadata
+) -> Iterator[dict[str, Any]]:
+    tree = tree_of(metadata)
+    for rows, logits in batches:
+        for row, own in zip(rows, np.exp(tree.log_probabilities(logits)), strict=True):
+            best = np.argsort(-own, kind="stable")[: task.top_k]
+            classes = [{**tree.describe(x), "probability": float(own[x])} for x in best]
+            yield {"input": examples.entries[row].name, "classes": classes}

@@ -1,0 +1,17 @@
+"""The flag of every task that reads text files."""
+
+import dataclasses
+
+from hornwork.flags.fields import LATER, FlagError, Flags, flag
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Encoding(Flags):
+    encoding: str = flag("utf-8", "The text files' encoding, such as cp1252.", also_for=LATER)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(self.encoding)
+        except (LookupError, UnicodeError):
+            raise FlagError(f"--encoding={self.encoding} is no encoding of text.") from None

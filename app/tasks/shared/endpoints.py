@@ -1,0 +1,39 @@
+"""Pieces of the functions that SavedModels serve."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from hornwork.data.images import resizing
+from hornwork.tasks.base import Call, Endpoint
+
+IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, name="images")
+TEXT_PROBES = [
+    (np.array(x, object),) for x in (["a"], ["It's 9:30, Zoë.", "", "你好 and so on and on"])
+]
+
+
+def strings(name: str, rank: int = 1) -> tf.TensorSpec:
+    return tf.TensorSpec((None,) * rank, tf.string, name=name)
+
+
+def names(values: Sequence[str]) -> Endpoint:
+    """An endpoint that takes nothing and gives these names."""
+    encoded = [name.encode(errors="surrogateescape") for name in values]
+    return Endpoint([], lambda _: tf.constant(encoded, tf.string))
+
+
+def on_images(function: Callable[[Call, Any], Any], size: int, **options: Any) -> Endpoint:
+    """It takes uint8 images of any size. `size` is that of training, which its probes go by."""
+    rng = np.random.default_rng(0)
+    probes = [(rng.integers(0, 256, x, np.uint8),) for x in [(1, 5, 7, 3), (3, size, size + 9, 3)]]
+    return Endpoint([IMAGES], function, probes, **options)
+
+
+def on_resized_images(function: Callable[[Call, Any], Any], size: int) -> Endpoint:
+    """`function` gets the request's images as float32 squares of that `size`."""
+    return on_images(
+        lambda call, x: function(call, tf.cast(resizing.resize(x, size), tf.float32)), size
+    )

@@ -1,0 +1,55 @@
+"""What the tasks with a file for each example share."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from hornwork.core.errors import UserError
+from hornwork.data import splits
+from hornwork.data.file_set import FileSet
+from hornwork.flags.fields import LATER, flag
+from hornwork.tasks.base import Task
+from hornwork.tasks.shared import labels
+
+Files = TypeVar("Files", bound=FileSet)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FolderTask(Task):
+    validation_split: float = flag(
+        0.2, "The share to hold out, if the data has no validation part.", above=0, below=1
+    )
+    skip_bad_files: bool = flag(False, "Skip and count unreadable files.", also_for=LATER)
+
+
+class ClassMetadata(splits.HeldOut):
+    class_names: list[str]
+
+
+def read_split(
+    task: FolderTask, layout: splits.Layout, load: Callable[[Sequence], splits.Examples], seed: int
+) -> tuple[splits.Examples, splits.Examples, splits.HeldOut]:
+    """The training and validation examples of data that has no class for each file."""
+    share = task.validation_split
+    return splits.read_training(
+        layout, task.data, load, lambda x: splits.hold_out_share(len(x.keys), share, seed)
+    )
+
+
+def read_classes(
+    task: FolderTask,
+    layout: splits.Layout,
+    load: Callable[[Sequence], Files],
+    seed: int,
+    fewest: int = 1,
+) -> tuple[Files, Files, ClassMetadata]:
+    """The same for class folders. A split takes the `fewest` files from a class, or none."""
+    share = task.validation_split
+    training, validation, held_out = splits.read_training(
+        layout, task.data, load, lambda x: splits.hold_out(x.labels, share, fewest, seed)
+    )
+    names = labels.class_names(training.class_names, task.data)
+    if not len(validation):
+        raise UserError(f"The classes of {task.data} are too small to hold any files out.")
+    labels.announce(names)
+    return training, validation, {"class_names": names, **held_out}

@@ -1,0 +1,45 @@
+"""Classes by name, and scores over them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from hornwork.core.console import listed, say
+from hornwork.core.errors import UserError
+from hornwork.flags.parsing import suggestion
+
+
+def class_names(labels: Iterable[str], data: str) -> list[str]:
+    names = sorted(set(labels))
+    if len(names) < 2:
+        raise UserError(f"{data} has one class to train on, {names[0]!r}; it needs two.")
+    return names
+
+
+def announce(names: Sequence[str]) -> None:
+    say(f"Found {len(names):,} classes: {listed(names, 5)}.")
+
+
+def class_ids(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    ids = {name: n for n, name in enumerate(names)}
+    if unknown := set(labels) - set(ids):
+        hint = suggestion(min(unknown), names)
+        raise UserError(f"The class {min(unknown)!r} is in validation but not in training.{hint}")
+    return np.array([ids[label] for label in labels], "int32")
+
+
+def cross_entropy(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    own = probabilities[np.arange(len(labels)), labels].astype("float64")
+    return float(-np.log(np.maximum(own, 1e-38)).mean())
+
+
+def f1_scores(hits: int, found: int, wanted: int) -> dict[str, float]:
+    return {
+        "f1": 2 * hits / max(found + wanted, 1),
+        "precision": hits / max(found, 1),
+        "recall": hits / max(wanted, 1),
+    }
+
+
+def overlap(found: set, wanted: set) -> dict[str, float]:
+    return f1_scores(len(found & wanted), len(found), len(wanted))

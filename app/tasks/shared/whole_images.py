@@ -1,0 +1,75 @@
+"""A segmenter's probabilities for images of any size. Scores, predictions and exports share it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from hornwork.data.images.resizing import at_any_size
+from hornwork.flags.fields import LATER, FlagError, Flags, flag
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WholeImages(Flags):
+    scales: tuple[float, ...] = flag(
+        (1.0,),
+        "Average the predictions for the image at these scales.",
+        above=0,
+        at_most=4,
+        also_for=LATER,
+    )
+    flip_average: bool = flag(False, "Average with the mirror image's result.", also_for=LATER)
+    window: int = flag(
+        0,
+        "Above 0, run windows of this side that overlap by a third, and not the whole image.",
+        at_least=0,
+        also_for=LATER,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.scales:
+            raise FlagError("--scales must name at least one scale.")
+
+
+def probabilities(
+    flags: WholeImages, network: Callable, stride: int, classes: int, pixels: Any
+) -> Any:
+    """`network` gives logits for float images whose sides are multiples of `stride`."""
+
+    def whole(x: Any) -> Any:
+        return tf.nn.softmax(at_any_size(network, stride, x))
+
+    def run(x: Any) -> Any:
+        return _by_windows(whole, x, flags.window, classes) if flags.window else whole(x)
+
+    pixels, size, total = tf.cast(pixels, tf.float32), tf.shape(pixels)[1:3], 0.0
+    for scale in flags.scales:
+        new_size = tf.cast(tf.math.ceil(tf.cast(size, tf.float32) * scale), tf.int32)
+        x = pixels if scale == 1 else tf.image.resize(pixels, new_size, antialias=True)
+        part = run(x)
+        if flags.flip_average:
+            part = (part + tf.reverse(run(tf.reverse(x, [2])), [2])) / 2
+        total += part if scale == 1 else tf.image.resize(part, size)
+    return total / len(flags.scales)
+
+
+def _by_windows(run: Callable, pixels: Any, window: int, classes: int) -> Any:
+    size = tf.shape(pixels)[1:3]
+    sides, step = tf.minimum(size, window), window - window // 3
+    counts = (size - sides + step - 1) // step + 1
+
+    def add(n: Any, total: Any) -> tuple[Any, Any]:
+        # The last window of a row or column steps back to end with the image.
+        start = tf.minimum(tf.stack([n // counts[1], n % counts[1]]) * step, size - sides)
+        end = start + sides
+        part = run(pixels[:, start[0] : end[0], start[1] : end[1]])
+        margins = tf.pad(tf.stack([start, size - end], axis=1), [(1, 1), (0, 0)])
+        return n + 1, tf.ensure_shape(total + tf.pad(part, margins), total.shape)
+
+    zeros = tf.zeros([tf.shape(pixels)[0], size[0], size[1], classes])
+    total = tf.while_loop(
+        lambda n, _: n < counts[0] * counts[1], add, (0, zeros), parallel_iterations=1
+    )[1]
+    return total / tf.reduce_sum(total, axis=-1, keepdims=True)

@@ -1,0 +1,149 @@
+"""A feed-forward network, trained on the features of a frozen backbone."""
+
+import base64
+import dataclasses
+import functools
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps
+from sklearn.datasets import load_sample_image
+
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.core.paths import BUILT_IN
+from hornwork.data import folders, splits
+from hornwork.data.images import decoding, layouts, resizing
+from hornwork.data.images.augment import Augmentation, augment
+from hornwork.data.images.image_set import ImageSet
+from hornwork.flags.fields import RESUME, flag, with_default
+from hornwork.models.images import stylizer
+from hornwork.report.samples import beside_inputs
+from hornwork.report.sections import Section, spaced
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.shared import backbone, endpoints
+from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.training import inference
+
+_SHOWN = 6
+_BUILT_IN_STYLES = {f"{BUILT_IN}{name}": f"{name}.jpg" for name in ("china", "flower")}
+_STYLES = f"an image, or {' or '.join(_BUILT_IN_STYLES)}"
+
+
+class Metadata(splits.HeldOut):
+    style: str  # A PNG file in base 64.
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stylize(Backbone, Augmentation, FolderTask):
+    """Learns to repaint any image in the style of one."""
+
+    image_size: int = with_default(Backbone, "image_size", 96)
+    batch_size: int = with_default(Task, "batch_size", 4)
+    backbone: str = with_default(Backbone, "backbone", "hf://timm/resnet18.a1_in1k")
+    stages: int = with_default(Backbone, "stages", 2)
+    weight_decay: float = with_default(Task, "weight_decay", 0.0)
+    style: str = flag("", f"The style to learn: {_STYLES}.", also_for=RESUME, is_path=True)
+    style_size: int = flag(
+        96, "Scale the style to this side. More gives larger strokes.", at_least=8, at_most=1024
+    )
+    style_weight: float = flag(8.0, "The style loss's weight. The content's is 1.", at_least=0)
+    variation_weight: float = flag(0.5, "The weight of the loss that smooths pixels.", at_least=0)
+    generator_width: int = flag(16, "The generator's channels at the full size.", at_least=1)
+    generator_blocks: int = flag(3, "The generator's residual blocks.", at_least=0)
+
+    head: ClassVar[str] = "style"
+    writes_files: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        backbone.check_stride_divides(self.image_size, stylizer.STRIDE)
+
+    def _style_png(self) -> str:
+        if not self.style:
+            raise UserError(f"--style is required: {_STYLES}.")
+        name = _BUILT_IN_STYLES.get(self.style)
+        pixels = load_sample_image(name) if name else decoding.decode(Path(self.style))
+        square = ImageOps.fit(Image.fromarray(pixels), (self.style_size, self.style_size))
+        square.save(png := io.BytesIO(), "png")
+        return base64.b64encode(png.getvalue()).decode()
+
+    def _load(self, entries: Sequence[folders.Entry]) -> ImageSet:
+        return ImageSet.load(entries, self.image_size, self.skip_bad_files)
+
+    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
+        style = self._style_png()
+        if self.backbone in backbone.BUILT_IN:
+            say(f"Warning: --backbone={self.backbone} is untrained, so the result will be poor.")
+        training, validation, held_out = read_split(self, layouts.UNLABELLED, self._load, seed)
+        return training, validation, {"style": style, **held_out}
+
+    def read_validation(self, data: str, facts: Metadata) -> ImageSet:
+        return self._load(splits.files_to_score(layouts.UNLABELLED, data, self.data, facts))
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        pixels, pyramid = backbone.features(self, any_size=True)
+        model = stylizer.Stylizer(
+            stylizer.painter(self.generator_width, self.generator_blocks),
+            keras.Model(pixels, [pyramid[x] for x in sorted(pyramid)], name="judge"),
+            self.style_size,
+            self.style_weight,
+            self.variation_weight,
+        )
+        model.style.assign(_style(facts).astype("float32")[None])
+        return model
+
+    def training_batch(
+        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        return (augment(self, examples.pixels(indices), rng),)
+
+    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
+        def losses(rows: np.ndarray) -> list:
+            return inference.forward(model, examples.floats(rows), _losses)
+
+        by_example = inference.collect(losses, len(examples), self.batch_size)
+        *terms, unchanged = (float(x.mean()) for x in by_example)
+        scores = {"loss": model.total(terms), **dict(zip(stylizer.LOGGED, terms, strict=True))}
+        return {**scores, "style_loss_ratio": scores["style_loss"] / max(unchanged, 1e-12)}
+
+    def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
+        rows = spaced(len(examples), _SHOWN)
+        results = _paint(model, inference.call, examples.pixels(rows)).numpy()
+        columns = {"style": [_style(facts)] * len(rows), "result": results}
+        return [beside_inputs("Results", examples, rows, columns)]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+            image = Image.fromarray(_paint(model, inference.call, pixels[None])[0].numpy())
+            path = files.save_image(Path(entry.name).stem, "stylized", image)
+            yield {"input": entry.name, "image": path}
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        paint = functools.partial(_paint, model)
+        return {"serve": endpoints.on_images(paint, self.image_size, rounding=1)}
+
+
+def _style(metadata: Metadata) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(metadata["style"]))))
+
+
+def _paint(model: keras.Model, call: Call, pixels: Any) -> Any:
+    network = functools.partial(call, model.painter)
+    painted = resizing.at_any_size(network, stylizer.STRIDE, tf.cast(pixels, tf.float32))
+    return resizing.to_uint8(painted)
+
+
+def _losses(model: stylizer.Stylizer, pixels: Any) -> list:
+    """The model's, and then the style loss of the unchanged images."""
+    return [*model(pixels), model.terms(pixels, pixels)[1]]

@@ -1,0 +1,236 @@
+"""An encoder, and a softmax at each word's first token."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.outputs import Outputs
+from hornwork.data.tables import table_files
+from hornwork.data.text import text_files, tokens
+from hornwork.flags.fields import LATER, flag
+from hornwork.report import classes
+from hornwork.report.sections import Section
+from hornwork.tasks.base import Call, Endpoint
+from hornwork.tasks.shared import endpoints, labels, packing, text_encoder
+from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
+from hornwork.tasks.shared.file_task import Reader
+from hornwork.tasks.shared.text_encoder import EncoderTask, token_inputs
+from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
+from hornwork.tasks.tag import pictures, tagged, windows
+from hornwork.tasks.tag.tagged import Sentence
+from hornwork.training import inference, padding
+from hornwork.training.orders import ByLength, Order
+
+_ENDINGS = tuple(dict.fromkeys(tagged.CONLL + table_files.ENDINGS))
+_UNTAGGED = -1
+_ILLUSTRATED = 300
+
+
+class Metadata(TokenMetadata):
+    class_names: list[str]
+    is_spelled: bool  # Whether each character has a tag, rather than each word.
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tag(EncoderTask):
+    """Gives each word or character a tag, and finds the spans that the tags spell."""
+
+    text_column: str = flag("text", "The column of the sequence, in a table.", also_for=LATER)
+    label_column: str = flag("label", "The column of the tags, in a table.", also_for=LATER)
+
+    head: ClassVar[str] = "logits"
+
+    def read_file(self, path: Path) -> list[Sentence]:
+        if _is_table(path):
+            columns = {"--text_column": self.text_column, "--label_column": self.label_column}
+            sentences = tagged.read_table(path, columns, self.encoding)
+        else:
+            sentences = tagged.read_conll(path, self.encoding)
+        tagged.check_tags(path, sentences)
+        return sentences
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self, lambda data: text_files.find_splits(data, _ENDINGS), self.read_file)
+
+    def read_training(self, seed: int) -> tuple[packing.Packed, list[Sentence], Metadata]:
+        sentences, validation, source = self._reader.training(seed)
+        names = labels.class_names(_tags(sentences), self.data)
+        labels.class_ids(_tags(validation), names)
+        gap = "" if sentences[0].is_spelled else " "
+        metadata: Metadata = {
+            "class_names": names,
+            "is_spelled": sentences[0].is_spelled,
+            **source,
+            "tokenizer": text_encoder.tokenizer_for(self, [gap.join(x.words) for x in sentences]),
+        }
+        packed, firsts = self._pack(_ragged([x.words for x in sentences]), metadata)
+        ids, (window, offset) = packed["token_ids"], firsts.numpy().T
+        tags = np.full(len(ids.values), _UNTAGGED, "int32")
+        tags[ids.row_starts().numpy()[window] + offset] = labels.class_ids(_tags(sentences), names)
+        targets = tokens.rows_of(ids.with_values(tags))
+        return packing.Packed.of(packed, targets, tokenizer_of(metadata)), validation, metadata
+
+    def read_validation(self, data: str, facts: Metadata) -> list[Sentence]:
+        return self._reader.validation(data, facts)
+
+    def _pack(self, words: tf.RaggedTensor, metadata: Metadata) -> tuple[dict[str, Any], tf.Tensor]:
+        """The windows' inputs, and each word's first token among them."""
+        tokenizer = tokenizer_of(metadata)
+        cut = windows.cut(words, tokenizer, self.max_length - 2, spaced=not metadata["is_spelled"])
+        after_the_start_token = tf.add(cut.firsts, [0, 1])
+        return packing.pack([cut.tokens], tokenizer, self.max_length), after_the_start_token
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        inputs = token_inputs()
+        dropout = keras.layers.Dropout(self.dropout)
+        x = dropout(text_encoder.build_encoder(self, facts["tokenizer"])(inputs))
+        logits = keras.layers.Dense(len(facts["class_names"]), dtype="float32", name="logits")(x)
+        return keras.Model(inputs, logits, name="tagger")
+
+    def order(self, examples: packing.Packed) -> Order:
+        return ByLength(examples.lengths())
+
+    def objective(self, facts: Any) -> dict[str, Any]:
+        return {"loss": keras.losses.SparseCategoricalCrossentropy(from_logits=True)}
+
+    def training_batch(
+        self, examples: packing.Packed, indices: np.ndarray, rng: np.random.Generator, facts: Any
+    ) -> tuple:
+        tags = padding.pad([examples.targets[n] for n in indices], _UNTAGGED)
+        inputs = examples.batch(indices, self.token_dropout, rng)
+        return inputs, np.maximum(tags, 0), padding.mean_weights(tags != _UNTAGGED)
+
+    def _softmax(self, call: Call, model: keras.Model, words: Any, metadata: Metadata) -> Any:
+        """(texts, words, tags). However many windows there are, it runs a batch at a time."""
+        packed, firsts = self._pack(words, metadata)
+        inputs, size = packing.dense(packed), self.batch_size
+        count = tf.shape(inputs["token_ids"])[0]
+
+        def add(start: Any, logits: Any) -> tuple:
+            part = call(model, {name: x[start : start + size] for name, x in inputs.items()})
+            return start + size, tf.concat([logits, part], axis=0)
+
+        tags = len(metadata["class_names"])
+        logits = tf.while_loop(
+            lambda start, _: start < count,
+            add,
+            (0, tf.zeros([0, tf.shape(inputs["token_ids"])[1], tags])),
+            (tf.TensorShape([]), tf.TensorShape([None, None, tags])),
+            parallel_iterations=1,
+        )[1]
+        return words.with_values(tf.nn.softmax(tf.gather_nd(logits, firsts)))
+
+    def _probabilities(self, model: keras.Model, sentences: list, metadata: Metadata) -> np.ndarray:
+        """An array (words, tags) for each sentence."""
+
+        def answer(rows: np.ndarray) -> Iterator[np.ndarray]:
+            words = _ragged([sentences[n].words for n in rows])
+            yield from tokens.rows_of(self._softmax(inference.call, model, words, metadata))
+
+        lengths = [len(" ".join(x.words)) for x in sentences]
+        return inference.collect(answer, len(sentences), self.batch_size, lengths=lengths)
+
+    def score(
+        self, model: keras.Model, examples: list[Sentence], facts: Metadata
+    ) -> dict[str, float]:
+        ids = labels.class_ids(_tags(examples), names := facts["class_names"])
+        parts = self._probabilities(model, examples, facts)
+        probabilities = np.concatenate(list(parts))
+        found, wanted = (
+            {(n, *entity) for n, tags in enumerate(rows) for entity in tagged.entities(tags)}
+            for rows in ([_best(x, names) for x in parts], [x.tags for x in examples])
+        )
+        return {
+            "loss": labels.cross_entropy(probabilities, ids),
+            "accuracy": float((probabilities.argmax(axis=1) == ids).mean()),
+            **labels.overlap(found, wanted),
+        }
+
+    def illustrate(
+        self, model: keras.Model, examples: list[Sentence], facts: Metadata
+    ) -> list[Section]:
+        shown, names = examples[:_ILLUSTRATED], facts["class_names"]
+        guesses = [_best(x, names) for x in self._probabilities(model, shown, facts)]
+        guessed = labels.class_ids([tag for tags in guesses for tag in tags], names)
+        source = f" Of the first {len(shown):,} sentences."
+        confusion = classes.confusion(labels.class_ids(_tags(shown), names), guessed, names, source)
+        return [confusion, pictures.tagged_sentences(shown, guesses)]
+
+    def _serve(self, call: Call, model: keras.Model, texts: Any, metadata: Metadata) -> dict:
+        words, starts = windows.split_words(texts, metadata["is_spelled"])
+        ends = starts + tf.strings.length(words, unit="UTF8_CHAR")
+        found = self._softmax(call, model, words, metadata).to_tensor()
+        return {"probabilities": found, "start": starts.to_tensor(-1), "end": ends.to_tensor(-1)}
+
+    def _texts_of(self, path: Path) -> list[str]:
+        if _is_table(path):
+            column = {"--text_column": self.text_column}
+            return [text for _, (text,) in table_files.read_columns(path, column, self.encoding)]
+        if path.suffix.lower() in set(tagged.CONLL) - {".txt"}:
+            return [" ".join(x.words) for x in tagged.read_conll(path, self.encoding)]
+        return text_files.lines_of(path, self.encoding)
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        texts, names = texts_in(inputs, self._texts_of), facts["class_names"]
+
+        def answer(rows: np.ndarray) -> Iterator[dict[str, Any]]:
+            batch = [texts[n] for n in rows]
+            served = self._serve(inference.call, model, tf.constant(batch), facts)
+            columns = (served[x].numpy() for x in ("probabilities", "start", "end"))
+            for text, own, starts, ends in zip(batch, *columns, strict=True):
+                yield _record(text, own[starts >= 0], starts.tolist(), ends.tolist(), names)
+
+        lengths = list(map(len, texts))
+        return iter(inference.collect(answer, len(texts), self.batch_size, lengths=lengths))
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        serve = Endpoint(
+            [strings("texts")],
+            lambda call, sentences: self._serve(call, model, sentences, facts),
+            TEXT_PROBES,
+            resources=tokenizer_of(facts).resources,
+        )
+        return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in set(table_files.ENDINGS) - set(tagged.CONLL)
+
+
+def _tags(sentences: Sequence[Sentence]) -> list[str]:
+    return [tag for sentence in sentences for tag in sentence.tags]
+
+
+def _ragged(rows: Sequence[list[str]]) -> tf.RaggedTensor:
+    words = tf.constant([word for row in rows for word in row], tf.string)
+    return tf.RaggedTensor.from_row_lengths(words, np.array([len(row) for row in rows], "int64"))
+
+
+def _best(probabilities: np.ndarray, names: list[str]) -> list[str]:
+    return [names[n] for n in probabilities.argmax(axis=1)]
+
+
+def _record(
+    text: str, probabilities: np.ndarray, starts: list, ends: list, names: list[str]
+) -> dict[str, Any]:
+    tags = _best(probabilities, names)
+    spans = [
+        {
+            "text": text[starts[first] : ends[after - 1]],
+            "label": label,
+            "start": starts[first],
+            "end": ends[after - 1],
+            "probability": float(probabilities[first:after].max(axis=1).mean()),
+        }
+        for first, after, label in tagged.entities(tags)
+    ]
+    return {"input": text, "spans": spans, "tags": tags}

@@ -1,0 +1,229 @@
+"""An encoder and a decoder with one vocabulary."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, final
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core import extras
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data.text import text_files, tokens
+from hornwork.data.text.tokens import Tokenizer
+from hornwork.flags.fields import LATER, flag, with_default
+from hornwork.models.text.translator import Search, SmoothedLosses, Translator
+from hornwork.report import texts
+from hornwork.report.sections import Section
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
+from hornwork.tasks.shared.file_task import Reader
+from hornwork.tasks.shared.text_task import (
+    TokenMetadata,
+    TokenTask,
+    learn_tokens,
+    texts_in,
+    tokenizer_of,
+)
+from hornwork.tasks.translate import aligned
+from hornwork.training import inference, padding
+from hornwork.training.orders import ByLength, Order
+
+Pairs: TypeAlias = list[list[str]]
+Encoded: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Translate(TokenTask):
+    """Translates sentences, whole or while they are still coming in."""
+
+    source: str = flag("", "The ending of the files to translate, such as de.", also_for=LATER)
+    target: str = flag("", "The ending of the translated files, such as en.", also_for=LATER)
+    wait_k: int = flag(
+        0, "Above 0, read this many tokens, and then write one for each one read.", at_least=0
+    )
+    label_smoothing: float = flag(
+        0.1, "The share of each target to spread over all tokens.", at_least=0, below=1
+    )
+    max_length: int = flag(
+        256, "A sentence of more tokens is refused.", at_least=1, at_most=2048, also_for=LATER
+    )
+    beams: int = flag(
+        4, "The beams of the search. 1 is greedy.", at_least=1, at_most=64, also_for=LATER
+    )
+    length_penalty: float = flag(
+        1.0, "Divide a beam's score by its length to this power.", at_least=0, also_for=LATER
+    )
+    tokens: str = with_default(TokenTask, "tokens", "subwords")
+    epochs: int = with_default(Task, "epochs", 15)
+
+    def read_file(self, path: Path) -> Pairs:
+        if (target := path.with_suffix(f".{self.target.lstrip('.')}")) == path:
+            raise UserError(f"{path} is the target side. Name the file of --source={self.source}.")
+        return aligned.read_pairs(path, target, self.encoding)
+
+    @property
+    def _reader(self) -> Reader:
+        source, target = (x.lstrip(".").lower() for x in (self.source, self.target))
+        if not (source and target) or source == target:
+            raise UserError("Give the files' two endings, as in --source=de --target=en.")
+        return Reader(self, lambda x: text_files.find_splits(x, [f".{source}"]), self.read_file)
+
+    def read_training(self, seed: int) -> tuple[Encoded, Pairs, TokenMetadata]:
+        for module in ("keras_nlp", "sacrebleu"):
+            extras.require(module, "nlp", "translate")
+        pairs, validation, source = self._reader.training(seed)
+        record = learn_tokens(self, [x for pair in pairs for x in pair])
+        tokenizer = tokens.tokenizer(record)
+        self._lengths([x for pair in pairs + validation for x in pair], tokenizer)
+        sources = tokens.rows_of(_encode_sources([x for x, _ in pairs], tokenizer))
+        targets = tokens.rows_of(_encode_targets([x for _, x in pairs], tokenizer))
+        examples = list(zip(sources, targets, strict=True))
+        return examples, validation, {**source, "tokenizer": record}
+
+    def read_validation(self, data: str, facts: TokenMetadata) -> Pairs:
+        return self._reader.validation(data, facts)
+
+    def _lengths(self, sentences: Sequence[str], tokenizer: Tokenizer) -> list[int]:
+        """In tokens. One that is too long is refused."""
+        lengths = list(map(len, tokens.encode_all(tokenizer, sentences)))
+        if max(lengths) > self.max_length:
+            raise UserError(
+                f"The sentence that starts with {sentences[int(np.argmax(lengths))][:60]!r} has "
+                f"{max(lengths):,} tokens, over --max_length={self.max_length}."
+            )
+        return lengths
+
+    def build_model(self, facts: TokenMetadata) -> keras.Model:
+        shape = tokenizer_of(facts).size, self.width, self.depth, self.heads
+        return Translator(*shape, self.dropout, self.wait_k, name="translator")
+
+    def trainer(self, model: keras.Model, batch_size: int) -> keras.Model:
+        return SmoothedLosses(model, self.label_smoothing)
+
+    def order(self, examples: Encoded) -> Order:
+        return ByLength(np.array([max(map(len, pair)) for pair in examples]))
+
+    def objective(self, facts: TokenMetadata) -> dict[str, Any]:
+        return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
+
+    def training_batch(
+        self, examples: Encoded, indices: np.ndarray, rng: np.random.Generator, facts: Any
+    ) -> tuple:
+        source = padding.pad([examples[n][0] for n in indices])
+        target = padding.pad([examples[n][1] for n in indices])
+        weights = padding.mean_weights(target[:, 1:] != tokens.PAD)
+        return {"source": source, "target": target}, weights
+
+    def _translate(
+        self, model: keras.Model, tokenizer: Tokenizer, call: Call, sources: Any
+    ) -> dict:
+        beams = 1 if self.wait_k else self.beams
+        search = Search(tokens.START, tokens.END, beams, self.length_penalty)
+        found = call(model, padding.dense(_encode_sources(sources, tokenizer)), search)
+        ids = tf.ragged.boolean_mask(found["tokens"], found["is_new"])
+        text, score = tokenizer.decode(ids), found["log_probability"]
+        return {"text": text, "length": ids.row_lengths(), "log_probability": score}
+
+    def _records(self, model: keras.Model, sources: list[str], tokenizer: Tokenizer) -> list[dict]:
+        def answer(rows: np.ndarray) -> dict[str, Any]:
+            return self._translate(model, tokenizer, inference.call, [sources[n] for n in rows])
+
+        lengths = self._lengths(sources, tokenizer)
+        found = inference.collect(answer, len(sources), self.batch_size, lengths=lengths)
+        return [
+            {
+                "input": source,
+                "text": found["text"][n].decode(),
+                "log_probability": float(found["log_probability"][n]),
+                "average_lagging": average_lagging(lengths[n], found["length"][n], self.wait_k),
+            }
+            for n, source in enumerate(sources)
+        ]
+
+    def score(self, model: keras.Model, examples: Pairs, facts: TokenMetadata) -> dict[str, float]:
+        def answer(rows: np.ndarray) -> Any:
+            sides = [sources[n] for n in rows], [targets[n] for n in rows]
+            return _log_probability(model, tokenizer, inference.call, *sides)
+
+        tokenizer = tokenizer_of(facts)
+        sources, targets = map(list, zip(*examples, strict=True))
+        lengths = self._lengths(targets, tokenizer)
+        records = self._records(model, sources, tokenizer)
+        scores = inference.collect(answer, len(examples), self.batch_size, lengths=lengths)
+        loss = -scores.sum(dtype="float64") / (sum(lengths) + len(targets))  # Each has an end too.
+        bleu = extras.require("sacrebleu", "nlp", "BLEU").BLEU(force=True)
+        return {
+            "loss": float(loss),
+            "perplexity": math.exp(min(loss, 700)),
+            "bleu": bleu.corpus_score([x["text"] for x in records], [targets]).score,
+            "average_lagging": float(np.mean([x["average_lagging"] for x in records])),
+        }
+
+    def illustrate(
+        self, model: keras.Model, examples: Pairs, facts: TokenMetadata
+    ) -> list[Section]:
+        pairs = examples[: texts.SHOWN]
+        records = self._records(model, [source for source, _ in pairs], tokenizer_of(facts))
+        rows = [[*pair, record["text"]] for pair, record in zip(pairs, records, strict=True)]
+        header = ["source", "reference", "translation"]
+        return [texts.examples("Translations", "The first validation sentences.", header, rows)]
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: TokenMetadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        def read(path: Path) -> list[str]:  # Blank lines stay, so that the output is aligned too.
+            return text_files.read_text(path, self.encoding).rstrip().split("\n")
+
+        return iter(self._records(model, texts_in(inputs, read), tokenizer_of(facts)))
+
+    def serving(self, model: keras.Model, facts: TokenMetadata) -> dict[str, Endpoint]:
+        tokenizer = tokenizer_of(facts)
+        return {
+            "serve": Endpoint(
+                [strings("texts")],
+                functools.partial(self._translate, model, tokenizer),
+                TEXT_PROBES[1:],
+                is_compared=False,
+                resources=tokenizer.resources,
+            ),
+            "log_probability": Endpoint(
+                [strings("texts"), strings("translations")],
+                functools.partial(_log_probability, model, tokenizer),
+                [(x, x[::-1]) for (x,) in TEXT_PROBES],
+            ),
+        }
+
+
+def _encode_sources(sentences: Any, tokenizer: Tokenizer) -> tf.RaggedTensor:
+    ids = tokenizer.encode(tf.convert_to_tensor(sentences, tf.string))
+    return tf.concat([ids, tf.fill([ids.nrows(), 1], tokens.END)], axis=1)
+
+
+def _encode_targets(sentences: Any, tokenizer: Tokenizer) -> tf.RaggedTensor:
+    ids = _encode_sources(sentences, tokenizer)
+    return tf.concat([tf.fill([ids.nrows(), 1], tokens.START), ids], axis=1)
+
+
+def _log_probability(
+    model: keras.Model, tokenizer: Tokenizer, call: Call, sources: Any, targets: Any
+) -> Any:
+    pair = {
+        "source": padding.dense(_encode_sources(sources, tokenizer)),
+        "target": padding.dense(_encode_targets(targets, tokenizer)),
+    }
+    return -tf.reduce_sum(call(model, pair, Translator.token_losses), axis=1)
+
+
+def average_lagging(source_length: int, target_length: int, wait_k: int) -> float:
+    """The source tokens by which writing lags an even pace, until all are read."""
+    written = np.arange(max(target_length, 1))
+    read = np.minimum((wait_k or source_length) + written, source_length)
+    lags = read - written * source_length / len(written)
+    return float(lags[: np.searchsorted(read, source_length) + 1].mean())

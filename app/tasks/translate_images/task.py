@@ -1,0 +1,163 @@
+"""U-GAT-IT. An example's class is its domain."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import keras
+import matplotlib
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from hornwork.core.errors import UserError
+from hornwork.core.outputs import Outputs
+from hornwork.data import folders, splits
+from hornwork.data.images import layouts, resizing
+from hornwork.data.images.augment import Augmentation, augment
+from hornwork.data.images.image_set import ImageSet
+from hornwork.flags.fields import PREDICT, flag, with_default
+from hornwork.models.images import ugatit
+from hornwork.report.samples import beside_inputs
+from hornwork.report.sections import Section, spaced
+from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.shared import backbone, endpoints
+from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared.folder_task import FolderTask
+from hornwork.tasks.translate_images.domains import DOMAINS, LAYOUT
+from hornwork.tasks.translate_images.scores import (
+    edge_correlations,
+    fit_domain_classifier,
+    guess_domains,
+)
+from hornwork.training import inference
+
+_SHOWN = 4
+
+
+class Metadata(splits.HeldOut):
+    judge: list[float]  # What `fit_domain_classifier` gave.
+
+
+@final
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TranslateImages(Augmentation, FolderTask):
+    """Learns to turn images of one kind into another, and back, with no pairs."""
+
+    batch_size: int = with_default(Task, "batch_size", 2)
+    learning_rate: float = with_default(Task, "learning_rate", 0.001)
+    momentum: float = with_default(Task, "momentum", 0.5)
+    weight_decay: float = with_default(Task, "weight_decay", 0.0)
+    schedule: str = with_default(Task, "schedule", "linear")
+    ema_momentum: float = with_default(Task, "ema_momentum", 0.99)
+    rotate_degrees: float = with_default(Augmentation, "rotate_degrees", 0.0)
+    image_size: int = with_default(Backbone, "image_size", 64)
+    generator_width: int = flag(16, "The networks' channels at the full size.", at_least=1)
+    generator_blocks: int = flag(2, "The residual blocks before and after attention.", at_least=1)
+    cycle_weight: float = flag(10.0, "The weight of the error after a round trip.", at_least=0)
+    identity_weight: float = flag(
+        5.0, "The weight of any change to an image that is in the target domain.", at_least=0
+    )
+    cam_weight: float = flag(1.0, "The weight of the generators' attention loss.", at_least=0)
+    to: str = flag("B", "The domain that `predict` makes.", choices=DOMAINS, also_for=PREDICT)
+
+    writes_files: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        backbone.check_stride_divides(self.image_size, ugatit.STRIDE)
+
+    def _load(self, entries: Sequence[folders.Entry]) -> ImageSet:
+        return ImageSet.load(entries, self.image_size, self.skip_bad_files)
+
+    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
+        def choose(examples: ImageSet) -> np.ndarray:
+            return splits.hold_out(examples.labels, self.validation_split, 1, seed)
+
+        training, validation, held_out = splits.read_training(LAYOUT, self.data, self._load, choose)
+        if len(validation.class_names) < 2:
+            raise UserError(f"{self.data} has too few images of a domain to hold any out.")
+        return training, validation, {**held_out, "judge": fit_domain_classifier(training)}
+
+    def read_validation(self, data: str, facts: Metadata) -> ImageSet:
+        return self._load(splits.files_to_score(LAYOUT, data, self.data, facts))
+
+    def build_model(self, facts: Metadata) -> keras.Model:
+        weights = self.cycle_weight, self.identity_weight, self.cam_weight
+        return ugatit.UGATIT(self.image_size, self.generator_width, self.generator_blocks, *weights)
+
+    def training_batch(
+        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+    ) -> tuple:
+        """Each example comes with a random one of the other domain."""
+        sides = []
+        for domain in (0, 1):
+            partners = rng.choice(np.flatnonzero(examples.labels == domain), len(indices))
+            rows = np.where(examples.labels[indices] == domain, indices, partners)
+            sides.append(augment(self, examples.pixels(rows), rng) / 127.5 - 1)
+        return (tuple(sides),)
+
+    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
+        def of_domain(domain: int) -> dict[str, float]:
+            def scores(rows: np.ndarray) -> dict[str, np.ndarray]:
+                _, there, back = _round_trip(model, domain, pixels := own.pixels(rows))
+                return {
+                    "recognised": guess_domains(there, facts["judge"]) != domain,
+                    "real_recognised": guess_domains(pixels, facts["judge"]) == domain,
+                    "edge_correlation": edge_correlations(pixels, there),
+                    "cycle_error": np.abs(back.astype(float) - pixels).mean(axis=(1, 2, 3)) / 255,
+                }
+
+            own = examples.subset(examples.labels == domain)
+            by_example = inference.collect(scores, len(own), self.batch_size)
+            return {name: float(x.mean()) for name, x in by_example.items()}
+
+        a, b = of_domain(0), of_domain(1)
+        means = {name: (a[name] + b[name]) / 2 for name in a}
+        return {**means, "recognised/to_B": a["recognised"], "recognised/to_A": b["recognised"]}
+
+    def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
+        sections, colormap = [], matplotlib.colormaps["viridis"]
+        for domain, title in enumerate(["From A to B", "From B to A"]):
+            own = np.flatnonzero(examples.labels == domain)
+            rows = own[spaced(len(own), _SHOWN)]
+            attention, there, back = _round_trip(model, domain, examples.pixels(rows))
+            scaled = [matplotlib.colors.Normalize()(x) for x in attention]
+            heat = [np.asarray(colormap(x, bytes=True))[..., :3] for x in scaled]
+            columns = {"attention": heat, "translation": there, "and back": back}
+            sections.append(beside_inputs(title, examples, rows, columns))
+        return sections
+
+    def _translate(self, model: keras.Model, to: int, call: Call, pixels: Any) -> Any:
+        square, _ = _translate_squares(model, to, call, resizing.resize(pixels, self.image_size))
+        return resizing.to_uint8(tf.image.resize(square, tf.shape(pixels)[1:3], antialias=True))
+
+    def predict(
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+    ) -> Iterator[dict[str, Any]]:
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+            made = self._translate(model, DOMAINS.index(self.to), inference.call, pixels[None])
+            image, stem = Image.fromarray(made[0].numpy()), Path(entry.name).stem
+            yield {"input": entry.name, "image": files.save_image(stem, f"to_{self.to}", image)}
+
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+        def endpoint(to: int) -> Endpoint:
+            translate = functools.partial(self._translate, model, to)
+            return endpoints.on_images(translate, self.image_size, rounding=1)
+
+        return {"serve": endpoint(1), "to_a": endpoint(0)}
+
+
+def _translate_squares(model: keras.Model, to: int, call: Call, pixels: Any) -> tuple[Any, Any]:
+    """The uint8 translations of images at the networks' size, and their attention maps."""
+    generator = model.to_b if to else model.to_a
+    translated, _, attention = call(generator, tf.cast(pixels, tf.float32) / 127.5 - 1)
+    return resizing.to_uint8((translated + 1) * 127.5), attention
+
+
+def _round_trip(model: keras.Model, domain: int, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
+    there, attention = _translate_squares(model, 1 - domain, inference.call, pixels)
+    back, _ = _translate_squares(model, domain, inference.call, there)
+    return attention, there.numpy(), back.numpy()

@@ -1,0 +1,63 @@
+"""What a release stored opens in every later one."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+import hornwork
+from hornwork.core.run_directory import Run
+from tests.support import TESTS, python
+
+VERSION_1 = TESTS / "fixtures/version_1"
+RESUMABLE = ["identify", "classify"]
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+@pytest.mark.parametrize("name", RESUMABLE)
+def test_a_run_of_format_version_1_opens_and_resumes(name, command, data, tmp_path):
+    run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
+    stored = json.loads((run / "metrics.json").read_text())
+    assert hornwork.evaluate(run, data / "val") == pytest.approx(stored, abs=1e-4)
+    assert hornwork.predict(run, data / "val")
+    status, output, _ = command("train", "--run_dir=run", "--resume", f"--data={data}", "--json")
+    assert status == 0
+    assert json.loads(output) == pytest.approx(stored, abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted({x.name for x in VERSION_1.iterdir()} - set(RESUMABLE)))
+def test_a_model_of_format_version_1_scores_as_it_did(name, tiny_tasks, tmp_path):
+    run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
+    stored = json.loads((run / "metrics.json").read_text())
+    scores = hornwork.evaluate(run, tiny_tasks[name].data)
+    assert {key: scores[key] for key in stored} == pytest.approx(stored, rel=1e-3, abs=1e-3)
+
+    # Resuming builds the network anew, and fills it in this order.
+    task, _, metadata = stored.read(Run(run))
+    built, loaded = task.build_model(metadata), hornwork.load(run)
+    assert [x.shape for x in built.weights] == [x.shape for x in loaded.weights]
+
+
+def test_a_model_that_needs_a_missing_extra_names_it(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_nlp", None)
+    status, _, error = command("predict", f"--run_dir={VERSION_1 / 'translate'}", "eins")
+    assert (status, error.count("\n")) == (2, 1)
+    assert "pip install '.[nlp]'" in error
+
+
+@pytest.mark.slow
+def test_a_bilstm_ignores_padding_without_a_warning_under_the_newest_keras():
+    run, sentences = VERSION_1 / "classify_text", ["QQ", "it the it the 7"]
+    result = python("-m", "hornwork", "predict", f"--run_dir={run}", *sentences, newest_keras=True)
+    assert result.stderr == ""
+    padded, (alone,) = json.loads(result.stdout.splitlines()[0]), hornwork.predict(run, "QQ")
+    assert padded["classes"] == [pytest.approx(x, abs=1e-5) for x in alone["classes"]]
+
+
+def test_a_newer_format_is_refused(runs, tmp_path):
+    record = Run(runs("classify")).read_record()
+    (tmp_path / "run.json").write_text(json.dumps({**record, "format_version": 2}))
+    with pytest.raises(hornwork.UserError, match=r"format version 2.*Upgrade"):
+        hornwork.load(tmp_path)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import soundfile
+
+import hornwork
+from hornwork import UserError
+from hornwork.tasks.classify_audio import sounds
+from tests.app.examples import served
+from tests.app.tasks.classify_audio.tiny import PITCHES, tone
+
+
+def test_sounds_are_classified_as_the_saved_model_does_however_they_are_padded(runs, tmp_path):
+    run, sounds = runs("classify_audio"), [tone(700, 44100, 0.35, 2)]
+    sounds.append(tone(150, 44100, 0.06, 2))
+    for number, sound in enumerate(sounds):
+        soundfile.write(tmp_path / f"{number}.wav", sound, 44100, "FLOAT")
+    found = [x["classes"] for x in hornwork.predict(run, tmp_path)]
+    assert [x[0]["class"] for x in found] == list(PITCHES)
+    batch = np.stack([np.pad(x, [(0, 20000 - len(x)), (0, 0)]) for x in sounds])
+    model = served(run)
+    answer = model.serve(batch, 44100).numpy()
+    np.testing.assert_allclose(answer.max(axis=1), [x[0]["probability"] for x in found], atol=1e-4)
+    assert answer.argmax(axis=1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("rate", [1000, 2000, 44100])
+def test_resampling_keeps_a_tone_and_drops_what_is_too_high(rate):
+    sound = tone(250, rate, 0.2, 2)
+    sound += tone(1800, rate, 0.2) if rate > 4000 else 0
+    wave = sounds.resample(sound[None], rate, 0.1, 200)[0].numpy() * np.abs(sound).max()
+    np.testing.assert_allclose(wave[:395], tone(250, 2000, 0.2)[:395, 0], atol=1e-4)
+
+
+def test_bad_sounds_are_named(save, tmp_path):
+    with pytest.raises(UserError, match=r"Cannot read the sound .*a\.wav"):
+        sounds.decode(save("a.wav", "not a sound"))
+    for length, problem in [(0, "no samples"), (6010, "over 600 seconds")]:
+        soundfile.write(tmp_path / "b.wav", np.zeros(length), 10)
+        with pytest.raises(UserError, match=problem):
+            sounds.decode(tmp_path / "b.wav")

@@ -1,0 +1,123 @@
+"""What every task in the registry does, through the shared runner."""
+
+import csv
+import inspect
+import json
+import math
+import shutil
+import typing
+
+import pytest
+
+import hornwork
+from hornwork import tasks
+from hornwork.core.run_directory import Header
+from hornwork.flags import files
+from hornwork.flags.fields import values_of
+from hornwork.tasks import registry
+from tests.app.examples import Page, tiny
+from tests.support import python
+
+every_task = pytest.mark.parametrize("name", registry.TASKS)
+
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+@every_task
+def test_learns_and_writes_the_run_directory(name, runs, tiny_tasks):
+    run, task = runs(name), tiny_tasks[name]
+    assert {x.name for x in run.glob("[!.]*")} == {
+        *("run.flags", "run.json", "metrics.json", "history.csv", "report.html", "model.keras"),
+        *("tensorboard", "checkpoints", "saved_model"),
+        *(["samples"] if "samples" in vars(type(task)) else []),
+    }
+    scores = read_json(run / "metrics.json")
+    assert tiny(name).has_learned(scores), scores
+    history = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
+    assert [int(row["epoch"]) for row in history] == list(range(1, task.epochs + 1))
+    assert {x: float(history[-1][f"val_{x}"]) for x in scores} == pytest.approx(scores, abs=1e-5)
+
+
+def assert_is(value, kind):
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if typing.is_typeddict(kind):
+        kinds = typing.get_type_hints(kind)
+        assert kind.__required_keys__ <= set(value) <= set(kinds)
+        for key, item in value.items():
+            assert_is(item, kinds[key])
+    elif origin in (list, dict):
+        assert isinstance(value, origin)
+        for item in value.values() if origin is dict else value:
+            assert_is(item, arguments[-1])
+    elif kind is not typing.Any:
+        assert isinstance(value, int | float if kind is float else kind)
+
+
+@every_task
+def test_run_json_holds_what_the_task_declares(name, runs):
+    record = read_json(runs(name) / "run.json")
+    header = {key: record.pop(key) for key in Header.__required_keys__}
+    assert (header["format_version"], header["task"]) == (1, name)
+    declared = typing.get_args(typing.get_type_hints(registry.find(name).read_training)["return"])
+    assert typing.is_typeddict(declared[-1])
+    assert_is(record, declared[-1])
+
+
+@every_task
+def test_a_moved_run_needs_no_training_data(name, runs, tiny_tasks, tmp_path):
+    run, data = shutil.copytree(runs(name), tmp_path / "moved"), tiny_tasks[name].data
+    scores, flags = read_json(run / "metrics.json"), run / "run.flags"
+    flags.write_text(flags.read_text().replace(str(data), str(tmp_path / "gone")))
+    assert hornwork.evaluate(run, data, batch_size=5) == pytest.approx(scores, abs=1e-4)
+    with pytest.raises(hornwork.UserError, match="gone does not exist"):
+        hornwork.evaluate(run)
+
+
+@every_task
+def test_the_report_stands_alone_and_keeps_names_as_text(name, runs):
+    page = Page(runs(name) / "report.html")
+    assert page.links
+    assert all(link.startswith("data:image/png") for link in page.links)
+    assert not page.tags & {"b", "i", "script"}
+    for text in tiny(name).IN_REPORT:
+        assert any(text in shown for shown in page.texts)
+
+
+@every_task
+def test_a_tasks_bases_hold_fields_only(name):
+    for base in set(registry.find(name).__mro__[1:]) - set(tasks.Task.__mro__):
+        members = {key: x for key, x in vars(base).items() if not key.startswith("__")}
+        assert not [key for key, x in members.items() if inspect.isroutine(x)], base
+        assert not [key for key, x in members.items() if isinstance(x, property)], base
+
+
+@every_task
+def test_paths_mean_the_same_in_any_working_directory(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "preset").mkdir()
+    paths = dict.fromkeys(["data", "init_from", "validation_data", "hierarchy", "colors"], "a")
+    paths |= dict.fromkeys(["style", "teacher", "schemas", "trust", "user_features"], "a")
+    paths |= {"item_features": "a", "gallery": "a", "backbone": "a.keras", "encoder": "preset"}
+    default = values_of(registry.find(name)())
+    task = registry.find(name)(**{key: x for key, x in paths.items() if key in default})
+    expected = {
+        key: str(tmp_path / paths[key]) if key in paths else x for key, x in values_of(task).items()
+    }
+    assert values_of(task.resolved()) == expected
+    names_only = type(task)(data="builtin:digits")
+    assert names_only.resolved() == names_only
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x for x in registry.TASKS if hasattr(tiny(x), "VARIANT")])
+def test_the_command_on_other_backends_devices_and_precisions(name, tiny_tasks, tmp_path):
+    backend, flags = tiny(name).VARIANT
+    values = {"task": name, **values_of(tiny_tasks[name]), "epochs": 1, "repeats": 1}
+    arguments = [*files.render(values).splitlines(), *flags, f"--run_dir={tmp_path}", "--json"]
+    scores = json.loads(python("-m", "hornwork", "train", *arguments, backend=backend).stdout)
+    assert all(map(math.isfinite, scores.values()))
+    # In images, rounding moves single pixels over a threshold.
+    tolerance = {"abs": 0.02} if "image_size" in values else {"rel": 1e-3}
+    assert hornwork.evaluate(tmp_path) == pytest.approx(scores, **tolerance)

@@ -1,0 +1,30 @@
+"""Every task trains on the backend that this process has: under XLA, unless that is torch."""
+
+import math
+
+import numpy as np
+import pytest
+
+from hornwork.tasks import fitting, registry
+from hornwork.training import Runtime
+from tests.support import BACKEND
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", registry.TASKS)
+def test_a_step_moves_the_weights(name, tiny_tasks):
+    task = tiny_tasks[name].resolved()
+    with Runtime(jit_compile="auto" if BACKEND == "torch" else "on").scope():
+        training, _, metadata = task.read_training(0)
+        model, trainer, batches = fitting.prepare(task, training, metadata, seed=0)
+        task.fill(model, training)
+        before = [x.numpy().copy() for x in model.trainable_weights]
+        with batches.dataset(range(2)) as dataset:  # The first update has a rate of 0.
+            (loss,) = trainer.fit(dataset, shuffle=False, verbose=0).history["loss"]
+    assert trainer.jit_compile == (BACKEND != "torch")
+    assert math.isfinite(loss)
+    after = [x.numpy() for x in model.trainable_weights]
+    assert any(np.any(a != b) for a, b in zip(before, after, strict=True))
+    if BACKEND == "tensorflow":  # It keeps those on the host, out of reach of XLA on a GPU.
+        variables = trainer.variables + trainer.optimizer.variables + trainer.metrics_variables
+        assert not [x.path for x in variables if x.dtype == "int32"]
