@@ -49,7 +49,7 @@ class Runtime(Flags):
     )
     model_parallel: int = flag(
         1,
-        "On JAX, how many devices share one copy of the large weights.",
+        "How many devices share one copy of the large weights. It needs JAX.",
         at_least=1,
         at_most=64,
         also_for=LATER,

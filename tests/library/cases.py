@@ -334,6 +334,7 @@ CASES = [
         {"units": 4, "max_length": 6},
         sequence,
         {"units": 0, "max_length": None},
+        has_tiles=True,
     ),
     Case(
         layers.CrowdHead,

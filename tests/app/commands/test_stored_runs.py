@@ -8,6 +8,7 @@ import pytest
 
 import hornwork
 from hornwork.core.run_directory import Run
+from hornwork.tasks import stored
 from tests.support import TESTS, python
 
 VERSION_1 = TESTS / "fixtures/version_1"
@@ -18,21 +19,21 @@ RESUMABLE = ["identify", "classify"]
 @pytest.mark.parametrize("name", RESUMABLE)
 def test_a_run_of_format_version_1_opens_and_resumes(name, command, data, tmp_path):
     run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
-    stored = json.loads((run / "metrics.json").read_text())
-    assert hornwork.evaluate(run, data / "val") == pytest.approx(stored, abs=1e-4)
+    expected = json.loads((run / "metrics.json").read_text())
+    assert hornwork.evaluate(run, data / "val") == pytest.approx(expected, abs=1e-4)
     assert hornwork.predict(run, data / "val")
     status, output, _ = command("train", "--run_dir=run", "--resume", f"--data={data}", "--json")
     assert status == 0
-    assert json.loads(output) == pytest.approx(stored, abs=1e-4)
+    assert json.loads(output) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({x.name for x in VERSION_1.iterdir()} - set(RESUMABLE)))
 def test_a_model_of_format_version_1_scores_as_it_did(name, tiny_tasks, tmp_path):
     run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
-    stored = json.loads((run / "metrics.json").read_text())
+    expected = json.loads((run / "metrics.json").read_text())
     scores = hornwork.evaluate(run, tiny_tasks[name].data)
-    assert {key: scores[key] for key in stored} == pytest.approx(stored, rel=1e-3, abs=1e-3)
+    assert {key: scores[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
     # Resuming builds the network anew, and fills it in this order.
     task, _, metadata = stored.read(Run(run))
