@@ -4,35 +4,44 @@ BIN := $(VENV)/bin
 BACKENDS ?= jax tensorflow torch
 # Under a `make -j`, the tests share its jobs.
 JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j2)
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(MARKS)" --durations=10
+PACKAGES := app flags layers losses metrics models ops
 
-.PHONY: demo test slow-test docs lint links wheel-test device-check
+.PHONY: demo install test slow-test test-all docs lint wheel-test device-check
 
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
 
+install: build/linked build/newest-keras
+
 # A process has one backend, and reuses what it has compiled. So whole folders run side by side,
-# and the command's, which is the longest, starts first.
-test: MARKS = not slow
-test: FOLDERS = library training
-slow-test: MARKS = slow
-slow-test: FOLDERS = library
-test slow-test: $(VENV)/dev-installed build/newest-keras
-	$(MAKE) $(JOBS) MARKS="$(MARKS)" pytest/tensorflow/app \
-		$(foreach backend,$(BACKENDS),$(FOLDERS:%=pytest/$(backend)/%))
+# the longest first. tests/conftest.py says which tests are quick on which backend.
+SUITES = $(if $(filter tensorflow,$(BACKENDS)),tensorflow/app/tasks tensorflow/app) \
+	$(foreach folder,library training,$(BACKENDS:%=%/$(folder)))
+SLOW_SUITES = $(SUITES) $(filter-out tensorflow/%,$(BACKENDS:%=%/app/tasks/test_steps.py))
 
+test: install
+	HF_HUB_OFFLINE=1 $(MAKE) $(JOBS) MARKS="not slow" $(SUITES:%=pytest/%)
+
+slow-test: install
+	$(MAKE) $(JOBS) MARKS=slow $(filter-out $(SKIP:%=pytest/%),$(SLOW_SUITES:%=pytest/%))
+
+test-all: test
+	$(MAKE) slow-test
+
+# pytest/BACKEND/PATH runs tests/PATH. The tasks' tests are a suite of their own.
+pytest/%: BACKEND = $(firstword $(subst /, ,$*))
 pytest/%:
-	@log=$$(KERAS_BACKEND=$(*D) $(PYTEST) tests/$(*F) 2>&1); status=$$?; printf '%s\n' "$*" "$$log"; exit $$status
+	@log=$$(KERAS_BACKEND=$(BACKEND) OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "$(MARKS)" --durations=5 \
+		$(*:$(BACKEND)/%=tests/%) $(if $(filter %/app,$*),--ignore=tests/app/tasks) 2>&1); \
+		status=$$?; printf '%s\n' "$*" "$$log"; exit $$status
 
-links: $(VENV)/dev-installed
-	$(BIN)/python scripts/link_packages.py build/typing
-
-docs: links
+docs: install
 	$(BIN)/mkdocs build --strict
 
-lint: links
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy -p hornwork
 	$(BIN)/mypy benchmarks examples scripts
 
@@ -56,6 +65,12 @@ $(VENV)/base-installed: pyproject.toml | $(BIN)/python
 $(VENV)/dev-installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e ".[dev]"
 	touch $@ $(VENV)/base-installed
+
+# Strict mode is a tree of links to the files, which mypy and editors can follow. A folder's time
+# changes when a file is added, moved or removed.
+build/linked: $(VENV)/dev-installed $(shell find $(PACKAGES) -type d -not -name __pycache__)
+	$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict
+	touch $@
 
 # Several devices on torch need a Keras that keras-nlp does not import under, so it stays apart.
 build/newest-keras: | $(BIN)/python

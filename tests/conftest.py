@@ -1,11 +1,16 @@
 import gc
 import os
+import re
 from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As the command does, to round as it does.
 # The programs are tiny, and optimising them would take longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    )
 
 gc.disable()
 
@@ -14,6 +19,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from hornwork.ops.kernels import sizes
+from hornwork.tasks import registry
 
 # Tracing makes many objects, and each full collection would walk the frameworks' own again.
 gc.freeze()
@@ -37,6 +43,26 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# What `make test` runs. torch compiles nothing, so all of its tests are quick. The other backends
+# run those that compare with an outside oracle, and the training loop's.
+QUICK_ON_EVERY_BACKEND = re.compile(r"the_peer|on_paper|tiled_equals_dense|training/test_fit\.py")
+# A tiny run takes seconds to train and export. These stand for images, tables and text.
+QUICK_RUNS = {"identify", "classify", "segment", "regress", "classify_text"}
+
+
+def is_quick(item):
+    if "/app/" not in item.nodeid:
+        return keras.backend.backend() == "torch" or QUICK_ON_EVERY_BACKEND.search(item.nodeid)
+    named = {item.path.parent.name, *re.findall(r"\w+", item.name.partition("[")[2])}
+    return "runs" not in item.fixturenames or named & set(registry.TASKS) <= QUICK_RUNS
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not is_quick(item):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

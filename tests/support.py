@@ -162,7 +162,7 @@ def free_port():
 
 def torchrun(processes, *arguments):
     if not NEWEST_KERAS.exists():
-        raise unittest.SkipTest("`make test` installs the newest Keras for this")
+        raise unittest.SkipTest("`make install` installs the newest Keras for this")
     launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={processes}"]
     address = ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
     return python(*launcher, *address, *arguments, backend="torch", newest_keras=True, timeout=600)

@@ -1,6 +1,7 @@
 """The command's first import of Keras: on the chosen backend, and without start-up noise."""
 
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -19,7 +20,7 @@ def start(backend: str) -> None:
     # TensorFlow leaves oneDNN off on older CPUs, where its convolutions are the faster too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # TensorFlow's C++ writes to the descriptor before it reads its own log level.
-    with silenced():
+    with silenced(), _for_good():
         _import_keras()
         leave_gpus_to_the_backend()
         importlib.import_module("tensorflow").config.list_physical_devices()
@@ -43,6 +44,20 @@ def leave_gpus_to_the_backend() -> None:
             RuntimeWarning,
             stacklevel=1,
         )
+
+
+@contextlib.contextmanager
+def _for_good() -> Iterator[None]:
+    """The frameworks' objects live to the end, so the collector need never walk them."""
+    if "keras" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _import_keras() -> None:

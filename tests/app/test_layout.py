@@ -48,6 +48,7 @@ def test_no_folder_has_over_25_files():
     assert count <= 25, folder
 
 
+@pytest.mark.slow
 def test_the_library_runs_without_tensorflow():
     script = """
 import sys

@@ -144,7 +144,7 @@ def traced(case, monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", trace if case.name == TRACED_WHOLE else lambda step: step)
     yield prepare
-    assert graphs
+    assert graphs or case.name == "GradientHook"  # It is only a gradient, which is not traced.
 
 
 @every_case

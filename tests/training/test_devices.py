@@ -31,6 +31,7 @@ def test_devices_train_as_one_does(name, use_path):
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="torchrun is for torch")
+@pytest.mark.slow
 def test_processes_train_as_one_does(tmp_path):
     torchrun(2, "-m", "tests.training.problems", tmp_path)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))

@@ -129,6 +129,7 @@ print((resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) * resource.g
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc's malloc.")
+@pytest.mark.slow
 def test_freed_memory_is_still_reused_after_reading_batches():
     fresh_bytes = int(python("-c", ALLOCATE_AFTER_BATCHES).stdout)
     assert fresh_bytes < 10 * 8_000_000

@@ -39,6 +39,7 @@ def test_other_backends_write_a_saved_model_for_plain_tensorflow(
     np.testing.assert_allclose(served, hornwork.predict(tmp_path, image)[0]["embedding"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_mistake_is_one_line_with_no_framework_noise(tmp_path):
     result = python(
         "-m", "hornwork", "train", "--task=classify", "--data=nope", cwd=tmp_path, check=False

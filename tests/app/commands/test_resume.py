@@ -122,6 +122,7 @@ def test_a_finished_run_without_checkpoints_is_not_started_afresh(command, run):
     assert "--init_from" in command("train", "--run_dir=run", "--resume")[2]
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_trunk_and_renews_the_head(command, runs, tmp_path):
     write_classes(tmp_path / "data", 4, {"dark": (30, 30, 30), "light": (220, 220, 220)})
     source = runs("identify")

@@ -24,6 +24,7 @@ ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
 def test_the_pages_python_runs(data, tmp_path, monkeypatch):
     """The library's tests run that of the other pages."""
     pages = ["command-line.md", "serving.md", "own-code.md"]

@@ -31,6 +31,7 @@ def answer(path, output, pixels):
 
 @pytest.mark.parametrize("name", OUTPUTS)
 @pytest.mark.parametrize("format", ["onnx", "litert"])
+@pytest.mark.slow
 def test_the_runtime_gives_what_the_run_does(name, format, runs, tiny_tasks, tmp_path):
     run, task = shutil.copytree(runs(name), tmp_path / "run"), tiny_tasks[name]
     height, width = (9, 13) if name == "segment" else (task.image_size,) * 2

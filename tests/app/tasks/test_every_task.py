@@ -110,14 +110,29 @@ def test_paths_mean_the_same_in_any_working_directory(name, tmp_path, monkeypatc
     assert names_only.resolved() == names_only
 
 
+ONE_AFTER_ANOTHER = """
+import json, sys, hornwork.cli
+sys.exit(any(map(hornwork.cli.main, json.loads(sys.argv[1]))))
+"""
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [x for x in registry.TASKS if hasattr(tiny(x), "VARIANT")])
-def test_the_command_on_other_backends_devices_and_precisions(name, tiny_tasks, tmp_path):
-    backend, flags = tiny(name).VARIANT
-    values = {"task": name, **values_of(tiny_tasks[name]), "epochs": 1, "repeats": 1}
-    arguments = [*files.render(values).splitlines(), *flags, f"--run_dir={tmp_path}", "--json"]
-    scores = json.loads(python("-m", "hornwork", "train", *arguments, backend=backend).stdout)
-    assert all(map(math.isfinite, scores.values()))
-    # In images, rounding moves single pixels over a threshold.
-    tolerance = {"abs": 0.02} if "image_size" in values else {"rel": 1e-3}
-    assert hornwork.evaluate(tmp_path) == pytest.approx(scores, **tolerance)
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_the_command_on_other_backends_devices_and_precisions(backend, tiny_tasks, tmp_path):
+    variants = {x: tiny(x).VARIANT for x in registry.TASKS if hasattr(tiny(x), "VARIANT")}
+    chosen = {name: flags for name, (own, flags) in variants.items() if own == backend}
+    names = sorted(chosen, key=lambda x: "--devices=2" not in chosen[x])  # Those are set up once.
+
+    def command(name):
+        values = {"task": name, **values_of(tiny_tasks[name]), "epochs": 1, "repeats": 1}
+        values |= {"run_dir": tmp_path / name, "json": True}
+        return ["train", *files.render(values).splitlines(), *chosen[name]]
+
+    commands = json.dumps(list(map(command, names)))
+    lines = python("-c", ONE_AFTER_ANOTHER, commands, backend=backend).stdout.splitlines()
+    assert names
+    for name, scores in zip(names, map(json.loads, lines), strict=True):
+        assert all(map(math.isfinite, scores.values())), name
+        # In images, rounding moves single pixels over a threshold.
+        tolerance = {"abs": 0.02} if hasattr(tiny_tasks[name], "image_size") else {"rel": 1e-3}
+        assert hornwork.evaluate(tmp_path / name) == pytest.approx(scores, **tolerance), name

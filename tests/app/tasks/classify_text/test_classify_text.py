@@ -28,6 +28,7 @@ def test_texts_are_classified_as_the_saved_model_does(runs, tmp_path):
         assert found == pytest.approx(dict(zip(names, row, strict=True)), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_student_with_no_share_for_the_labels_learns_from_its_teacher(runs, tiny_tasks, tmp_path):
     teacher = runs("classify_text")
     options = {"encoder": "transformer", "pinyin": True, "alpha": 0.0, "learning_rate": 0.01}

@@ -12,6 +12,7 @@ from tests.support import normal
 
 
 @pytest.mark.parametrize("mode", ["vanilla", "lsgan", "wgan", "wgangp", "hinge", "logistic"])
+@pytest.mark.slow
 def test_every_mode_trains(mode, tiny_tasks):
     task = dataclasses.replace(tiny_tasks["generate"], mode=mode, conditional=False, epochs=2)
     examples, _, metadata = task.read_training(0)

@@ -23,6 +23,7 @@ def test_gallery_names_the_nearest_identities(runs, data):
     assert first["similarity"] > second["similarity"]
 
 
+@pytest.mark.slow
 def test_identify_learns_with_sparse_updates(tiny_tasks, tmp_path):
     task = dataclasses.replace(tiny_tasks["identify"], sample_rate=0.7, sparse_updates=True)
     assert hornwork.train(task, tmp_path)["recall_at_1"] > 0.95

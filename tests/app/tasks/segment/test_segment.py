@@ -144,6 +144,7 @@ def test_windows_and_flips_equal_a_loop():
     assert_close(actual, (by_loop(pixels) + by_loop(pixels[:, :, ::-1])[:, :, ::-1]) / 2)
 
 
+@pytest.mark.slow
 def test_averaging_and_windows_are_exported_and_scored(runs, tiny_tasks, command, tmp_path):
     run = shutil.copytree(runs("segment"), tmp_path / "run")
     with (run / "run.flags").open("a") as flags:

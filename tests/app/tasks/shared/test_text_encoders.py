@@ -85,6 +85,7 @@ def test_padding_changes_nothing(encoder, siamese, tiny_bert, tmp_path):
     assert abs(serve(call, ["a b"], ["c"])[0, 0] - both[0, 0]) > 1e-6
 
 
+@pytest.mark.slow
 def test_a_run_from_a_preset_keeps_all_that_it_needs(tiny_bert, tmp_path):
     encoder = tmp_path / "encoder"
     encoder.symlink_to(tiny_bert)
