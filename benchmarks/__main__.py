@@ -197,14 +197,27 @@ def runner(backends: Sequence[str], names: Sequence[str]) -> None:
 
 
 def files(backends: Sequence[str], names: Sequence[str]) -> None:
-    _header(f"Files on {backends[0]}", "Peak memory", "A step", "With batches ready", "For input")
-    for count in (1_000, 10_000):
-        result = _measure(backends[0], "from_files", count=count)
-        streamed, ready = result["streamed"], result["ready"]
-        times = (f"{x * 1e3:.0f} ms" for x in (streamed, ready))
+    def measure(name: str, **arguments: int) -> dict:
+        return _measure(backends[0], "images", name=name, **arguments)
+
+    _header("JPEGs", "Cores", "Side", "CPU for an image", "÷ plain", "Images a second")
+    for width, height, size, cores in [(500, 375, 224, 1), (500, 375, 224, 2), (1000, 750, 64, 2)]:
+        sides = measure("throughput", width=width, height=height, size=size, cores=cores)
+        for side, x in ((side, x) for side, x in sides.items() if side != "bytes"):
+            cost = f"{x['cpu'] * 1e3:.2f} ms", f"{x['cpu'] / sides['plain']['cpu']:.2f}"
+            _row(f"{width} × {height} to {size}", cores, side, *cost, f"{x['rate']:,.0f}")
+    _header("Files", "To the first step", "To plain tf.data's first batch", "Peak memory")
+    for count in (2_000, 200_000):
+        x = measure("first_step", count=count)
         _row(
-            f"{count:,}", f"{result['bytes'] / 1e6:,.0f} MB", *times, f"{1 - ready / streamed:.0%}"
+            f"{count:,}", f"{x['ours']:.1f} s", f"{x['plain']:.1f} s", f"{x['bytes'] / 1e6:,.0f} MB"
         )
+    x = measure("shares")
+    print(f"\nOf a batch of {x['batch']}, two simulated processes decode {x['decoded']}.")
+    x = measure("validation", count=20_000)
+    print(
+        f"identify embeds 20,000 images {x['embedded']} time(s), and compares them {x['compared']}."
+    )
 
 
 def decoding(backends: Sequence[str], names: Sequence[str]) -> None:

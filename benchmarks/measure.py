@@ -8,6 +8,7 @@ import functools
 import gc
 import importlib
 import json
+import os
 import platform
 import re
 import statistics
@@ -154,10 +155,13 @@ def runner_step() -> dict:
     return runner.against_bare_fit()
 
 
-def from_files(count: int) -> dict:
-    from benchmarks import runner
+def images(name: str, cores: int = 0, **arguments: int) -> dict:
+    """A function of `benchmarks.images`, on so many cores."""
+    if cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    from benchmarks import images
 
-    return {**runner.from_files(count), "bytes": _process_bytes()[1]}
+    return {**getattr(images, name)(**arguments), "bytes": _process_bytes()[1]}
 
 
 def decode() -> dict:
@@ -167,6 +171,6 @@ def decode() -> dict:
 
 
 if __name__ == "__main__":
-    functions = (take_turns, memory, small, floor, fit_step, runner_step, from_files, decode)
+    functions = (take_turns, memory, small, floor, fit_step, runner_step, images, decode)
     function = {x.__name__: x for x in functions}[sys.argv[1]]
     print(json.dumps(function(**json.loads(sys.argv[2]))))

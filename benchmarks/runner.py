@@ -1,28 +1,23 @@
-"""What the runner and the reading of files add to a training step."""
+"""What the runner adds to a training step."""
 
-import io
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import keras
 import numpy as np
-from PIL import Image
 
 import hornwork
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of
-from hornwork.tasks import Classify, Identify
+from hornwork.tasks import Identify
 from hornwork.tasks.base import Task
-from hornwork.training.batches import Batches
 from hornwork.training.supervisor import Supervisor
 
 _EPOCHS = 12
-_TURNS = 4
 
 
 class _Clock(keras.callbacks.Callback):
@@ -78,43 +73,3 @@ def _bare_fit(task: Task) -> Callable[[], float]:
         return float(np.diff(clock.ends).mean())  # Keras' slow start of an epoch is left out.
 
     return step_seconds_in_an_epoch
-
-
-def from_files(count: int) -> dict[str, float]:
-    """Seconds for a step on `count` JPEGs that stream from disk, and on a batch that is ready."""
-    with tempfile.TemporaryDirectory() as folder:
-        _write_photos(Path(folder), count)
-        task = Classify(data=folder, image_size=224, batch_size=32, validation_split=0.01)
-        examples, _, metadata = task.read_training(0)
-        model = task.build_model(metadata)
-        model.compile("adam", **task.objective(metadata))
-
-        def make(rows: np.ndarray, rng: np.random.Generator) -> tuple:
-            return task.training_batch(examples, rows, rng, metadata)
-
-        ready = make(np.arange(task.batch_size), np.random.default_rng(0))
-        sources: dict[str, Callable] = {"streamed": make, "ready": lambda *_: ready}
-        seconds: dict[str, list[float]] = {name: [] for name in sources}
-        for turn in range(_TURNS):
-            for name, source in sources.items():
-                seconds[name] += _step_seconds(
-                    model, Batches(source, len(examples), task.batch_size, seed=turn)
-                )
-        return {name: statistics.median(x) for name, x in seconds.items()}
-
-
-def _write_photos(root: Path, count: int) -> None:
-    noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
-    jpeg = io.BytesIO()
-    Image.fromarray(noise).resize((500, 375)).save(jpeg, "jpeg", quality=90)
-    for number in range(count):
-        (folder := root / str(number % 10)).mkdir(exist_ok=True)
-        (folder / f"{number}.jpg").write_bytes(jpeg.getvalue())
-
-
-def _step_seconds(model: keras.Model, batches: Batches) -> list[float]:
-    """Batches are made ahead, so the first steps, which share the cores with that, are left out."""
-    clock = _Clock()
-    with batches.dataset(range(50)) as dataset:
-        model.fit(dataset, steps_per_epoch=9, shuffle=False, verbose=0, callbacks=[clock])
-    return list(np.diff(clock.ends[2:]))

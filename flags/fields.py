@@ -7,7 +7,7 @@ import operator
 import os
 import typing
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 _BOUNDS = {
     "at_least": operator.ge,
@@ -26,6 +26,14 @@ _KINDS: dict[type, tuple[Any, str]] = {
 RESUME = ("resume",)
 PREDICT = ("predict", *RESUME)
 LATER = ("evaluate", *PREDICT)
+
+
+# The side of a square, or a height and a width.
+Size: TypeAlias = int | tuple[int, int]
+
+
+def sides(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
 
 
 class FlagError(ValueError):
@@ -75,7 +83,9 @@ class Flags:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, item = getattr(self, field.name), item_type(field)
-            if item is None:
+            if field.type == Size:
+                value = _checked_size(field, value)
+            elif item is None:
                 value = _checked(field, typing.cast(type, field.type), value)
             elif isinstance(value, tuple | list):
                 value = tuple(_checked(field, item, x) for x in value)
@@ -100,6 +110,14 @@ def _checked(field: dataclasses.Field, kind: type, value: Any) -> Any:
         expected = "one of " + ", ".join(filter(None, choices))
     limits = " and ".join(f"{name.replace('_', ' ')} {bound:g}" for name, bound in bounds.items())
     raise FlagError(f"--{field.name} must be {expected}{limits and ', '}{limits}, not {value!r}.")
+
+
+def _checked_size(field: dataclasses.Field, value: Any) -> Size:
+    given = value if isinstance(value, tuple | list) else [value]
+    if len(given) not in (1, 2):
+        raise FlagError(f"--{field.name} must be a side, or a height and a width, not {value!r}.")
+    height, width = (_checked(field, int, x) for x in (given[0], given[-1]))
+    return height if height == width else (height, width)
 
 
 def _is_one_line(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Arguments to values, on a private `FlagValues`."""
 
 import difflib
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import Field
@@ -8,14 +9,15 @@ from typing import Any
 
 from absl import flags
 
-from hornwork.flags.fields import FlagError, item_type
+from hornwork.flags.fields import FlagError, Size, item_type
 from hornwork.flags.files import as_text
 
-_DEFINERS = {
+_DEFINERS: dict[Any, Any] = {
     bool: flags.DEFINE_boolean,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
+    Size: flags.DEFINE_string,
 }
 
 
@@ -30,7 +32,7 @@ def parse(
     """Return the values of the flags that are given, the last one winning, and the other words."""
     values = flags.FlagValues()
     for field in fields:
-        define = flags.DEFINE_list if item_type(field) else _DEFINERS[field.type]  # type: ignore[index]
+        define = flags.DEFINE_list if item_type(field) else _DEFINERS[field.type]
         define(field.name, None, field.metadata["help"], flag_values=values)
     try:
         words = values(["hornwork", *arguments], known_only=known_only)[1:]
@@ -47,6 +49,8 @@ def parse(
 
 def _converted(field: Field, value: Any) -> Any:
     item = item_type(field)
+    if field.type == Size:
+        item, value = int, re.split("[,xX×]", value)
     try:
         return value if item is None else tuple(map(item, value))
     except ValueError:

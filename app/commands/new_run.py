@@ -1,6 +1,7 @@
 """Training: from a task to a whole run directory."""
 
 import contextlib
+import contextvars
 import itertools
 from collections.abc import Mapping, Sized
 from pathlib import Path
@@ -13,12 +14,13 @@ from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.options import refuse_unknown
 from hornwork.core.run_directory import Run, write_json
+from hornwork.data.reading import LEAVES_OUT_BAD_FILES
 from hornwork.exporting.checked import check_exportable, export
 from hornwork.flags.fields import changes, fields_of, fixed_values
 from hornwork.report.page import write_report
 from hornwork.tasks import fitting, stored
 from hornwork.tasks.base import Task
-from hornwork.training import devices, loop, state, transfer
+from hornwork.training import checkpoints, devices, loop, state, transfer
 from hornwork.training.devices.layouts import split_axis
 from hornwork.training.loading import load
 from hornwork.training.runtime import Runtime, numerics
@@ -73,6 +75,8 @@ def _read(request: _Request) -> _Data:
     if active.is_chief:  # Reading may take long, so a taken directory is refused first.
         _check_directory(request, {})
     data = _Data(*task.read_training(runtime.seed))
+    if request.resume and request.run.has_checkpoints:
+        data = _as_the_run_had_it(request, data)
     active.check_same(
         [fixed_values(task, type(task)), runtime.precision, data.metadata, len(data.validation)],
         "The processes differ in their flags or their data.",
@@ -80,6 +84,20 @@ def _read(request: _Request) -> _Data:
     active.announce(runtime.precision)
     say(f"Training on {len(data.training):,} examples, validating on {len(data.validation):,}.")
     return data
+
+
+def _as_the_run_had_it(request: _Request, data: _Data) -> _Data:
+    task, old = request.task, stored.read(request.run)
+    if getattr(old.task, "skip_bad_files", False):
+        found = checkpoints.latest(request.run.checkpoints)
+        count = found and found.settings["training examples"] // task.repeats
+        is_same_split = data.metadata.get("held_out") == old.metadata.get("held_out")
+        if not is_same_split or count != len(data.training):
+            context = contextvars.copy_context()
+            context.run(LEAVES_OUT_BAD_FILES.set, True)
+            data = _Data(*context.run(task.read_training, request.runtime.seed))
+    kept = {name: old.metadata[name] for name in task.derived_facts if name in old.metadata}
+    return data._replace(metadata={**data.metadata, **kept})
 
 
 def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> tuple[list, list]:
@@ -120,7 +138,7 @@ def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
     run = request.run
     if not request.resume:
         run.check_free(request.overwrite)
-    elif any(run.checkpoints.glob("step-*.npz")):
+    elif run.has_checkpoints:
         _check_unchanged(stored.read(run), request, metadata)
     elif run.model.exists():
         raise UserError(
@@ -168,6 +186,7 @@ def _store(request: _Request, data: _Data, weights: list, history: list) -> dict
         stale.unlink(missing_ok=True)
     with atomic.replacing(run.model) as draft:
         model.save(draft)
+    say("Scoring the model, and writing the report.")
     with devices.current().scope():
         scores = task.score(model, data.validation, data.metadata)
         write_json(run.metrics, scores)

@@ -1,7 +1,10 @@
 """Text for people. It goes to standard error, since standard output is for results."""
 
 import sys
+import time
 from collections.abc import Mapping, Sequence
+
+_SECONDS_BEFORE_PROGRESS, _SECONDS_BETWEEN_PROGRESS = 3, 10
 
 
 def printable(text: str) -> str:
@@ -11,6 +14,20 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+class Meter:
+    """Says now and then how far a phase has come. A short one stays silent."""
+
+    def __init__(self, phase: str, total: int | None = None) -> None:
+        self._phase, self._done, self._total = phase, 0, total
+        self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
+
+    def advance(self, count: int = 1) -> None:
+        self._done += count
+        if time.monotonic() >= self._due:
+            say(f"{self._phase}: {self._done:,}" + (f" of {self._total:,}" if self._total else ""))
+            self._due = time.monotonic() + _SECONDS_BETWEEN_PROGRESS
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:

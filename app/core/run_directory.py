@@ -1,6 +1,7 @@
 """The run directory. docs/command-line.md describes its format."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import tempfile
@@ -75,12 +76,18 @@ class Run:
     def _holds_other_files(self) -> bool:
         return any(self.path.glob("[!.]*")) and not self.replaced.exists()
 
+    @property
+    def has_checkpoints(self) -> bool:
+        return any(self.checkpoints.glob("step-*.npz"))
+
     def set_aside(self) -> None:
-        """Clear the way. A trained run waits in `replaced` until the new one has succeeded."""
-        is_trained = self.model.exists() and not self.replaced.exists()
+        """Clear the way. A run with any weights waits in `replaced` until a new one succeeds."""
         with tempfile.TemporaryDirectory(prefix=atomic.SCRATCH_PREFIX, dir=self.path) as scratch:
-            old = self.replaced if is_trained else Path(scratch)
-            old.mkdir(exist_ok=True)
+            old = Path(scratch)
+            if self.model.exists() or self.has_checkpoints:
+                later = (self.replaced / f"later-{n}" for n in itertools.count(1))
+                old = next(x for x in itertools.chain([self.replaced], later) if not x.exists())
+                old.mkdir()
             # run.json goes last, so that the directory is a run for as long as it holds any.
             for entry in sorted(self._entries, key=lambda x: x in (self.flags, self.record)):
                 if entry.exists():

@@ -1,48 +1,57 @@
-"""Labelled files: all checked first, then kept in memory or streamed from disk."""
+"""Labelled files, read when they are needed."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
 from hornwork.core.errors import UserError
-from hornwork.data.folders import Entry
-from hornwork.data.reading import Store
+from hornwork.data.entries import Entry, Lazy
+from hornwork.data.reading import OnDisk, Store
 
 
-class FileSet:
+class FileSet(OnDisk):
     """`labels` index `class_names`, the sorted names of the classes that occur."""
 
-    def __init__(self, entries: Sequence[Entry], store: Store[Entry]) -> None:
-        self.entries, self._store = entries, store
-        self.class_names = sorted({entry.class_name for entry in entries})
-        self.labels = self.labels_among(self.class_names)
-
-    @classmethod
-    def read(
-        cls, entries: Sequence[Entry], prepare: Callable[[Any], np.ndarray], skip_bad_files: bool
-    ) -> Self:
-        store: Store[Entry] = Store(lambda entry: prepare(entry.decode()))
-        good = [entry for entry, _ in store.check(entries, skip_bad_files)]
-        if lost := {x.class_name for x in entries} - {x.class_name for x in good}:
-            raise UserError(f"No file of the class {min(lost)!r} can be read.")
-        return cls(good, store)
+    def __init__(
+        self, listing: Sequence[Entry], read: Callable[[Entry], np.ndarray], skip_bad_files: bool
+    ) -> None:
+        self._listing, self.items = listing, np.arange(len(listing))
+        self.store = Store(lambda index: read(listing[index]), len(listing), skip_bad_files)
+        seen: dict[str, int] = {}
+        self.labels = np.fromiter((seen.setdefault(x.class_name, len(seen)) for x in listing), int)
+        self.class_names = list(seen)
+        self.class_names, self.labels = sorted(seen), self.labels_among(sorted(seen))
 
     def __len__(self) -> int:
-        return len(self.entries)
+        return len(self.items)
 
-    def labels_among(self, class_names: Sequence[str]) -> np.ndarray:
-        """Each file's index in `class_names`, which may hold classes that this set lacks."""
-        indices = {name: index for index, name in enumerate(class_names)}
-        return np.array([indices[entry.class_name] for entry in self.entries], np.int32)
+    @property
+    def entries(self) -> Sequence[Entry]:
+        return Lazy(len(self), lambda row: self._listing[self.items[row]])
 
     @property
     def keys(self) -> list[str]:
         return [entry.key for entry in self.entries]
 
-    def subset(self, is_kept: np.ndarray) -> Self:
-        return type(self)(list(itertools.compress(self.entries, is_kept)), self._store)
+    def labels_among(self, class_names: Sequence[str]) -> np.ndarray:
+        """Each file's index in `class_names`, which may hold classes that this set lacks."""
+        indices = {name: index for index, name in enumerate(class_names)}
+        return np.array([indices[name] for name in self.class_names], np.int32)[self.labels]
 
-    def arrays(self, rows: Sequence[int] | np.ndarray) -> list[np.ndarray]:
-        return self._store.many(self.entries[row] for row in rows)
+    def subset(self, is_kept: np.ndarray) -> Self:
+        kept = copy.copy(self)
+        used, labels = np.unique(self.labels[is_kept], return_inverse=True)
+        kept.items, kept.labels = self.items[is_kept], labels.astype(np.int32)
+        kept.class_names = [self.class_names[label] for label in used]
+        return kept
+
+    def checked(self, check_files: bool) -> Self:
+        examples = super().checked(check_files)
+        if lost := set(self.class_names) - set(self.readable().class_names):
+            raise UserError(f"No file of the class {min(lost)!r} can be read.")
+        return examples
+
+    def arrays(self, rows: Iterable[int]) -> list[np.ndarray]:
+        return self.store.many(self.items, rows)

@@ -3,39 +3,34 @@
 import functools
 import os
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from hornwork.core.console import say
+from hornwork.core.console import Meter, say
 from hornwork.core.errors import UserError
 from hornwork.data import splits
+from hornwork.data.entries import Entry, Lazy
 
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
+
+Name = TypeVar("Name", str, Path)
 
 
 class Medium(NamedTuple):
     """A kind of file."""
 
     noun: str
-    extensions: Collection[str]
-    decode: Callable[[Path], Any]
+    extensions: tuple[str, ...]
 
-    def holds(self, path: Path) -> bool:
-        return path.suffix.lower() in self.extensions
+    def holds(self, path: str | Path) -> bool:
+        return str(path).lower().endswith(self.extensions)
 
-    def among(self, files: Iterable[Path]) -> list[Path]:
-        files = list(files)
+    def among(self, files: Sequence[Name], root: Path = Path()) -> list[Name]:
         if others := [x for x in files if not self.holds(x)]:
-            say(f"Not using {len(others):,} file(s) that are no {self.noun}, such as {others[0]}.")
+            first = root / others[0]
+            say(f"Not using {len(others):,} file(s) that are no {self.noun}, such as {first}.")
         return list(filter(self.holds, files))
-
-
-class Entry(NamedTuple):
-    name: str  # For people: the file's path.
-    key: str  # The same wherever the folder is moved to.
-    class_name: str
-    decode: Callable[[], Any]
 
 
 def class_folders(medium: Medium) -> splits.Layout:
@@ -43,25 +38,26 @@ def class_folders(medium: Medium) -> splits.Layout:
     return splits.Layout(_find_class_folders, functools.partial(_classes, medium=medium))
 
 
-def list_under(folder: Path, root: Path, medium: Medium, class_name: str = "") -> list[Entry]:
+def list_under(folder: Path, root: Path, medium: Medium, class_name: str = "") -> Sequence[Entry]:
     """The files in `folder`, with keys from `root` on."""
-    if not (paths := medium.among(files_under(folder))):
+    if not (names := medium.among(list(names_under(folder)), folder)):
         raise UserError(f"{folder} holds no {medium.noun}s.")
-    return [_entry(path, root, class_name, medium) for path in paths]
+    start = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+    return Lazy(len(names), lambda row: _entry(root, start + names[row], class_name))
 
 
 def list_inputs(inputs: Sequence[str], medium: Medium) -> list[Entry]:
     """The files named, and those in the folders named."""
     if not inputs:
         raise UserError("Give at least one input after the flags.")
-    entries = []
+    entries: list[Entry] = []
     for path in (Path(given).expanduser() for given in inputs):
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         if path.is_dir():
             entries += list_under(path, path, medium)
         else:
-            entries.append(_entry(path, path.parent, "", medium))
+            entries.append(_entry(path.parent, path.name, ""))
     return entries
 
 
@@ -97,43 +93,58 @@ def subfolder(root: Path, names: Collection[str]) -> Path | None:
 
 
 def children(folder: Path) -> list[Path]:
-    visible = (x for x in folder.iterdir() if not x.name.startswith("."))
-    return sorted(x for x in visible if x.name.lower() not in _CLUTTER)
+    return [folder / x.name for x in _visible(folder)]
 
 
-def files_under(folder: Path, parents: tuple[str, ...] = ()) -> list[Path]:
-    here = os.path.realpath(folder)
-    if here in parents:
-        raise UserError(f"{folder} links back to a folder that holds it.")
-    return [
-        file
-        for child in children(folder)
-        for file in (files_under(child, (*parents, here)) if child.is_dir() else [child])
-    ]
+def _visible(folder: str | Path) -> list[os.DirEntry]:
+    with os.scandir(folder) as found:
+        visible = [x for x in found if x.name[0] != "." and x.name.lower() not in _CLUTTER]
+    return sorted(visible, key=lambda x: os.path.normcase(x.name))
 
 
-def _classes(root: Path, medium: Medium) -> list[Entry]:
-    contents = children(root)
-    folders = [x for x in contents if x.is_dir()]
+def files_under(folder: Path) -> list[Path]:
+    return [folder / name for name in names_under(folder)]
+
+
+def names_under(folder: Path, meter: Meter | None = None) -> Iterator[str]:
+    """The paths from `folder` on, as text, since a million `Path`s are slow to make."""
+    meter = meter or Meter("Listing files")
+
+    def walk(path: str | Path, start: str, parents: tuple[str, ...]) -> Iterator[str]:
+        if (here := os.path.realpath(path)) in parents:
+            raise UserError(f"{path} links back to a folder that holds it.")
+        for child in _visible(path):
+            if child.is_dir():
+                yield from walk(child.path, f"{start}{child.name}/", (*parents, here))
+            else:
+                meter.advance()
+                yield start + child.name
+
+    return walk(folder, "", ())
+
+
+def _classes(root: Path, medium: Medium) -> Sequence[Entry]:
+    contents = _visible(root)
+    folders = [root / x.name for x in contents if x.is_dir()]
     if not folders:
         raise UserError(f"{root} has no class folders. Put each class's files in its own.")
-    if loose := [x for x in contents if x.is_file() and medium.holds(x)]:
+    if loose := [x.path for x in contents if x.is_file() and medium.holds(x.name)]:
         say(f"Not using {len(loose):,} file(s) outside the class folders, such as {loose[0]}.")
-    if {x.is_dir() for folder in folders for x in children(folder)} == {True}:
-        say(f"Taking {folders[0].name} and the like for classes, though they hold only folders.")
-    class_of = {}
+    names, meter = [], Meter("Listing files")
     for folder in folders:
-        files = files_under(folder)
-        if not any(map(medium.holds, files)):
+        own = [f"{folder.name}/{name}" for name in names_under(folder, meter)]
+        if not any(map(medium.holds, own)):
             kinds = ", ".join(medium.extensions)
             raise UserError(f"The class folder {folder} holds no {medium.noun}s ({kinds}).")
-        class_of.update(dict.fromkeys(files, folder.name))
-    return [_entry(path, root, class_of[path], medium) for path in medium.among(class_of)]
+        names += own
+    if all(name.count("/") > 1 for name in names):
+        say(f"Taking {folders[0].name} and the like for classes, though they hold only folders.")
+    names = medium.among(names, root)
+    return Lazy(len(names), lambda row: _entry(root, names[row], names[row].partition("/")[0]))
 
 
-def _entry(path: Path, root: Path, class_name: str, medium: Medium) -> Entry:
+def _entry(root: Path, name: str, class_name: str) -> Entry:
+    path = name if str(root) == "." else os.path.join(root, name)  # noqa: PTH118
     # macOS stores an accent apart from its letter, and other systems do not.
-    key, class_name = (
-        unicodedata.normalize("NFC", x) for x in (path.relative_to(root).as_posix(), class_name)
-    )
-    return Entry(str(path), key, class_name, functools.partial(medium.decode, path))
+    key, class_name = unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", class_name)
+    return Entry(path, key, class_name, lambda: open(path, "rb"))  # noqa: PTH123

@@ -1,63 +1,126 @@
-"""Reading files on several threads, and keeping what they hold if that is little."""
+"""Files that are read when they are needed, and what is done about those that cannot be."""
 
+import abc
+import contextvars
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self
 
-import keras
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import Meter, say
 from hornwork.core.errors import BadFile, UserError
-
-Item = TypeVar("Item")
+from hornwork.data.entries import Item
 
 CACHE_BYTES = 128 * 2**20
-DECODERS = ThreadPoolExecutor(thread_name_prefix="hornwork-decode")
-_READ_AT_ONCE = 32
+_BYTES_AROUND_AN_ARRAY = 300
+_READ_AT_ONCE = 256
+_DECODERS = ThreadPoolExecutor(thread_name_prefix="hornwork-decode")
+
+# Hornwork 0.1 left bad files out of the split and the order. Its runs resume only if that is done.
+LEAVES_OUT_BAD_FILES = contextvars.ContextVar("leaves_out_bad_files", default=False)
+
+
+class Store(Generic[Item]):
+    """The array or arrays that `read` gives for each of `count` files.
+
+    The first `CACHE_BYTES` of them stay in memory. A bad file is named when it is first met.
+    """
+
+    def __init__(self, read: Callable[[Item], Any], count: int, skip_bad_files: bool) -> None:
+        self._read, self._count, self.skips = read, count, skip_bad_files
+        self._kept: dict[tuple, Any] = {}
+        self._room, self._lock = CACHE_BYTES, threading.Lock()
+        self.bad: set[Item] = set()
+
+    def attempt(self, item: Item, read: Callable[[Item], Any] | None = None) -> Any:
+        """What is read of an item, past the cache. It is None for a bad file that is skipped."""
+        try:
+            return None if item in self.bad else (read or self._read)(item)
+        except BadFile as error:
+            if not self.skips:
+                raise BadFile(f"{error} --skip_bad_files skips such files.") from None
+            with self._lock:
+                if item not in self.bad:
+                    self.bad.add(item)
+                    say(f"{error} Skipped {len(self.bad):,} of {self._count:,} files so far.")
+                if len(self.bad) == self._count:
+                    raise UserError("No file can be read.") from None
+            return None
+
+    def at(
+        self, items: Sequence[Item], row: int, read: Callable[[Item], Any] | None = None
+    ) -> tuple[int, Any]:
+        """The row and its arrays. The next good row stands in for a skipped one."""
+        for distance in range(len(items)):
+            item = items[other := (row + distance) % len(items)]
+            if (item, read) in self._kept:
+                return other, self._kept[item, read]
+            if (arrays := self.attempt(item, read)) is not None:
+                self._keep((item, read), arrays)
+                return other, arrays
+        raise UserError("No file of the training part, or of the validation part, can be read.")
+
+    def many(self, items: Sequence[Item], rows: Iterable[int]) -> list[Any]:
+        """The arrays of these rows, or of their stand-ins, read on all cores."""
+        rows = list(rows)
+        each = map if all((items[row], None) in self._kept for row in rows) else _DECODERS.map
+        return list(each(lambda row: self.at(items, row)[1], rows))
+
+    def scan(self, items: Sequence[Item], phase: str, read: Callable[[Item], Any]) -> Iterator:
+        """`attempt` each item, on all cores. `read` should give something small."""
+        meter = Meter(phase, len(items))
+        for start in range(0, len(items), _READ_AT_ONCE):
+            chunk = items[start : start + _READ_AT_ONCE]
+            for value in _DECODERS.map(lambda item: self.attempt(item, read), chunk):
+                meter.advance()
+                yield value
+
+    def check(self, items: Sequence[Item]) -> None:
+        for _ in self.scan(items, "Checking files", lambda item: len(self._read(item))):
+            pass
+
+    def _keep(self, key: tuple, arrays: Any) -> None:
+        parts = arrays if isinstance(arrays, tuple) else [arrays]
+        self._room -= sum(x.nbytes + _BYTES_AROUND_AN_ARRAY for x in parts)
+        if self._room >= 0:
+            self._kept[key] = arrays
 
 
 def read_each(
     items: Sequence[Item], read: Callable[[Item], Any], skip_bad_files: bool
 ) -> Iterator[tuple[Item, Any]]:
-    """Each item with what `read` gives. A bad file is named, and raised or else skipped."""
-    skipped = 0
-    for start in range(0, len(items), _READ_AT_ONCE):
-        chunk = items[start : start + _READ_AT_ONCE]
-        for item, future in [(x, DECODERS.submit(read, x)) for x in chunk]:
-            try:
-                value = future.result()
-            except BadFile as error:
-                if not skip_bad_files:
-                    raise UserError(f"{error} --skip_bad_files skips such files.") from None
-                say(str(error))
-                skipped += 1
-            else:
-                yield item, value
-    if skipped:
-        say(f"Skipped {skipped:,} of {len(items):,} files.")
-    if skipped == len(items):
-        raise UserError("No file can be read.")
+    """Each good item with what `read` gives. They come one at a time, as each may be large."""
+    store, meter = Store(read, len(items), skip_bad_files), Meter("Predicting", len(items))
+    for item in items:
+        if (value := store.attempt(item)) is not None:
+            yield item, value
+        meter.advance()
 
 
-class Store(Generic[Item]):
-    """The arrays that `read` gives for an item. The first `CACHE_BYTES` of them stay in memory."""
+class OnDisk(abc.ABC):
+    """Examples in files. `items` are what the `store` reads, and what `subset` chooses among."""
 
-    def __init__(self, read: Callable[[Item], Any]) -> None:
-        self._read, self._room = read, CACHE_BYTES
-        self._kept: dict[Item, Any] = {}
+    store: Store
+    items: Any
 
-    def check(self, items: Sequence[Item], skip_bad_files: bool) -> Iterator[tuple[Item, Any]]:
-        """Read every item once, so that a bad one is named before any training."""
-        for item, arrays in read_each(items, self._read, skip_bad_files):
-            self._room -= sum(np.asarray(x).nbytes for x in keras.tree.flatten(arrays))
-            if self._room >= 0:
-                self._kept[item] = arrays
-            yield item, arrays
+    @abc.abstractmethod
+    def subset(self, is_kept: np.ndarray) -> Self: ...
 
-    def __getitem__(self, item: Item) -> Any:
-        return self._kept[item] if item in self._kept else self._read(item)
+    def checked(self, check_files: bool) -> Self:
+        """The same examples, all read once if that is asked for."""
+        if check_files or LEAVES_OUT_BAD_FILES.get():
+            self.store.check(self.items)
+        return self.readable() if LEAVES_OUT_BAD_FILES.get() else self
 
-    def many(self, items: Iterable[Item]) -> list[Any]:
-        each = map if self._room >= 0 else DECODERS.map
-        return list(each(self.__getitem__, items))
+    def is_good(self, rows: Iterable[int] | None = None) -> np.ndarray:
+        """False where a file has been found bad."""
+        items = self.items if rows is None else [self.items[row] for row in rows]
+        return np.array([item not in self.store.bad for item in items], bool)
+
+    def readable(self) -> Self:
+        """Without the files that have been found bad."""
+        if not self.store.bad or (is_good := self.is_good()).all():
+            return self
+        return self.subset(is_good)

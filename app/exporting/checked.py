@@ -38,6 +38,7 @@ def export(
         raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}.")
     run, name = Run(run_dir), FORMATS[format]
     served, path = _served(run, format, task, flags), run.exported(format)
+    say(f"Exporting the {name}.")
     with atomic.replacing(path) as draft:
         if keras.backend.backend() == "tensorflow":
             _write(format, served, draft)

@@ -25,7 +25,8 @@ th, td { padding: 0.2em 0.8em; text-align: left; border-bottom: 1px solid #dde2e
 .cards { display: flex; flex-wrap: wrap; gap: 10px; margin-bottom: 10px }
 figure { margin: 0; width: 120px; font-size: 12px; overflow-wrap: anywhere }
 .wide { width: 264px } .picture { width: 100%; image-rendering: pixelated }
-.thumbnail { width: 80px; height: 80px; image-rendering: pixelated; border: 3px solid #dde2ea }
+.thumbnail { width: 80px; height: 80px; object-fit: contain; image-rendering: pixelated;
+             border: 3px solid #dde2ea }
 .right .thumbnail { border-color: #1b8a5a } .wrong .thumbnail { border-color: #d1402f }
 .passage { margin-bottom: 0.8em; padding-left: 0.8em; border-left: 3px solid #dde2ea;
            overflow-wrap: anywhere }

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # inside the graph for an export, and otherwise on the devices.
 Call: TypeAlias = Callable[..., Any]
 
+WHOLE = slice(None)  # The `part` of a batch that is all of it.
+
 
 class Endpoint(NamedTuple):
     """A function of the SavedModel: `function(call, *request)`, in TensorFlow operations."""
@@ -72,6 +74,8 @@ class Task(Recipe, abc.ABC):
     head: ClassVar[str] = ""
     # The keys of the metadata that must be equal for `init_from` to keep those layers.
     head_facts: ClassVar[tuple[str, ...]] = ("class_names", "hierarchy", "keypoint_names", "style")
+    # The keys of the metadata that a resumed run keeps, though a damaged file would change them.
+    derived_facts: ClassVar[tuple[str, ...]] = ()
     # Whether `predict` gives pictures and the like, beside its records.
     writes_files: ClassVar[bool] = False
 
@@ -114,7 +118,11 @@ class Task(Recipe, abc.ABC):
     def training_batch(
         self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator", facts: Any
     ) -> tuple:
-        """Arrays (x, y) for these examples. Anything random must come from `rng`."""
+        """Arrays (x, y) for these examples. Anything random must come from `rng`.
+
+        A task with costly examples can add an argument `part=slice(None)`, and give only those
+        rows, with the same draws as for all. Each process then reads only its share, on all cores.
+        """
 
     @abc.abstractmethod
     def score(self, model: "keras.Model", examples: Any, facts: Any) -> dict[str, float]:

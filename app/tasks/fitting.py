@@ -1,5 +1,6 @@
 """A task's model and batches, made ready for the training loop."""
 
+import inspect
 from typing import Any, NamedTuple
 
 import keras
@@ -15,14 +16,17 @@ class Prepared(NamedTuple):
     batches: Batches
 
 
+def batches_of(task: Task, examples: Any, metadata: Any, seed: int) -> Batches:
+    def make(rows: Any, rng: Any, *part: slice) -> tuple:
+        return task.training_batch(examples, rows % len(examples), rng, metadata, *part)
+
+    count, order = len(examples) * task.repeats, task.order(examples)
+    in_parts = list(inspect.signature(task.training_batch).parameters)[4:5] == ["part"]
+    return Batches(make, count, task.batch_size, seed, order, in_parts)
+
+
 def prepare(task: Task, examples: Any, metadata: Any, seed: int) -> Prepared:
-    batches = Batches(
-        lambda rows, rng: task.training_batch(examples, rows % len(examples), rng, metadata),
-        len(examples) * task.repeats,
-        task.batch_size,
-        seed,
-        task.order(examples),
-    )
+    batches = batches_of(task, examples, metadata, seed)
     model = task.build_model(metadata)
     trainer = task.trainer(model, batches.size)
     loop.compile_model(trainer, task, batches, **task.objective(metadata))

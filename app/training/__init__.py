@@ -4,10 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hornwork.training.arrays import evaluate, fit, predict
+    from hornwork.training.evaluation import evaluate, predict
     from hornwork.training.gradient_norms import GradientNorms
     from hornwork.training.muon import ConvMuon
     from hornwork.training.optimizer import ExactOptimizer
+    from hornwork.training.own_model import fit
     from hornwork.training.recipe import Recipe
     from hornwork.training.runtime import Runtime
     from hornwork.training.schedules import Linear, Noam, OneCycle
@@ -24,9 +25,9 @@ _MODULES = {
     "Recipe": "recipe",
     "Runtime": "runtime",
     "Stopped": "signals",
-    "evaluate": "arrays",
-    "fit": "arrays",
-    "predict": "arrays",
+    "evaluate": "evaluation",
+    "fit": "own_model",
+    "predict": "evaluation",
 }
 
 __all__ = [

@@ -1,37 +1,38 @@
 """Training batches, each a function of the seed and its step, so that any step can come first."""
 
-import contextlib
-import contextvars
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from hornwork.core.errors import UserError
 from hornwork.training import devices
+from hornwork.training.feed import Source
 from hornwork.training.orders import Order
 
+_MOST_ROWS_IN_A_PART = 32
 
-class Batches:
+
+class Batches(Source):
     """Each epoch visits `count` examples in `order`, which by default is a new shuffle.
 
-    `make(rows, rng)` gives the arrays (x, y) or (x, y, sample_weight) of a global batch.
+    `make(rows, rng)` gives the arrays (x, y) or (x, y, sample_weight) of a global batch. If it
+    works `in_parts`, `make(rows, rng, part)` gives only that slice of them. The cores then share
+    the work on a batch, and a process reads no other's examples.
     """
 
     def __init__(
         self,
-        make: Callable[[np.ndarray, np.random.Generator], tuple],
+        make: Callable[..., tuple],
         count: int,
         batch_size: int,
         seed: int,
         order: Order | None = None,
+        in_parts: bool = False,
     ) -> None:
         order = order or Order()
         self._has_fixed_shapes = order.has_fixed_shapes
         self._make, self._devices = make, devices.current()
-        self._context = contextvars.copy_context()  # tf.data's threads would not know the devices.
         self.count, self.seed, replicas = count, seed, self._devices.replicas
         self.size = min(batch_size, count - count % replicas)
         if not self.size:
@@ -42,46 +43,24 @@ class Batches:
                 f"--batch_size={batch_size + -batch_size % replicas}."
             )
         self.steps = count // self.size
-        self._order = functools.lru_cache(1)(
+        self._order = functools.lru_cache(2)(
             lambda epoch: order.rows(count, self.size, np.random.default_rng([seed, epoch]))
         )
+        if in_parts:
+            share = self.size // self._devices.processes
+            sizes = [x for x in range(1, _MOST_ROWS_IN_A_PART + 1) if share % x == 0]
+            self._part_size = max([x for x in sizes if x % 2 == 0] or sizes)  # MixUp takes pairs.
+            self.parts, self.is_parallel = share // self._part_size, True
 
-    def at(self, step: int) -> tuple:
-        """This process's share of the batch for a step, counted from the start of training."""
+    def part(self, step: int, index: int) -> tuple:
         epoch, step = divmod(step, self.steps)
-        rows = self._order(epoch)[step]
-        rng = np.random.default_rng([self.seed, epoch, step, 1])
-        batch = self._context.copy().run(self._make, rows, rng)
-        return self._devices.own_share(batch)
+        rows, rng = self._order(epoch)[step], np.random.default_rng([self.seed, epoch, step, 1])
+        if not self.is_parallel:
+            return self._devices.own_share(self._make(rows, rng))
+        start = (self._devices.process_id * self.parts + index) * self._part_size
+        return self._make(rows, rng, slice(start, start + self._part_size))
 
-    @contextlib.contextmanager
-    def dataset(self, steps: range) -> Iterator[tf.data.Dataset]:
-        """Made ahead of their use. An error in making one comes out as itself."""
-        failures: list[Exception] = []
-        first = self.at(steps.start)
-        shapes = [
-            x.shape if self._has_fixed_shapes else (len(x), *[None] * (x.ndim - 1))
-            for x in tf.nest.flatten(first)
-        ]
-        dtypes = [tf.as_dtype(x.dtype) for x in tf.nest.flatten(first)]
-
-        def flat_batch(step: np.int64) -> list[np.ndarray]:
-            try:
-                arrays = zip(tf.nest.flatten(self.at(int(step))), dtypes, strict=True)
-                return [np.asarray(x, dtype.as_numpy_dtype) for x, dtype in arrays]
-            except Exception as error:
-                failures.append(error)
-                raise
-
-        def batch(step: Any) -> Any:
-            arrays = tf.nest.flatten(tf.numpy_function(flat_batch, [step], dtypes))
-            return tf.nest.pack_sequence_as(first, list(map(tf.ensure_shape, arrays, shapes)))
-
-        # `from_generator` would set malloc's trim threshold for the whole process, after which
-        # every step of every backend pays for fresh pages.
-        try:
-            yield tf.data.Dataset.range(steps.start, steps.stop).map(batch).prefetch(4)
-        except tf.errors.OpError:
-            if failures:
-                raise failures[0] from None
-            raise
+    def shapes(self, arrays: Sequence[np.ndarray]) -> list[tuple]:
+        if self._has_fixed_shapes:
+            return [x.shape for x in arrays]
+        return [(len(x), *[None] * (x.ndim - 1)) for x in arrays]

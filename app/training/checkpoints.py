@@ -22,13 +22,16 @@ class Checkpoint:
     step: the batches trained on so far.
     history: a row for each finished epoch.
     settings: what must be the same for training to go on from here.
-    arrays: lists of values, for "model", "optimizer", "metrics" and the "best" weights.
+    arrays: lists of values, for "model", "optimizer", "metrics", the "best" weights, and the
+        "rate" if a callback has set it.
+    unvalidated: the last epoch's training metrics, if a bad file stopped its validation.
     """
 
     step: int
     history: list[dict[str, float]]
     settings: dict[str, Any]
     arrays: dict[str, list[np.ndarray]]
+    unvalidated: dict[str, float] | None = None
 
 
 def saved(folder: Path) -> list[Path]:
@@ -44,7 +47,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
     groups = checkpoint.arrays
     record = {
         "format_version": FORMAT_VERSION,
-        **vars(checkpoint),
+        **{name: x for name, x in vars(checkpoint).items() if x is not None},
         "arrays": {name: len(group) for name, group in groups.items()},
     }
     arrays: dict[str, Any] = {

@@ -7,17 +7,24 @@ from typing import Any
 import keras
 import numpy as np
 
+from hornwork.core.console import Meter
 from hornwork.core.errors import UserError
-from hornwork.training import devices
+from hornwork.training import datasets, devices
 
 
 def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
     """`layer(x)` or `method(layer, x)`, for one batch of any size that is a nest of arrays."""
     active, x = devices.current(), keras.tree.map_structure(np.asarray, x)
-    count = len(keras.tree.flatten(x)[0])
-    rows = np.resize(np.arange(count), count + -count % active.replicas)
-    filled = keras.tree.map_structure(lambda x: x[rows], x)
-    return _first(count, active.forward(layer, filled, method=method))
+    count = datasets.rows_in(x)
+    filled = datasets.filled(x, count + -count % active.replicas)
+    return first_rows(count, active.forward(layer, filled, method=method))
+
+
+def own_rows(count: int) -> np.ndarray:
+    """Those of a batch that `forward` gives to this process's devices."""
+    active = devices.current()
+    rows = active.own_share(np.arange(count + -count % active.replicas))
+    return rows[rows < count]
 
 
 def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
@@ -34,6 +41,7 @@ def batches(
     batch_size: int,
     lengths: Sequence[int] | None = None,
     groups: Sequence[Hashable] | None = None,
+    phase: str = "Running the model",
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Give each batch's rows, out of 0 to `count` − 1, with what `function(rows)` makes of them.
 
@@ -41,7 +49,7 @@ def batches(
     `lengths` share a batch, which then needs little padding. Those of different `groups` never do.
     """
     order = range(count) if lengths is None else np.argsort(lengths, kind="stable")
-    members = collections.defaultdict(list)
+    members, meter = collections.defaultdict(list), Meter(phase, count)
     for row in order:
         members[None if groups is None else groups[row]].append(row)
     for group in map(np.array, members.values()):
@@ -51,13 +59,14 @@ def batches(
             outputs = function(rows if is_padded else np.resize(rows, min(batch_size, count)))
             if isinstance(outputs, Iterator):
                 outputs = np.fromiter(outputs, object)
-            yield rows, _first(len(rows), outputs)
+            yield rows, first_rows(len(rows), outputs)
+            meter.advance(len(rows))
 
 
 def collect(function: Callable[[np.ndarray], Any], count: int, batch_size: int, **by: Any) -> Any:
     """The outputs of all `batches`, joined in the examples' order."""
     rows, parts = zip(*batches(function, count, batch_size, **by), strict=True)
-    order = np.argsort(np.concatenate(rows)) if by else slice(None)
+    order = np.argsort(np.concatenate(rows)) if by.keys() - {"phase"} else slice(None)
     return keras.tree.map_structure(lambda *x: np.concatenate(x)[order], *parts)
 
 
@@ -65,7 +74,7 @@ def batch_rows(count: int, batch_size: int) -> Iterator[np.ndarray]:
     return (np.arange(x, min(x + batch_size, count)) for x in range(0, count, batch_size))
 
 
-def _first(count: int, outputs: Any) -> Any:
+def first_rows(count: int, outputs: Any) -> Any:
     def first(x: Any) -> np.ndarray:
         x = np.asarray(x)[:count]
         return x.astype("float32") if x.dtype.name in ("float16", "bfloat16") else x

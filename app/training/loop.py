@@ -1,5 +1,6 @@
 """`model.fit` by a recipe, from a checkpoint if there is one. Tasks and notebooks share it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,17 +13,23 @@ from hornwork.core.run_directory import Run
 from hornwork.flags.fields import changes, fixed_values
 from hornwork.models.objectives.adversarial import Adversarial
 from hornwork.models.objectives.loss_scale import LossScale
-from hornwork.training import checkpoints, devices, signals, state
-from hornwork.training.batches import Batches
+from hornwork.training import checkpoints, devices, rates, signals, state
 from hornwork.training.checkpoints import Checkpoint
+from hornwork.training.feed import Feed, Source
 from hornwork.training.gradient_norms import GradientNorms
 from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection
 from hornwork.training.sublayers import sublayers
-from hornwork.training.supervisor import Supervisor
+from hornwork.training.supervisor import Restored, Supervisor
 
 
-def compile_model(model: keras.Model, recipe: Recipe, batches: Batches, **options: Any) -> None:
+def compile_model(
+    model: keras.Model,
+    recipe: Recipe,
+    batches: Source,
+    callbacks_set_rate: bool = False,
+    **options: Any,
+) -> None:
     steps = recipe.epochs * batches.steps
     if recipe.accumulate > steps:
         raise UserError(f"--accumulate={recipe.accumulate} is more than the run's {steps} steps.")
@@ -32,13 +39,15 @@ def compile_model(model: keras.Model, recipe: Recipe, batches: Batches, **option
         model.compile(generator, recipe.build_optimizer(steps), **options)
     else:
         optimizer = recipe.build_optimizer(steps)
+        if callbacks_set_rate:
+            optimizer = rates.with_rate_in_a_variable(optimizer, recipe.learning_rate)
         is_half = any(layer.compute_dtype == "float16" for layer in sublayers(model))
         model.compile(LossScale(optimizer) if is_half else optimizer, **options)
     model.optimizer.build(model.trainable_variables)
 
 
 def starting_point(
-    model: keras.Model, recipe: Recipe, batches: Batches, run: Run | None, resume: bool
+    model: keras.Model, recipe: Recipe, batches: Source, run: Run | None, resume: bool
 ) -> Checkpoint:
     """Put the compiled model in the state of the run's latest checkpoint, if it is to resume."""
     settings = {
@@ -59,7 +68,7 @@ def starting_point(
     if changed := changes(found.settings, settings):
         raise UserError(f"Cannot resume with other settings: {changed}.")
     state.write(model.variables, found.arrays.pop("model"))
-    state.write(model.optimizer.variables, found.arrays.pop("optimizer"))
+    state.write(rates.optimizer_state(model.optimizer), found.arrays.pop("optimizer"))
     say(f"Resuming after step {found.step:,}.")
     return found
 
@@ -67,7 +76,7 @@ def starting_point(
 def train(
     model: keras.Model,
     recipe: Recipe,
-    batches: Batches,
+    batches: Source,
     validate: Callable[[], dict[str, float]],
     run: Run | None,
     start: Checkpoint,
@@ -76,18 +85,23 @@ def train(
     """Return a row of metrics for each epoch, and leave the model with the chosen weights."""
     selection, steps = Selection(recipe), batches.steps
     with signals.deferred() as received, devices.current().training(model):
-        supervisor = Supervisor(recipe, batches, validate, run, start, received)
+        supervisor = Supervisor(model, recipe, batches, validate, run, start, received)
         norms = [GradientNorms()] if recipe.log_gradient_norms else []
-        fit = functools.partial(
-            model.fit, callbacks=[*norms, supervisor, *callbacks], shuffle=False, verbose=0
-        )
+        last = keras.callbacks.LambdaCallback(on_epoch_end=supervisor.save_a_new_rate)
+        in_order = [*norms, supervisor, *callbacks, last]
+        fit = functools.partial(model.fit, callbacks=in_order, shuffle=False, verbose=0)
         model.stop_training = selection.is_exhausted(start.history)
+        if start.unvalidated:
+            supervisor.finish_epoch(start.unvalidated)
         # Keras' epochs are all of one length, so the rest of a broken one takes its own call.
         while (step := supervisor.step) < recipe.epochs * steps and not model.stop_training:
             epoch, done = divmod(step, steps)
             end = epoch + 1 if done else recipe.epochs
-            with batches.dataset(range(step, end * steps)) as dataset:
-                fit(dataset, initial_epoch=epoch, epochs=end, steps_per_epoch=steps - done)
+            supervisor.feed = feed = Feed(batches, range(step, end * steps))
+            with feed, contextlib.suppress(Restored):
+                fit(feed.dataset, initial_epoch=epoch, epochs=end, steps_per_epoch=steps - done)
+            if supervisor.step == step:  # A callback has restored a training that was over.
+                break
 
     history = supervisor.history
     state.write(model.weights, supervisor.best_weights or state.evaluated_weights(model))

@@ -33,10 +33,11 @@ class Selection:
     def best_epoch(self, history: History) -> int:
         """Counted from 1. Of equals, the first; with no metric to watch, the last."""
         if not self.metric:
-            return len(history)
+            return int(history[-1]["epoch"])
         costs = [row[f"val_{self.metric}"] * (1 if self.mode == "min" else -1) for row in history]
         costs = [math.inf if math.isnan(x) else x for x in costs]
-        return costs.index(min(costs)) + 1
+        return int(history[costs.index(min(costs))]["epoch"])
 
     def is_exhausted(self, history: History) -> bool:
-        return bool(history) and 0 < self._patience <= len(history) - self.best_epoch(history)
+        since_best = history[-1]["epoch"] - self.best_epoch(history) if history else 0
+        return 0 < self._patience <= since_best

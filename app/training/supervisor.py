@@ -8,11 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.core.errors import UserError
+from hornwork.core.console import say
+from hornwork.core.errors import BadFile, UserError
 from hornwork.core.run_directory import Run
-from hornwork.training import checkpoints, devices, state
-from hornwork.training.batches import Batches
+from hornwork.training import checkpoints, devices, rates, state
 from hornwork.training.checkpoints import Checkpoint
+from hornwork.training.feed import Feed, Source
 from hornwork.training.history import HistoryWriter, as_scalars
 from hornwork.training.progress import Progress
 from hornwork.training.recipe import Recipe
@@ -23,31 +24,46 @@ from hornwork.training.signals import Stopped
 _STEPS_BETWEEN_VOTES = 10
 
 
+class Restored(Exception):
+    """Another callback, such as `BackupAndRestore`, has moved the training to another epoch."""
+
+
 class Supervisor(keras.callbacks.Callback):
     """Carries a training on from `start`. `signals` fills up when it is asked to stop."""
 
+    feed: Feed
+
     def __init__(
         self,
+        model: keras.Model,
         recipe: Recipe,
-        batches: Batches,
+        batches: Source,
         validate: Callable[[], dict[str, float]],
         run: Run | None,
         start: Checkpoint,
         signals: list[int],
     ) -> None:
         super().__init__()
+        self.set_model(model)
         self._recipe, self._batches, self._validate = recipe, batches, validate
         self._run, self._settings, self._signals = run, start.settings, signals
         self.step, self.history = start.step, list(start.history)
         self.best_weights = start.arrays.get("best", [])
         self._metrics_so_far = start.arrays.get("metrics", [])
         self._devices, self._selection = devices.current(), Selection(recipe)
-        self._schedule = recipe.build_schedule(recipe.epochs * batches.steps)
+        schedule = recipe.build_schedule(recipe.epochs * batches.steps)
+        self._rate = rates.Rate(lambda: self.model, schedule, start.arrays.get("rate", []))
+        self._saved_step, self._saved_rate = start.step, self._rate.to_store()
         self._writer = HistoryWriter(run, self.history) if run and self._devices.is_chief else None
         self._progress: Progress | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if epoch != self.step // self._batches.steps:
+            self.step = self._saved_step = epoch * self._batches.steps
+            raise Restored
         if self._metrics_so_far:  # The run was stopped in this epoch.
+            if len(self.model.metrics_variables) < len(self._metrics_so_far):
+                self.model.test_on_batch(*self.feed.first)  # TensorFlow builds metrics late.
             state.write(self.model.metrics_variables, self._metrics_so_far)
             self._metrics_so_far = []
         if self._devices.is_chief:
@@ -55,6 +71,13 @@ class Supervisor(keras.callbacks.Callback):
         self._first_step, self._started = self.step, time.perf_counter()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        try:
+            self.feed.wait_for(self.step)
+        except Exception:
+            if self.step > self._saved_step:
+                self._save_before_failing(with_metrics=True)
+            raise
+        self._rate.warm_up()
         self._devices.begin_step(self._batches.seed, self.step)
 
     def on_train_batch_end(self, batch: int, logs: dict) -> None:
@@ -74,12 +97,20 @@ class Supervisor(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: dict) -> None:
         if self.step % self._batches.steps:
             return  # Another callback has ended the training within the epoch.
-        row, arrays = self._with_speed(logs), self._snapshot(with_metrics=False)
-        with state.evaluating(self.model):
-            row.update(as_scalars({f"val_{name}": x for name, x in self._validate().items()}))
-        logs.update(row)
-        self.history.append({"epoch": epoch + 1, **row})
-        if self._selection.metric and self._selection.best_epoch(self.history) == epoch + 1:
+        logs.update(self.finish_epoch(self._with_speed(logs)))
+
+    def finish_epoch(self, row: dict[str, float]) -> dict[str, float]:
+        """Validate, record and save. Return the training metrics `row` with those of validation."""
+        epoch, arrays = self.step // self._batches.steps, self._snapshot(with_metrics=False)
+        try:
+            with state.evaluating(self.model):
+                scores = self._validate()
+        except BadFile:
+            self._save_before_failing(with_metrics=False, unvalidated=row)
+            raise
+        row = {**row, **as_scalars({f"val_{name}": x for name, x in scores.items()})}
+        self.history.append({"epoch": epoch, **row})
+        if self._selection.metric and self._selection.best_epoch(self.history) == epoch:
             self.best_weights = state.evaluated_weights(self.model)
         if self._progress:
             self._progress.show(self._batches.steps, row)
@@ -88,13 +119,19 @@ class Supervisor(keras.callbacks.Callback):
         self._save(arrays, self._agreed_signal())
         if self._selection.is_exhausted(self.history):
             self.model.stop_training = True
+        return row
+
+    def save_a_new_rate(self, *_: Any) -> None:
+        """Other callbacks set it after an epoch's checkpoint, since they need its validation."""
+        if self.step == self._saved_step and self._rate.to_store() != self._saved_rate:
+            self._save(self._snapshot(with_metrics=False), signal=0)
 
     def _with_speed(self, logs: dict) -> dict[str, float]:
         seconds = time.perf_counter() - self._started
         update = max(self.step // self._recipe.accumulate - 1, 0)
         return {
             **as_scalars(logs),
-            "learning_rate": float(self._schedule(update)),
+            "learning_rate": self._rate.at(update),
             "examples_per_second": (self.step - self._first_step) * self._batches.size / seconds,
         }
 
@@ -105,7 +142,7 @@ class Supervisor(keras.callbacks.Callback):
         model = self.model  # On JAX this hands the step's values back to the variables.
         arrays = {
             "model": state.read(model.variables),
-            "optimizer": state.read(model.optimizer.variables),
+            "optimizer": state.read(rates.optimizer_state(model.optimizer)),
             "metrics": state.read(model.metrics_variables) if with_metrics else [],
         }
         # A step's loss comes before its update, and so does not vouch for it.
@@ -113,10 +150,18 @@ class Supervisor(keras.callbacks.Callback):
             raise self._diverged("The weights or the optimizer's state are")
         return arrays
 
-    def _save(self, arrays: dict[str, list[np.ndarray]], signal: int) -> None:
+    def _save_before_failing(self, with_metrics: bool, unvalidated: dict | None = None) -> None:
+        if self._run and self._devices.processes == 1:  # The others would not know to join in.
+            self._save(self._snapshot(with_metrics), 0, unvalidated)
+            say(f"Saved after step {self.step:,}, from where the run can resume.")
+
+    def _save(
+        self, arrays: dict[str, list[np.ndarray]], signal: int, unvalidated: dict | None = None
+    ) -> None:
+        self._saved_step, self._saved_rate = self.step, self._rate.to_store()
         if self._run and self._devices.is_chief:
-            arrays = {**arrays, "best": self.best_weights}
-            checkpoint = Checkpoint(self.step, self.history, self._settings, arrays)
+            arrays = {**arrays, "best": self.best_weights, "rate": self._saved_rate}
+            checkpoint = Checkpoint(self.step, self.history, self._settings, arrays, unvalidated)
             checkpoints.save(self._run.checkpoints, checkpoint, self._recipe.keep_checkpoints)
         if signal:
             self._devices.gather(0)  # A launcher may kill the writer once another process is gone.

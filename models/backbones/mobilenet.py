@@ -53,15 +53,17 @@ def mobilenet_pyramid(
     return pyramid
 
 
-def mobilenet_flops(side: int, stem_stride: int, width: int, stages: Sequence[Stage]) -> int:
+def mobilenet_flops(
+    size: tuple[int, int], stem_stride: int, width: int, stages: Sequence[Stage]
+) -> int:
     """Two for each multiply-add of its convolutions, for one image."""
-    side = math.ceil(side / stem_stride)
-    total = side**2 * max(stem_stride + 1, 3) ** 2 * 3 * width
+    sides = [math.ceil(side / stem_stride) for side in size]
+    total = math.prod(sides) * max(stem_stride + 1, 3) ** 2 * 3 * width
     for number, stage in enumerate(stages):
         for block in range(stage.blocks):
             hidden = width * stage.expansion
-            total += side**2 * width * hidden if stage.expansion > 1 else 0
-            side = math.ceil(side / 2) if number and not block else side
-            total += side**2 * hidden * (stage.kernel_size**2 + stage.width)
+            total += math.prod(sides) * width * hidden if stage.expansion > 1 else 0
+            sides = [math.ceil(side / 2) for side in sides] if number and not block else sides
+            total += math.prod(sides) * hidden * (stage.kernel_size**2 + stage.width)
             width = stage.width
-    return 2 * (total + side**2 * 4 * width**2)
+    return 2 * (total + math.prod(sides) * 4 * width**2)

@@ -7,6 +7,7 @@ from keras import ops
 
 from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.pairs import Block
+from hornwork.ops.random import own_rows
 from hornwork.ops.types import Index, Tensor
 
 # The multipliers of MurmurHash3's finaliser, as int32. Products wrap around on every backend.
@@ -26,7 +27,12 @@ class PairDropout(NamedTuple):
     ) -> Self:
         """Draw for weights of `shape` (batch, heads, queries, keys)."""
         batch, heads, queries, keys = shape
-        draws = keras.random.randint((batch, heads, queries + keys), 0, 2**31 - 1, seed=seed)
+        draws = own_rows(
+            lambda rows: keras.random.randint(
+                (rows, heads, queries + keys), 0, 2**31 - 1, seed=seed
+            ),
+            batch,
+        )
         return cls(rate, draws[:, :, :queries, None], draws[:, :, None, queries:])
 
     def factors(self, block: Block) -> Tensor:

@@ -233,3 +233,14 @@ def test_what_is_not_supported_is_refused(backend, runtime, message):
     keras.ops.ones(1)
     with pytest.raises(UserError, match=message):
         Runtime(**runtime).connect()
+
+
+@logical_devices
+def test_each_replica_drops_other_units():
+    with Runtime(devices=2).scope():
+        last = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+        model = keras.Sequential([keras.Input((64,)), keras.layers.Dropout(0.5, seed=1), last])
+        recipe = training.Recipe(epochs=1, optimizer="sgd", schedule="constant", warmup=0)
+        training.fit(model, np.ones((2, 64)), np.ones((2, 1)), recipe=recipe, loss="mse")
+        # A unit's update tells whether neither, one or both of the examples kept it.
+        assert len(np.unique(model.get_weights()[0].round(6))) == 3

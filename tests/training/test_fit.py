@@ -4,6 +4,7 @@ import csv
 import os
 import platform
 import signal
+import time
 
 import keras
 import numpy as np
@@ -14,6 +15,7 @@ from hornwork import UserError, training
 from hornwork.core.run_directory import Run
 from hornwork.training import Recipe, Runtime, checkpoints
 from hornwork.training.batches import Batches
+from hornwork.training.feed import Feed
 from tests.support import normal, python
 
 X, Y = normal(12, 3), normal(12, 1)
@@ -109,18 +111,77 @@ def test_every_epoch_has_its_own_order():
     orders = []
     batches = Batches(lambda rows, _: orders.append(rows) or (rows,), 9, 4, seed=0)
     for step in range(4):
-        batches.at(step)
+        batches.part(step, 0)
     first, second = np.reshape(orders, (2, 8)).tolist()
     assert first != second
     assert len(set(first)) == len(set(second)) == 8
 
 
+def test_the_parts_of_a_batch_are_joined_in_order():
+    batches = Batches(lambda rows, _, part: (rows[part],), 200, 96, seed=0, in_parts=True)
+    whole = Batches(lambda rows, _: (rows,), 200, 96, seed=0)
+    with Feed(batches, range(1, 5)) as feed:
+        assert_equal_arrays(list(feed.dataset), [whole.part(step, 0) for step in range(1, 5)])
+    assert batches.parts == 3
+
+
+def test_no_batch_is_still_being_made_after_an_exception():
+    made = []
+
+    def slowly(rows, rng):
+        time.sleep(0.1)
+        return made.append(rows) or (rows,)
+
+    with pytest.raises(ZeroDivisionError), Feed(Batches(slowly, 99, 1, 0), range(99)) as feed:
+        next(kept_alive := iter(feed.dataset))
+        1 / 0  # noqa: B018
+    count = len(made)
+    time.sleep(0.3)
+    assert len(made) == count
+    del kept_alive
+
+
+def test_a_plateau_lowers_a_constant_rate_for_good(tmp_path):
+    recipe = {"schedule": "constant", "epochs": 2, "warmup": 0.4}
+    plain, _ = train(None, recipe, "mixed_float16")
+
+    def with_callback(epochs, **options):
+        halve = keras.callbacks.ReduceLROnPlateau(factor=0.5, patience=1)
+        options |= {"validation": lambda: {"loss": 1.0}, "callbacks": [halve]}
+        return train(tmp_path, {**recipe, "epochs": epochs}, "mixed_float16", **options)
+
+    model, _ = with_callback(2)
+    for actual, expected in zip(model.get_weights(), plain.get_weights(), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)  # So it has warmed up alike.
+    _, history = with_callback(5, resume=True)
+    assert [x["learning_rate"] for x in history[1:]] == pytest.approx([0.1, 0.05, 0.05, 0.025])
+    assert len(train(tmp_path, {**recipe, "epochs": 6}, "mixed_float16", resume=True)[1]) == 6
+
+
+def test_backup_and_restore_goes_on_from_its_epoch(tmp_path):
+    def fit(*callbacks, is_backed_up=True):
+        backup = [keras.callbacks.BackupAndRestore(tmp_path)] if is_backed_up else []
+        model = keras.Sequential(
+            [keras.Input((3,)), keras.layers.Dense(1, kernel_initializer="ones")]
+        )
+        recipe = Recipe(epochs=5, batch_size=4, patience=9)
+        options = {"loss": "mse", "validation": (X, Y), "callbacks": [*backup, *callbacks]}
+        return training.fit(model, X, Y, recipe=recipe, **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(signal_at(8))
+    history, whole = fit(), fit(is_backed_up=False)
+    assert [row["epoch"] for row in history] == [3, 4, 5]
+    assert [x["val_loss"] for x in history] == pytest.approx([x["val_loss"] for x in whole[2:]])
+
+
 ALLOCATE_AFTER_BATCHES = """
 import resource
 from hornwork.training.batches import Batches
+from hornwork.training.feed import Feed
 
-with Batches(lambda rows, _: (rows,), 8, 4, seed=0).dataset(range(2)) as dataset:
-    list(dataset)
+with Feed(Batches(lambda rows, _: (rows,), 8, 4, seed=0), range(2)) as feed:
+    list(feed.dataset)
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 for _ in range(100):
     b"x" * 8_000_000
@@ -188,3 +249,10 @@ def test_mistakes(tmp_path):
         train(tmp_path, x=X[:, :2], validation=None, resume=True)
     with Run(tmp_path).locked(), pytest.raises(UserError, match="Another run is writing"):
         train(tmp_path, resume=True)
+
+
+def test_a_convolution_with_one_filter_trains_on_one_image():
+    x, recipe = normal(1, 4, 4, 3), Recipe(epochs=1, optimizer="sgd", schedule="constant", warmup=0)
+    model = keras.Sequential([keras.layers.Conv2D(1, 4, kernel_initializer="zeros")])
+    training.fit(model, x, np.ones((1, 1, 1, 1)), recipe=recipe, loss="mse")
+    np.testing.assert_allclose(model.get_weights()[0][..., 0], 2 * 0.003 * x[0], 1e-5)

@@ -12,7 +12,7 @@ from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
 from hornwork.data.images.layouts import IMAGES
-from hornwork.data.reading import Store
+from hornwork.data.reading import OnDisk, Store
 
 Summary = TypeVar("Summary")
 
@@ -28,7 +28,7 @@ class Annotations(NamedTuple):
 
     folder: str
     noun: str
-    among: Callable[[Iterable[Path]], list[Path]]
+    among: Callable[[list[Path]], list[Path]]
     prefix: str = ""  # A file's name may have this before its image's.
 
     @property
@@ -82,25 +82,28 @@ class Annotations(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class AnnotatedSet(Generic[Summary]):
+class AnnotatedSet(OnDisk, Generic[Summary]):
     """Images at their own sizes. `summaries` is what stays in memory of each one's annotation."""
 
-    pairs: Sequence[Pair]
+    items: Sequence[Pair]
     summaries: Sequence[Summary]
     store: Store[Pair]
 
     def __len__(self) -> int:
-        return len(self.pairs)
+        return len(self.items)
 
     @property
     def keys(self) -> list[str]:
-        return [pair.key for pair in self.pairs]
+        return [pair.key for pair in self.items]
 
     def subset(self, is_kept: np.ndarray) -> Self:
         rows = np.flatnonzero(is_kept).tolist()
-        pairs, summaries = [self.pairs[n] for n in rows], [self.summaries[n] for n in rows]
+        pairs, summaries = [self.items[n] for n in rows], [self.summaries[n] for n in rows]
         return type(self)(pairs, summaries, self.store)
 
+    def at(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its pixels and target, or those of its stand-in."""
+        return self.store.at(self.items, row)[1]
+
     def arrays(self, rows: Iterable[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each one's pixels and target."""
-        return self.store.many(self.pairs[row] for row in rows)
+        return self.store.many(self.items, rows)

@@ -1,13 +1,14 @@
 """Random changes to training images, drawn from a generator so that a step can be repeated."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
+import cv2
 import numpy as np
 import tensorflow as tf
 
-from hornwork.flags.fields import Flags, flag
+from hornwork.flags.fields import Flags, Size, flag, sides
 
 ORIENTATIONS = 8
 
@@ -29,8 +30,9 @@ class Augmentation(Flags):
     )
 
 
-def draw_maps(limits: Augmentation, count: int, side: int, rng: np.random.Generator) -> np.ndarray:
+def draw_maps(limits: Augmentation, count: int, size: Size, rng: np.random.Generator) -> np.ndarray:
     """Affine maps (count, 2, 3), from a pixel's (x, y) to where it is taken from."""
+    side = np.array(sides(size))[::-1, None]
     angle = np.radians(limits.rotate_degrees) * rng.uniform(-1, 1, count)
     rotation = np.stack([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=1)
     stretch = np.eye(2) * (1 + limits.zoom * rng.uniform(-1, 1, (count, 2, 1)))
@@ -43,64 +45,77 @@ def draw_maps(limits: Augmentation, count: int, side: int, rng: np.random.Genera
         kept = np.sqrt(rng.uniform(limits.crop_area, 1, (count, 1, 1)))
         linear = linear * kept
         moves += (1 - kept) * side / 2 * rng.uniform(-1, 1, (count, 2, 1))
-    center = np.full((2, 1), (side - 1) / 2)
+    center = (side - 1) / 2
     return np.concatenate([linear, center - linear @ center + moves], axis=2)
 
 
-def random_crops(
-    limits: Augmentation, pairs: Sequence[tuple], side: int, fill: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Squares from anywhere in images and in their targets, which are `fill` outside the image."""
-    maps = draw_maps(limits, len(pairs), side, rng)
-    room = np.array([pixels.shape[1::-1] for pixels, _ in pairs]) - side
-    maps[..., 2] += np.round(rng.uniform(size=room.shape) * room)
-    crops, targets = [], []
-    for affine, (pixels, target) in zip(maps, pairs, strict=True):
-        crops.append(warp(pixels[None], affine, side))
-        targets.append(warp(np.atleast_3d(target)[None], affine, side, fill, "NEAREST"))
-    return jitter(limits, np.concatenate(crops), rng), np.concatenate(targets)
-
-
-def jitter(limits: Augmentation, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return float32 images with their colours changed."""
-    pixels = pixels.astype(np.float32)
+def draw_colors(limits: Augmentation, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Factors (count, 3) for brightness, contrast and saturation."""
     if not limits.color_jitter:
-        return pixels
-    changes = limits.color_jitter * rng.uniform(-1, 1, (3, len(pixels), 1, 1))
-    brightness, contrast, saturation = 1 + changes
-    colors = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
-    rows = pixels.reshape(len(pixels), -1, 3)
-    grey = brightness * (1 - contrast) * rows.mean(axis=(1, 2), keepdims=True)
-    rows = rows @ colors.astype(np.float32) + grey.astype(np.float32)
-    return rows.clip(0, 255).reshape(pixels.shape)
+        return np.ones((count, 3))
+    return 1 + limits.color_jitter * rng.uniform(-1, 1, (3, count)).T
 
 
-def augment(limits: Augmentation, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Change square images (batch, side, side, 3), and return them as float32."""
-    count, side = pixels.shape[:2]
-    maps = draw_maps(limits, count, side, rng)
-    return jitter(limits, warp(pixels.astype(np.float32), maps, side).numpy(), rng)
+def draw(
+    limits: Augmentation, count: int, size: Size, rng: np.random.Generator, part: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """The maps and colours for a `part` of a batch. All are drawn, so that parts agree."""
+    return draw_maps(limits, count, size, rng)[part], draw_colors(limits, count, rng)[part]
+
+
+def recolor(image: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Change the colours of one uint8 image."""
+    brightness, contrast, saturation = factors.tolist()
+    if brightness == contrast == saturation == 1:
+        return image
+    matrix = np.full((3, 4), brightness * contrast * (1 - saturation) / 3)
+    matrix[:, :3] += brightness * contrast * saturation * np.eye(3)
+    matrix[:, 3] = brightness * (1 - contrast) * sum(cv2.mean(image)) / 3
+    return cv2.transform(image, matrix)
+
+
+def random_crops(
+    limits: Augmentation,
+    pairs: Iterable[tuple],
+    count: int,
+    part: slice,
+    size: Size,
+    fill: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Crops from anywhere in images and in their targets, which are `fill` outside the image.
+
+    `pairs` are the `part` of a batch of `count`.
+    """
+    maps, places = draw_maps(limits, count, size, rng)[part], rng.uniform(size=(count, 2))[part]
+    colors, crops, targets = draw_colors(limits, count, rng)[part], [], []
+    for affine, place, factors, (pixels, target) in zip(maps, places, colors, pairs, strict=True):
+        affine[:, 2] += np.round(place * np.subtract(pixels.shape[:2], sides(size))[::-1])
+        crops.append(recolor(warp(pixels[None], affine, size).numpy()[0], factors))
+        targets.append(warp(np.atleast_3d(target)[None], affine, size, fill, "NEAREST"))
+    return np.stack(crops, dtype=np.float32), np.concatenate(targets)
 
 
 def warp(
-    pixels: Any, maps: Any, side: int, fill: int | None = None, interpolation: str = "BILINEAR"
+    pixels: Any, maps: Any, size: Size, fill: int | None = None, interpolation: str = "BILINEAR"
 ) -> Any:
-    """Squares of `side` by affine `maps`. Outside an image is `fill`, or else its nearest edge."""
+    """Crops by affine `maps`, also in a graph. Outside an image is `fill`, or else its edge."""
     return tf.raw_ops.ImageProjectiveTransformV3(
         images=pixels,
         transforms=tf.pad(tf.cast(tf.reshape(maps, (-1, 6)), tf.float32), [(0, 0), (0, 2)]),
-        output_shape=(side, side),
+        output_shape=sides(size),
         fill_value=float(fill or 0),
         interpolation=interpolation,
         fill_mode="NEAREST" if fill is None else "CONSTANT",
     )
 
 
-def orient(pixels: np.ndarray, orientations: np.ndarray) -> np.ndarray:
-    """Orientation 0 is the image itself, 1 to 3 its quarter turns, and 4 to 7 its mirror's."""
-    return np.stack(
-        [
-            np.rot90(image[:, ::-1] if orientation >= 4 else image, orientation)
-            for image, orientation in zip(pixels, orientations, strict=True)
-        ]
-    )
+def oriented(maps: np.ndarray, orientations: np.ndarray, side: int) -> np.ndarray:
+    """The maps for square images that are first turned or mirrored.
+
+    Orientation 0 is the image itself, 1 to 3 its quarter turns, and 4 to 7 its mirror's.
+    """
+    turns = [np.linalg.matrix_power([[0, -1], [1, 0]], n) for n in range(4)]
+    linear = np.array([*turns, *(np.diag([-1, 1]) @ x for x in turns)])[orientations]
+    center = np.array([[0, 0, (side - 1) / 2]] * 2)
+    return linear @ (maps - center) + center

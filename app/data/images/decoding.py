@@ -1,14 +1,16 @@
 """An image file as the upright RGB pixels that a viewer shows."""
 
+import contextlib
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from hornwork.core.errors import BadFile
+from hornwork.core.errors import BadFile, UserError
 
 EXTENSIONS = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),
@@ -20,22 +22,59 @@ MAX_PIXELS = 80_000_000
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(path: Path) -> np.ndarray:
+class _PixelsInFlight:
+    """Holds a thread back until its image and the others' are within `MAX_PIXELS` together."""
+
+    def __init__(self) -> None:
+        self._count, self._change = 0, threading.Condition()
+
+    @contextlib.contextmanager
+    def adding(self, count: int) -> Iterator[None]:
+        with self._change:
+            self._change.wait_for(lambda: self._count + count <= MAX_PIXELS)
+            self._count += count
+        try:
+            yield
+        finally:
+            with self._change:
+                self._count -= count
+                self._change.notify_all()
+
+
+_IN_FLIGHT = _PixelsInFlight()
+
+
+def decode(path: str | Path) -> np.ndarray:
     """Return uint8 (height, width, 3), with transparent parts on white."""
     return read_upright(path, to_rgb)
 
 
-def read_upright(path: Path, convert: Callable[[Image.Image], Any]) -> np.ndarray:
+def read_upright(path: str | Path, convert: Callable[[Image.Image], Any]) -> np.ndarray:
     """What `convert` makes of the image. It refuses one by raising a ValueError."""
+    with opened(str(path), lambda: Path(path).open("rb")) as image:
+        return upright(image, convert)
+
+
+@contextlib.contextmanager
+def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image]:
+    """An image whose header has been read. Any error in this block is the file's fault."""
     try:
-        with Image.open(path) as image:
+        with open_file() as file, contextlib.closing(Image.open(file)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is over {MAX_PIXELS:,} pixels")
-            return np.asarray(convert(ImageOps.exif_transpose(image)))
+            with _IN_FLIGHT.adding(image.width * image.height):
+                yield image
     except Image.UnidentifiedImageError:
-        raise BadFile(f"Cannot read the image {path}: it is empty or not an image.") from None
+        raise BadFile(f"Cannot read the image {name}: it is empty or not an image.") from None
+    except (UserError, MemoryError):
+        raise
     except Exception as error:  # Pillow's decoders and its EXIF code raise errors of many classes.
-        raise BadFile(f"Cannot read the image {path}: {str(error).rstrip('.')}.") from None
+        raise BadFile(f"Cannot read the image {name}: {str(error).rstrip('.')}.") from None
+
+
+def upright(image: Image.Image, convert: Callable[[Image.Image], Any]) -> np.ndarray:
+    ImageOps.exif_transpose(image, in_place=True)
+    return np.asarray(convert(image))
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -46,4 +85,4 @@ def to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray(np.round(values / 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,22 +1,34 @@
-"""Labelled images at one size."""
+"""Labelled images at one size: exact for validation, and by a shorter way for training."""
 
-from collections.abc import Sequence
-from typing import Self
+import contextlib
+import functools
+import math
+from collections.abc import Iterable, Sequence
 
+import cv2
 import numpy as np
+import tensorflow as tf
+from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 
+from hornwork.data.entries import Entry
 from hornwork.data.file_set import FileSet
-from hornwork.data.folders import Entry
-from hornwork.data.images import resizing
+from hornwork.data.images import augment, decoding, resizing
+from hornwork.flags.fields import Size, sides
+
+_LONGEST_TO_WARP = 2**15 - 2  # OpenCV's limit.
 
 
 class ImageSet(FileSet):
-    @classmethod
-    def load(cls, entries: Sequence[Entry], size: int, skip_bad_files: bool) -> Self:
-        return cls.read(entries, lambda x: resizing.resize(x, size).numpy(), skip_bad_files)
+    def __init__(
+        self, listing: Sequence[Entry], size: Size, skip_bad_files: bool, mode: str = "stretch"
+    ) -> None:
+        self.size, self._mode = sides(size), mode
+        super().__init__(listing, functools.partial(_resized, size, mode), skip_bad_files)
+        self._read_reduced = lambda index: _reduced(size, mode, listing[index])
 
-    def pixels(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        """uint8 (len(rows), size, size, 3)."""
+    def pixels(self, rows: Iterable[int]) -> np.ndarray:
+        """uint8 (len(rows), height, width, 3), as the SavedModel makes them."""
         return np.stack(self.arrays(rows))
 
     def floats(self, rows: np.ndarray) -> np.ndarray:
@@ -24,3 +36,66 @@ class ImageSet(FileSet):
 
     def thumbnails(self, rows: np.ndarray) -> np.ndarray:
         return resizing.thumbnails(self.pixels(rows))
+
+    def augmented(
+        self, rows: np.ndarray, maps: np.ndarray, colors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Images for training, and their labels, which are those of any stand-ins.
+
+        They stay uint8, which is a quarter as much to copy. A model casts them on its device.
+        """
+        pixels, labels = np.empty((len(rows), *self.size, 3), np.uint8), self.labels[rows]
+        for index, row in enumerate(rows):
+            row, source = self.store.at(self.items, row, self._read_reduced)
+            pixels[index] = augment.recolor(self._warp(source, maps[index]), colors[index])
+            labels[index] = self.labels[row]
+        return pixels, labels
+
+    def _warp(self, source: np.ndarray, affine: np.ndarray) -> np.ndarray:
+        """Resize and move an image in one interpolation."""
+        (height, width), shape = self.size, source.shape
+        if shape[:2] != self.size:
+            down, across = resizing.scales(shape, self.size, self._mode)
+            affine = affine * [[across], [down]]
+            affine[0, 2] += (shape[1] - 1 - across * (width - 1)) / 2
+            affine[1, 2] += (shape[0] - 1 - down * (height - 1)) / 2
+        border = cv2.BORDER_CONSTANT if self._mode == "pad" else cv2.BORDER_REPLICATE
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(source, affine, (width, height), flags=flags, borderMode=border)
+
+
+def _resized(size: Size, mode: str, entry: Entry) -> np.ndarray:
+    with decoding.opened(entry.name, entry.open) as image:
+        return resizing.resize(decoding.upright(image, decoding.to_rgb), size, mode).numpy()
+
+
+def _reduced(size: Size, mode: str, entry: Entry) -> np.ndarray:
+    """An image with fewer than four pixels for each of the size's, which need no filter to sample.
+
+    A JPEG can be decoded at a half, a quarter or an eighth of its sides, and so skip the resize.
+    """
+    with decoding.opened(entry.name, entry.open) as image:
+        if not isinstance(image, JpegImageFile):
+            pixels = decoding.upright(image, decoding.to_rgb)
+        else:
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            shape = image.size if orientation in (5, 6, 7, 8) else image.size[::-1]
+            excess = math.sqrt(math.prod(resizing.scales(shape, size, mode)))
+            ratio = next((x for x in (8, 4, 2) if x <= min(excess, *shape)), 1)
+            pixels = _decode_jpeg(image, ratio, is_upright=orientation == 1)
+            if excess < 2 * ratio and max(shape) / ratio < _LONGEST_TO_WARP:
+                return pixels
+        is_fit = pixels.shape[:2] == sides(size)
+        return pixels if is_fit else resizing.resize(pixels, size, mode).numpy()
+
+
+def _decode_jpeg(image: Image.Image, ratio: int, is_upright: bool) -> np.ndarray:
+    """TensorFlow gives Pillow's pixels, sooner and without Python's lock. Pillow names faults."""
+    if is_upright and image.mode in ("RGB", "L"):
+        file = image.fp  # type: ignore[attr-defined]
+        file.seek(0)
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            options = {"channels": 3, "ratio": ratio, "dct_method": "INTEGER_ACCURATE"}
+            return np.asarray(tf.raw_ops.DecodeJpeg(contents=file.read(), **options))
+    image.draft(None, (image.width // ratio, image.height // ratio))
+    return decoding.upright(image, decoding.to_rgb)

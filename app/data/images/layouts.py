@@ -1,5 +1,7 @@
 """The ways in which folders hold images, and the built-in ones."""
 
+import functools
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,12 +10,13 @@ import numpy as np
 from hornwork.core.errors import UserError
 from hornwork.core.paths import BUILT_IN
 from hornwork.data import folders
-from hornwork.data.folders import Entry
-from hornwork.data.images import decoding
+from hornwork.data.entries import Entry
+from hornwork.data.images import decoding, shards
+from hornwork.data.images.shard_formats import Columns
 from hornwork.data.reading import read_each
 from hornwork.data.splits import Layout, Splits
 
-IMAGES = folders.Medium("image", decoding.EXTENSIONS, decoding.decode)
+IMAGES = folders.Medium("image", decoding.EXTENSIONS)
 
 
 def _digits(data: str, with_classes: bool) -> list[Entry]:
@@ -22,10 +25,11 @@ def _digits(data: str, with_classes: bool) -> list[Entry]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    pixels = np.round(digits.images * (255 / 16)).astype(np.uint8)[..., None].repeat(3, axis=-1)
+    pixels = np.round(digits.images * (255 / 16)).astype(np.uint8)
+    files = (functools.partial(io.BytesIO, b"P5 8 8 255 " + x.tobytes()) for x in pixels)  # PGM
     return [
-        Entry(f"digit {row}", f"{label}/{row}", str(label) if with_classes else "", x.copy)
-        for row, (x, label) in enumerate(zip(pixels, digits.target, strict=True))
+        Entry(f"digit {row}", f"{label}/{row}", str(label) if with_classes else "", file)
+        for row, (file, label) in enumerate(zip(files, digits.target, strict=True))
     ]
 
 
@@ -45,7 +49,21 @@ UNLABELLED = _or_built_in(
 )
 
 
+def labelled(columns: Columns) -> Layout:
+    """Class folders, or else shards."""
+
+    def find(data: str) -> Splits:
+        return shards.find(Path(data), IMAGES) or CLASS_FOLDERS.find(data)
+
+    def files_in(part: list[Path] | Path | str) -> Sequence[Entry]:
+        if isinstance(part, list):
+            return shards.index(part, columns)
+        return CLASS_FOLDERS.files_in(part)
+
+    return Layout(find, files_in)
+
+
 def read_inputs(inputs: Sequence[str], skip_bad_files: bool) -> Iterator[tuple[Entry, np.ndarray]]:
     """The images that are named or in the folders named, each at its own size."""
     entries = folders.list_inputs(inputs, IMAGES)
-    return read_each(entries, lambda entry: entry.decode(), skip_bad_files)
+    return read_each(entries, lambda entry: decoding.decode(entry.name), skip_bad_files)

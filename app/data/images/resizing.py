@@ -6,10 +6,38 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from hornwork.flags.fields import Size, sides
 
-def resize(pixels: Any, size: int) -> Any:
-    """Stretch uint8 images to a square. Training and the SavedModel share this, bit for bit."""
-    return to_uint8(tf.image.resize(pixels, (size, size), antialias=True))
+
+def resize(pixels: Any, size: Size, mode: str = "stretch") -> Any:
+    """Bring uint8 images to a size. Validation and the SavedModel share this, bit for bit.
+
+    `crop` keeps the middle that has the size's shape. `pad` fits the whole image on black.
+    """
+    target = sides(size)
+    if mode == "stretch":
+        return to_uint8(tf.image.resize(pixels, target, antialias=True))
+    own = tf.cast(tf.shape(pixels)[-3:-1], tf.float64)
+    if mode == "crop":
+        middle = _whole_pixels(tf.reduce_min(own / target) * target)
+        return resize(tf.image.resize_with_crop_or_pad(pixels, middle[0], middle[1]), size)
+    fitted = _whole_pixels(own / tf.reduce_max(own / target))
+    small = to_uint8(tf.image.resize(pixels, fitted, antialias=True))
+    return tf.image.resize_with_crop_or_pad(small, *target)
+
+
+def _whole_pixels(lengths: Any) -> Any:
+    return tf.maximum(tf.cast(tf.round(lengths), tf.int32), 1)
+
+
+def scales(shape: tuple[int, ...], size: Size, mode: str) -> tuple[float, float]:
+    """How many of an image's pixels `resize` makes one of, down and across."""
+    height, width = sides(size)
+    down, across = shape[0] / height, shape[1] / width
+    if mode == "stretch":
+        return down, across
+    both = min(down, across) if mode == "crop" else max(down, across)
+    return both, both
 
 
 def to_uint8(pixels: Any) -> Any:

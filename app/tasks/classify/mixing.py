@@ -1,42 +1,43 @@
-"""The stronger augmentations of classification, from keras-cv and Keras."""
+"""MixUp (Zhang et al., 2018) and CutMix (Yun et al., 2019), between neighbours in a batch.
 
-import functools
-from collections.abc import Callable
+Keras' layers take partners from the whole batch, so that every process would have to read all.
+"""
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from hornwork.core import extras
+
+def whole_pairs(part: slice, count: int) -> tuple[slice, slice]:
+    """The rows of a batch that `part` and its partners are, and where `part` is among those."""
+    start, stop, _ = part.indices(count)
+    first = start - start % 2
+    return slice(first, min(stop + stop % 2, count)), slice(start - first, stop - first)
 
 
 def mix(
-    pixels: np.ndarray, targets: np.ndarray, mixup: float, cutmix: float, rng: np.random.Generator
+    pixels: np.ndarray,
+    targets: np.ndarray,
+    mixup: float,
+    cutmix: float,
+    count: int,
+    part: slice,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Blend float32 images and their one-hot targets. `mixup` and `cutmix` are α, or 0 for none."""
-    if not (mixup or cutmix):
-        return pixels, targets
-    # A layer with a new seed for each batch keeps a batch a function of its step.
-    options = {"seed": int(rng.integers(2**31)), "dtype": "float32"}
-    if mixup and not (cutmix and rng.integers(2)):
-        layer = keras.layers.MixUp(mixup, **options)
+    """Blend the float32 images and one-hot targets of `part` of a batch of `count`.
+
+    `mixup` and `cutmix` are α, or 0 for none.
+    """
+    partners = np.minimum(np.arange(len(pixels)) ^ 1, len(pixels) - 1)
+    is_blended = mixup and not (cutmix and rng.integers(2))
+    alpha = mixup if is_blended else cutmix
+    taken = rng.beta(alpha, alpha, count)[part].astype(np.float32)
+    if is_blended:
+        mixed = pixels + taken[:, None, None, None] * (pixels[partners] - pixels)
     else:
-        layer = keras.layers.CutMix((cutmix, cutmix), **options)
-    mixed = layer({"images": pixels, "labels": targets}, training=True)
-    return keras.ops.convert_to_numpy(mixed["images"]), keras.ops.convert_to_numpy(mixed["labels"])
-
-
-@functools.cache
-def distortion(magnitude: float, cutout: float) -> Callable:
-    """RandAugment and cutout, as a function of float32 images."""
-    layers = extras.require("keras_cv", "cv", "--rand_augment or --cutout").layers
-    previous, steps = keras.config.dtype_policy(), []
-    keras.config.set_dtype_policy("float32")  # RandAugment's own dtype reaches none of its parts.
-    try:
-        if magnitude:
-            steps.append(layers.RandAugment((0, 255), 2, magnitude))
-        if cutout:
-            steps.append(layers.RandomCutout((cutout, cutout), (cutout, cutout), fill_value=127.5))
-    finally:
-        keras.config.set_dtype_policy(previous)
-    return tf.function(lambda pixels: functools.reduce(lambda x, step: step(x), steps, pixels))
+        mixed, size = pixels.copy(), np.array(pixels.shape[1:3])
+        boxes = np.round(np.sqrt(taken)[:, None] * size).astype(int)
+        corners = (rng.uniform(size=(count, 2))[part] * (size - boxes + 1)).astype(int)
+        for row, ((top, left), (height, width)) in enumerate(zip(corners, boxes, strict=True)):
+            box = np.s_[top : top + height, left : left + width]
+            mixed[row][box] = pixels[partners[row]][box]
+        taken = (boxes.prod(axis=1) / size.prod()).astype(np.float32)
+    return mixed, targets + taken[:, None] * (targets[partners] - targets)

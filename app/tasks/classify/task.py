@@ -1,6 +1,7 @@
 """A backbone trained on cross-entropy, or with a hierarchy on the semantic softmax."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, final
 
@@ -10,23 +11,29 @@ import tensorflow as tf
 
 from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
-from hornwork.data.images import layouts
-from hornwork.data.images.augment import Augmentation, augment
+from hornwork.data.images import augment, layouts
+from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
-from hornwork.flags.fields import LATER, FlagError, flag
+from hornwork.flags.fields import LATER, FlagError, flag, sides
 from hornwork.models.backbones.resnet import gates
+from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Portable
-from hornwork.tasks.classify import mixing
-from hornwork.tasks.shared import backbone, classification, endpoints
-from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable
+from hornwork.tasks.classify import distortions, mixing
+from hornwork.tasks.shared import backbone, classification, endpoints, labelled_images
 from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
+from hornwork.tasks.shared.folder_task import without_bad_files
+from hornwork.tasks.shared.labelled_images import (
+    LabelledImages,
+    for_devices,
+    once_for_these_weights,
+)
 from hornwork.training import inference
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classify(Backbone, Augmentation, Classifier):
+class Classify(Augmentation, LabelledImages, Classifier):
     """Sorts images into classes."""
 
     rand_augment: float = flag(0.0, "RandAugment's magnitude. 0 is none.", at_least=0, at_most=1)
@@ -49,14 +56,13 @@ class Classify(Backbone, Augmentation, Classifier):
                 f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
             )
 
-    def _load(self, entries: Sequence[folders.Entry]) -> ImageSet:
-        return ImageSet.load(entries, self.image_size, self.skip_bad_files)
-
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
-        return classification.read_training(self, layouts.CLASS_FOLDERS, self._load, seed)
+        load = functools.partial(labelled_images.load, self)
+        return classification.read_training(self, labelled_images.layout(self), load, seed)
 
     def read_validation(self, data: str, facts: Metadata) -> ImageSet:
-        return self._load(splits.files_to_score(layouts.CLASS_FOLDERS, data, self.data, facts))
+        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, facts)
+        return labelled_images.load(self, entries)
 
     def build_model(self, facts: Metadata) -> keras.Model:
         pixels, features = backbone.last_features(self, self.skip_alpha)
@@ -67,13 +73,27 @@ class Classify(Backbone, Augmentation, Classifier):
         return classification.objective(self, facts)
 
     def training_batch(
-        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self,
+        examples: ImageSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Metadata,
+        part: slice = WHOLE,
     ) -> tuple:
-        pixels = augment(self, examples.pixels(indices), rng)
-        if self.rand_augment or self.cutout:
-            pixels = mixing.distortion(self.rand_augment, self.cutout)(pixels).numpy()
-        targets = classification.one_hot(examples.labels[indices], facts)
-        return mixing.mix(pixels, targets, self.mixup, self.cutmix, rng)
+        count, is_mixed = len(indices), bool(self.mixup or self.cutmix)
+        read, kept = mixing.whole_pairs(part, count) if is_mixed else (part, WHOLE)
+        changes = augment.draw(self, count, self.image_size, rng, read)
+        pixels, ids = examples.augmented(indices[read], *changes)
+        if is_mixed or self.rand_augment or self.cutout:
+            pixels = pixels.astype(np.float32)
+        if self.rand_augment:
+            distortions.rand_augment(pixels, self.rand_augment, count, read, rng)
+        if self.cutout:
+            distortions.cut_out(pixels, self.cutout, count, read, rng)
+        targets = classification.one_hot(ids, facts)
+        if is_mixed:
+            pixels, targets = mixing.mix(pixels, targets, self.mixup, self.cutmix, count, read, rng)
+        return pixels[kept], targets[kept]
 
     def _forward(self, call: Call, model: keras.Model, pixels: Any) -> Any:
         logits = call(model, pixels)
@@ -81,29 +101,39 @@ class Classify(Backbone, Augmentation, Classifier):
 
     def _logits(self, model: keras.Model, examples: ImageSet) -> Logits:
         def logits(rows: np.ndarray) -> np.ndarray:
-            return self._forward(inference.call, model, examples.floats(rows))
+            return self._forward(inference.call, model, for_devices(examples, rows))
 
         return inference.batches(logits, len(examples), self.batch_size)
 
-    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
+    @once_for_these_weights
+    def _validate(
+        self, model: keras.Model, examples: ImageSet, facts: Metadata
+    ) -> tuple[dict[str, float], Predictions]:
         def is_computed(rows: np.ndarray) -> np.ndarray:
-            return inference.call(model, examples.floats(rows), gates)
+            return inference.call(model, for_devices(examples, rows), gates)
 
-        scores, _ = classification.evaluate(self, self._logits(model, examples), examples, facts)
+        scores, found = classification.evaluate(
+            self, self._logits(model, examples), examples, facts
+        )
         if self.skip_alpha:
             shares = inference.collect(is_computed, len(examples), self.batch_size).mean(axis=0)
             scores["blocks_computed"] = float(shares.mean())
             scores |= {f"blocks_computed/{n}": float(x) for n, x in enumerate(shares, 1)}
-        return scores
+        return scores, found
 
+    @without_bad_files
+    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
+        return dict(self._validate(model, examples, facts)[0])
+
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
-        _, found = classification.evaluate(self, self._logits(model, examples), examples, facts)
+        _, found = self._validate(model, examples, facts)
         return classification.mistakes(found, examples, lambda n: examples.pixels([n])[0], facts)
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        examples = self._load(folders.list_inputs(inputs, layouts.IMAGES))
+        examples = labelled_images.load(self, folders.list_inputs(inputs, layouts.IMAGES))
         return classification.records(self, self._logits(model, examples), examples, facts)
 
     def portable(self, model: keras.Model, facts: Metadata) -> Portable:
@@ -112,8 +142,9 @@ class Classify(Backbone, Augmentation, Classifier):
         def probabilities(call: Call, pixels: Any) -> Any:
             return tf.exp(tree.log_probabilities(self._forward(call, model, pixels)))
 
-        return Portable((self.image_size, self.image_size), "probabilities", probabilities)
+        return Portable(sides(self.image_size), "probabilities", probabilities)
 
     def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        serve = endpoints.on_resized_images(self.portable(model, facts).function, self.image_size)
+        classify = self.portable(model, facts).function
+        serve = endpoints.on_resized_images(classify, self.image_size, self.resize)
         return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}

@@ -29,9 +29,7 @@ def decode(path: Path) -> tuple[np.ndarray, int]:
     return samples, rate
 
 
-SOUNDS = Medium(
-    "sound", (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".ogg", ".opus", ".wav"), decode
-)
+SOUNDS = Medium("sound", (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".ogg", ".opus", ".wav"))
 
 
 def _lengths(waves: Any) -> Any:

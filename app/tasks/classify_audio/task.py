@@ -14,14 +14,16 @@ from PIL import Image
 
 from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
+from hornwork.data.entries import Entry
 from hornwork.data.file_set import FileSet
 from hornwork.flags.fields import FlagError, flag
 from hornwork.models.backbones.sound_network import log_mel, sound_features
 from hornwork.report.sections import Section, card, cards, spaced
-from hornwork.tasks.base import Call, Endpoint
+from hornwork.tasks.base import WHOLE, Call, Endpoint
 from hornwork.tasks.classify_audio import sounds
 from hornwork.tasks.shared import classification, endpoints
 from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
+from hornwork.tasks.shared.folder_task import without_bad_files
 from hornwork.training import inference
 
 _LAYOUT = folders.class_folders(sounds.SOUNDS)
@@ -60,11 +62,12 @@ class ClassifyAudio(Classifier):
     def _resample(self, samples: Any, rate: Any) -> Any:
         return sounds.resample(samples, rate, self.seconds, self._size)
 
-    def _load(self, entries: Sequence[folders.Entry]) -> FileSet:
-        def prepare(sound: tuple[np.ndarray, int]) -> np.ndarray:
-            return self._resample(sound[0][None], sound[1])[0].numpy()
+    def _load(self, entries: Sequence[Entry]) -> FileSet:
+        def read(entry: Entry) -> np.ndarray:
+            samples, rate = sounds.decode(Path(entry.name))
+            return self._resample(samples[None], rate)[0].numpy()
 
-        return FileSet.read(entries, prepare, self.skip_bad_files)
+        return FileSet(entries, read, self.skip_bad_files).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[FileSet, FileSet, Metadata]:
         return classification.read_training(self, _LAYOUT, self._load, seed)
@@ -82,15 +85,24 @@ class ClassifyAudio(Classifier):
         return classification.objective(self, facts)
 
     def training_batch(
-        self, examples: FileSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self,
+        examples: FileSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Metadata,
+        part: slice = WHOLE,
     ) -> tuple:
-        waves = np.stack([self._random_window(x, rng) for x in examples.arrays(indices)])
-        return waves.astype("float32"), classification.one_hot(examples.labels[indices], facts)
+        found = (examples.store.at(examples.items, row) for row in indices[part])
+        draws, waves, ids = rng.uniform(size=(len(indices), 2))[part], [], []
+        for (row, wave), (speed, place) in zip(found, draws, strict=True):
+            waves.append(self._window(wave, 1 + self.stretch * (2 * speed - 1), place))
+            ids.append(examples.labels[row])
+        return np.stack(waves, dtype=np.float32), classification.one_hot(np.array(ids), facts)
 
-    def _random_window(self, wave: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _window(self, wave: np.ndarray, speed: float, place: float) -> np.ndarray:
         """A part of a long sound, or a short one anywhere in silence."""
-        steps = np.arange(self._size) * rng.uniform(1 - self.stretch, 1 + self.stretch)
-        start = rng.uniform() * (len(wave) - 1 - steps[-1])
+        steps = np.arange(self._size) * speed
+        start = place * (len(wave) - 1 - steps[-1])
         return np.interp(start + steps, np.arange(len(wave)), wave, left=0, right=0)
 
     def _logits(self, model: keras.Model, examples: FileSet) -> Logits:
@@ -105,6 +117,7 @@ class ClassifyAudio(Classifier):
 
         return inference.batches(mean_of_windows, len(examples), self.batch_size)
 
+    @without_bad_files
     def score(self, model: keras.Model, examples: FileSet, facts: Metadata) -> dict[str, float]:
         return classification.evaluate(self, self._logits(model, examples), examples, facts)[0]
 
@@ -115,6 +128,7 @@ class ClassifyAudio(Classifier):
         colours = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels), bytes=True)
         return np.asarray(Image.fromarray(colours[::-1, :, :3]).resize((_THUMBNAIL, _THUMBNAIL)))
 
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: FileSet, facts: Metadata) -> list[Section]:
         thumbnail = functools.partial(self._thumbnail, examples)
 

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.core.console import Meter
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import splits
@@ -17,18 +18,18 @@ from hornwork.data.images import decoding, layouts
 from hornwork.data.images.annotated import AnnotatedSet, Pair
 from hornwork.data.images.augment import Augmentation, random_crops
 from hornwork.data.reading import Store
-from hornwork.flags.fields import LATER, flag, with_default
+from hornwork.flags.fields import LATER, Size, flag, with_default
 from hornwork.layers import DBHead
 from hornwork.models.images.decoder import top_down
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.detect_text import icdar, pictures, text_regions
 from hornwork.tasks.detect_text.loss import binarization_loss
 from hornwork.tasks.detect_text.text_regions import CORE, Found
 from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.encoding import Encoding
-from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
@@ -41,7 +42,7 @@ Pages: TypeAlias = AnnotatedSet[icdar.Quads]
 class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
     """Finds the boxes of text in images."""
 
-    image_size: int = with_default(Backbone, "image_size", 128)
+    image_size: Size = with_default(Backbone, "image_size", 128)
     batch_size: int = with_default(Task, "batch_size", 8)
     decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
     shrink_ratio: float = flag(
@@ -69,7 +70,10 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
         backbone.check_stride_divides(self.image_size, backbone.largest_stride(self))
 
     def _load(self, pairs: Sequence[Pair]) -> Pages:
-        quads = {pair: icdar.read_quads(pair.annotation, self.encoding) for pair in pairs}
+        quads, meter = {}, Meter("Reading labels", len(pairs))
+        for pair in pairs:
+            quads[pair] = icdar.read_quads(pair.annotation, self.encoding)
+            meter.advance()
 
         def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
             pixels, own = decoding.decode(pair.image), quads[pair]
@@ -82,13 +86,12 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
                 )
             return pixels, text_regions.draw_target(own, height, width, self.shrink_ratio)
 
-        store = Store(read)
-        good = [pair for pair, _ in store.check(pairs, self.skip_bad_files)]
-        return AnnotatedSet(good, [quads[pair] for pair in good], store)
+        store = Store(read, len(pairs), self.skip_bad_files)
+        return AnnotatedSet(pairs, list(quads.values()), store).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[Pages, Pages, splits.HeldOut]:
         training, validation, held_out = read_split(self, icdar.LAYOUT, self._load, seed)
-        if not any(training.store[pair][1][..., CORE].any() for pair in training.pairs):
+        if not any(training.at(row)[1][..., CORE].any() for row in range(len(training))):
             raise UserError(
                 f"No training box of {self.data} is readable and covers a pixel. Give the corners "
                 "in pixels."
@@ -108,9 +111,15 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
         return {"loss": binarization_loss(self.loss, self.negative_ratio)}
 
     def training_batch(
-        self, examples: Pages, indices: np.ndarray, rng: np.random.Generator, facts: Any
+        self,
+        examples: Pages,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Any,
+        part: slice = WHOLE,
     ) -> tuple:
-        crops, targets = random_crops(self, examples.arrays(indices), self.image_size, 0, rng)
+        pairs = map(examples.at, indices[part])
+        crops, targets = random_crops(self, pairs, len(indices), part, self.image_size, 0, rng)
         return crops, targets / np.float32(255)
 
     def _run(self, model: keras.Model, call: Call, pixels: Any) -> Any:
@@ -126,18 +135,21 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
         options = self.core_threshold, self.box_threshold, self.shrink_ratio
         return probabilities, text_regions.find_boxes(probabilities, *options)
 
+    @without_bad_files
     def score(self, model: keras.Model, examples: Pages, facts: Any) -> dict[str, float]:
-        totals = np.zeros(3, int)
-        for pair, quads in zip(examples.pairs, examples.summaries, strict=True):
-            found = self._find(model, examples.store[pair][0])[1]
+        totals, meter = np.zeros(3, int), Meter("Scoring", len(examples))
+        for row, quads in enumerate(examples.summaries):
+            found = self._find(model, examples.at(row)[0])[1]
             is_right, is_counted = text_regions.match(found, quads)
             totals += [is_right.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
+            meter.advance()
         return labels.f1_scores(*totals.tolist())
 
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: Pages, facts: Any) -> list[Section]:
         rows = []
         for row in spaced(len(examples), _SHOWN):
-            ((pixels, _),), name = examples.arrays([row]), examples.pairs[row].image.name
+            pixels, name = examples.at(row)[0], examples.items[row].image.name
             probabilities, found = self._find(model, pixels)
             rows.append(
                 pictures.comparison(name, pixels, examples.summaries[row], probabilities, found)

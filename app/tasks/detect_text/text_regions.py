@@ -6,6 +6,7 @@ Coordinates are those of pixels' edges, so the first pixel's centre is at (Â½, Â
 import math
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from hornwork.core import extras
@@ -20,13 +21,13 @@ class Found(NamedTuple):
     scores: np.ndarray
 
 
-def _library(name: str) -> Any:
-    return extras.require(name, "ocr", "Finding text")
+def _shapely() -> Any:
+    return extras.require("shapely", "ocr", "Finding text")
 
 
 def polygons(corners: np.ndarray) -> np.ndarray:
     """Hulls, so that the order of the corners does not matter."""
-    shapely = _library("shapely")
+    shapely = _shapely()
     return shapely.convex_hull(shapely.multipoints(corners))
 
 
@@ -35,7 +36,7 @@ def draw_target(quads: Quads, height: int, width: int, shrink_ratio: float) -> n
 
     Its band reaches that far outside, and closeness falls from 1 on its edge to 0 at that distance.
     """
-    shapely = _library("shapely")
+    shapely = _shapely()
     target = np.zeros((height, width, 4), np.uint8)
     target[..., CORE_MASK] = 255
     for polygon, is_ignored in zip(polygons(quads.corners), quads.is_ignored, strict=True):
@@ -72,7 +73,6 @@ def find_boxes(
     probabilities: np.ndarray, threshold: float, least_score: float, shrink_ratio: float
 ) -> Found:
     """A turned rectangle for each core, from the top down. Its score is its mean probability."""
-    cv2 = _library("cv2")
     is_core = (probabilities > threshold).astype(np.uint8)
     _, ids, statistics, _ = cv2.connectedComponentsWithStats(is_core, connectivity=4)
     corners, scores = [], []
@@ -101,7 +101,7 @@ def match(found: Found, quads: Quads, least_iou: float = 0.5) -> tuple[np.ndarra
 
     As at ICDAR 2015, one that lies mostly in an ignored box does not count.
     """
-    shapely = _library("shapely")
+    shapely = _shapely()
     ours, theirs = polygons(found.corners), polygons(quads.corners)
     rows, columns = shapely.STRtree(theirs).query(ours)
     shared = shapely.area(shapely.intersection(ours[rows], theirs[columns]))

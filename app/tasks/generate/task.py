@@ -15,7 +15,7 @@ from hornwork.core.console import listed
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
-from hornwork.data.images import layouts, resizing
+from hornwork.data.images import augment, layouts, resizing
 from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
 from hornwork.flags.fields import PREDICT, flag, with_default
@@ -23,12 +23,11 @@ from hornwork.flags.parsing import suggestion
 from hornwork.models import GAN
 from hornwork.models.images import image_gan
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.generate import pictures
 from hornwork.tasks.generate.scores import sample_scores
-from hornwork.tasks.shared import endpoints
-from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import FolderTask
+from hornwork.tasks.shared import backbone, endpoints
+from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
 from hornwork.training import inference
 
 _MOST_SCORED = 2000
@@ -49,8 +48,9 @@ class Generate(Task):
     weight_decay: float = with_default(Task, "weight_decay", 0.0)
     schedule: str = with_default(Task, "schedule", "linear")
     ema_momentum: float = with_default(Task, "ema_momentum", 0.99)
-    image_size: int = with_default(Backbone, "image_size", 32)
+    image_size: int = backbone.square_size(32)
     skip_bad_files: bool = with_default(FolderTask, "skip_bad_files", False)
+    check_files: bool = with_default(FolderTask, "check_files", False)
     flip: bool = with_default(Augmentation, "flip", False)
     mode: str = flag(
         "hinge",
@@ -78,7 +78,7 @@ class Generate(Task):
         entries = layout.files_in(training or (validation if self.conditional else Path(data)))
         if len(entries) < 2:
             raise UserError(f"{data} has one image; it needs two.")
-        return ImageSet.load(entries, self.image_size, self.skip_bad_files)
+        return ImageSet(entries, self.image_size, self.skip_bad_files).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         examples = self._load(self.data)
@@ -103,12 +103,17 @@ class Generate(Task):
         )
 
     def training_batch(
-        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self,
+        examples: ImageSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Metadata,
+        part: slice = WHOLE,
     ) -> tuple:
-        real = examples.floats(indices) / 127.5 - 1
-        if self.flip:
-            real = np.where(rng.uniform(size=(len(real), 1, 1, 1)) < 0.5, real[:, :, ::-1], real)
-        return (real, examples.labels[indices]) if self.conditional else (real,)
+        limits = Augmentation(shift=0, rotate_degrees=0, zoom=0, flip=self.flip)
+        changes = augment.draw(limits, len(indices), self.image_size, rng, part)
+        pixels, ids = examples.augmented(indices[part], *changes)
+        return (pixels / np.float32(127.5) - 1, ids)[: 1 + self.conditional]
 
     def _images(self, model: keras.Model, call: Call, *request: Any) -> Any:
         outputs = call(model.generator, list(request) if self.conditional else request[0])
@@ -124,6 +129,7 @@ class Generate(Task):
 
         return (images for _, images in inference.batches(make, len(ids), self.batch_size))
 
+    @without_bad_files
     def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
         ids = examples.labels_among(facts.get("class_names", [""]))
         real = inference.collect(examples.thumbnails, len(examples), self.batch_size)
@@ -141,6 +147,7 @@ class Generate(Task):
     def samples(self, model: keras.Model, facts: Metadata) -> Image.Image:
         return pictures.grid(self._grid_samples(model, facts)[0], _GRID_SIDE)
 
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
         made, ids = (x[::_GRID_SIDE] for x in self._grid_samples(model, facts))
         names = [facts.get("class_names", ["sample"])[n] for n in ids]

@@ -40,7 +40,7 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
             linewidths=0,
         )
         (pixels,) = examples.pixels(group[:1])
-        example = OffsetImage(pixels, zoom=20 / len(pixels))
+        example = OffsetImage(pixels, zoom=20 / max(pixels.shape))
         axes.add_artist(
             AnnotationBbox(
                 example,
@@ -58,10 +58,9 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
     return Section("Embeddings", note, plot(figure, note))
 
 
-def neighbours(examples: ImageSet, embeddings: np.ndarray) -> list[Section]:
+def neighbours(examples: ImageSet, embeddings: np.ndarray, nearest: np.ndarray) -> list[Section]:
     """The nearest others of some random queries, and of those that are most surely wrong."""
-    nearest = nearest_others(embeddings, min(_NEIGHBOURS, len(examples) - 1))
-    labels = examples.labels
+    labels, count = examples.labels, min(_NEIGHBOURS, len(examples) - 1)
 
     def picture(row: int, caption: str, style: str = "") -> str:
         entry = examples.entries[row]
@@ -69,14 +68,14 @@ def neighbours(examples: ImageSet, embeddings: np.ndarray) -> list[Section]:
 
     def line(query: int) -> str:
         found = [picture(query, "query")]
-        for row in nearest[query]:
+        for row in nearest_others(embeddings, count, np.array([query]))[0]:
             style = "right" if labels[row] == labels[query] else "wrong"
             found.append(picture(row, f"cosine {embeddings[query] @ embeddings[row]:.2f}", style))
         return cards(found)
 
     queries = np.flatnonzero(np.bincount(labels)[labels] > 1)
-    wrong = queries[labels[nearest[queries, 0]] != labels[queries]]
-    wrong = wrong[np.argsort(-(embeddings[wrong] * embeddings[nearest[wrong, 0]]).sum(axis=1))]
+    wrong = queries[labels[nearest[queries]] != labels[queries]]
+    wrong = wrong[np.argsort(-(embeddings[wrong] * embeddings[nearest[wrong]]).sum(axis=1))]
     sample = np.random.default_rng(0).permutation(queries)[:_QUERIES]
     return [
         Section(

@@ -1,35 +1,53 @@
 """A backbone with a non-local block, trained through `MarginSoftmaxHead`."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import keras
 import numpy as np
 
+from hornwork.core.console import Meter
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
 from hornwork.data import folders, splits
-from hornwork.data.images import layouts
-from hornwork.data.images.augment import ORIENTATIONS, Augmentation, augment, orient
+from hornwork.data.entries import Entry
+from hornwork.data.images import augment, layouts
+from hornwork.data.images.augment import ORIENTATIONS, Augmentation
 from hornwork.data.images.image_set import ImageSet
-from hornwork.flags.fields import PREDICT, FlagError, flag, with_default
-from hornwork.metrics.identity import cosine_blocks, identity_scores
+from hornwork.flags.fields import PREDICT, FlagError, flag, sides, with_default
+from hornwork.metrics.identity import compare_all, cosine_blocks, scores_of
 from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Endpoint, Portable
+from hornwork.tasks.base import WHOLE, Endpoint, Portable
 from hornwork.tasks.identify import pictures
-from hornwork.tasks.shared import backbone, endpoints
+from hornwork.tasks.shared import backbone, endpoints, labelled_images
 from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import ClassMetadata, FolderTask, read_classes
+from hornwork.tasks.shared.folder_task import (
+    ClassMetadata,
+    read_classes,
+    without_bad_files,
+)
+from hornwork.tasks.shared.labelled_images import (
+    LabelledImages,
+    for_devices,
+    once_for_these_weights,
+)
 from hornwork.training import inference
+
+
+class _Validation(NamedTuple):
+    scores: dict[str, float]
+    embeddings: np.ndarray
+    nearest: np.ndarray  # Each one's nearest other.
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Identify(Backbone, Augmentation, FolderTask):
+class Identify(Augmentation, LabelledImages):
     """Learns embeddings that tell identities apart."""
 
     non_local_after: tuple[int, ...] = with_default(Backbone, "non_local_after", (2,))
@@ -60,6 +78,8 @@ class Identify(Backbone, Augmentation, FolderTask):
         super().__post_init__()
         if self.turned_classes and self.flip:
             raise FlagError("--turned_classes tells mirror images apart, so it cannot take --flip.")
+        if self.turned_classes and not isinstance(self.image_size, int):
+            raise FlagError("--turned_classes needs a square --image_size.")
         if self.sparse_updates and self.sample_rate == 1:
             raise FlagError("--sparse_updates needs a --sample_rate below 1.")
         is_averaged = self.accumulate > 1 or self.ema_momentum
@@ -68,17 +88,14 @@ class Identify(Backbone, Augmentation, FolderTask):
                 "--sparse_updates cannot take --accumulate, --ema_momentum or --optimizer=adadelta."
             )
 
-    def _load(self, entries: Sequence[folders.Entry]) -> ImageSet:
-        return ImageSet.load(entries, self.image_size, self.skip_bad_files)
-
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, ClassMetadata]:
-        layout = layouts.CLASS_FOLDERS
-        training, validation, metadata = read_classes(self, layout, self._load, seed, fewest=2)
+        layout, load = labelled_images.layout(self), functools.partial(labelled_images.load, self)
+        training, validation, metadata = read_classes(self, layout, load, seed, fewest=2)
         return training, _with_pairs(validation), metadata
 
     def read_validation(self, data: str, facts: ClassMetadata) -> ImageSet:
-        entries = splits.files_to_score(layouts.CLASS_FOLDERS, data, self.data, facts)
-        return _with_pairs(self._load(entries))
+        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, facts)
+        return _with_pairs(labelled_images.load(self, entries))
 
     def build_model(self, facts: ClassMetadata) -> keras.Model:
         pixels, features = backbone.last_features(self)
@@ -100,65 +117,89 @@ class Identify(Backbone, Augmentation, FolderTask):
         return model
 
     def training_batch(
-        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Any
+        self,
+        examples: ImageSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Any,
+        part: slice = WHOLE,
     ) -> tuple:
-        pixels, ids = examples.pixels(indices), examples.labels[indices]
-        if self.turned_classes:
-            orientations = rng.integers(ORIENTATIONS, size=len(indices), dtype=np.int32)
-            pixels = orient(pixels, orientations)
-            ids = ids + orientations * len(examples.class_names)
-        return augment(self, pixels, rng), ids
+        count = len(indices)
+        if not self.turned_classes:
+            changes = augment.draw(self, count, self.image_size, rng, part)
+            return examples.augmented(indices[part], *changes)
+        orientations = rng.integers(ORIENTATIONS, size=count, dtype=np.int32)[part]
+        maps, colors = augment.draw(self, count, self.image_size, rng, part)
+        maps = augment.oriented(maps, orientations, examples.size[0])
+        pixels, ids = examples.augmented(indices[part], maps, colors)
+        return pixels, ids + orientations * len(examples.class_names)
 
     def _embed(self, model: keras.Model, examples: ImageSet) -> np.ndarray:
-        return inference.collect(
-            lambda rows: inference.call(model, examples.floats(rows)),
-            len(examples),
-            self.batch_size,
-        )
+        def embed(rows: np.ndarray) -> np.ndarray:
+            return inference.call(model, for_devices(examples, rows))
 
+        return inference.collect(embed, len(examples), self.batch_size, phase="Embedding")
+
+    def _embed_readable(self, model: keras.Model, entries: Sequence[Entry]) -> tuple:
+        examples = labelled_images.load(self, entries)
+        embeddings = self._embed(model, examples)
+        return examples.readable(), embeddings[examples.is_good()]
+
+    @once_for_these_weights
+    def _validate(
+        self, model: keras.Model, examples: ImageSet, facts: ClassMetadata
+    ) -> _Validation:
+        embeddings, meter = (
+            self._embed(model, _with_pairs(examples)),
+            Meter("Scoring", len(examples)),
+        )
+        nearest, histograms = compare_all(embeddings, examples.labels, meter.advance)
+        scores = scores_of(examples.labels, nearest, histograms)
+        if set(examples.class_names) <= set(facts["class_names"]):  # Others have no centres.
+            ids = examples.labels_among(facts["class_names"])
+
+            def losses(rows: np.ndarray) -> np.ndarray:
+                return inference.call(model.head, (embeddings[rows], ids[rows]), _unpacking)
+
+            loss = inference.collect(losses, len(ids), self.batch_size, phase="Scoring").mean()
+            scores = {"loss": float(loss), **scores}
+        return _Validation(scores, embeddings, nearest)
+
+    @without_bad_files
     def score(
         self, model: keras.Model, examples: ImageSet, facts: ClassMetadata
     ) -> dict[str, float]:
-        embeddings = self._embed(model, examples)
-        scores = identity_scores(embeddings, examples.labels)
-        if not set(examples.class_names) <= set(facts["class_names"]):
-            return scores  # An unseen identity has no centre, and so no loss.
-        ids = examples.labels_among(facts["class_names"])
+        return dict(self._validate(model, examples, facts).scores)
 
-        def losses(rows: np.ndarray) -> np.ndarray:
-            return inference.call(model.head, (embeddings[rows], ids[rows]), _unpacking)
-
-        return {
-            "loss": float(inference.collect(losses, len(ids), self.batch_size).mean()),
-            **scores,
-        }
-
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Any) -> list[Section]:
-        embeddings = self._embed(model, examples)
-        return [pictures.layout(examples, embeddings), *pictures.neighbours(examples, embeddings)]
+        _, embeddings, nearest = self._validate(model, examples, facts)
+        neighbours = pictures.neighbours(examples, embeddings, nearest)
+        return [pictures.layout(examples, embeddings), *neighbours]
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Any, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        queries = self._load(folders.list_inputs(inputs, layouts.IMAGES))
-        embeddings = self._embed(model, queries)
+        listed = folders.list_inputs(inputs, layouts.IMAGES)
+        queries, embeddings = self._embed_readable(model, listed)
         if not self.gallery:
             for entry, embedding in zip(queries.entries, embeddings, strict=True):
                 yield {"input": entry.name, "embedding": embedding.tolist()}
             return
-        parts = filter(None, layouts.CLASS_FOLDERS.find(absolute(self.gallery)))
-        gallery = self._load([x for part in parts for x in layouts.CLASS_FOLDERS.files_in(part)])
-        for rows, cosines in cosine_blocks(embeddings, self._embed(model, gallery)):
+        layout = labelled_images.layout(self)
+        parts = filter(None, layout.find(absolute(self.gallery)))
+        gallery, known = self._embed_readable(model, [x for y in parts for x in layout.files_in(y)])
+        for rows, cosines in cosine_blocks(embeddings, known):
             for row, to_gallery in zip(rows, cosines, strict=True):
                 matches = _matches(gallery, to_gallery, self.top_k)
                 yield {"input": queries.entries[row].name, "matches": matches}
 
     def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
         embed = self.portable(model, facts).function
-        return {"serve": endpoints.on_resized_images(embed, self.image_size)}
+        return {"serve": endpoints.on_resized_images(embed, self.image_size, self.resize)}
 
     def portable(self, model: keras.Model, facts: Any) -> Portable:
-        size = self.image_size, self.image_size
+        size = sides(self.image_size)
         return Portable(size, "embeddings", lambda call, pixels: call(model, pixels))
 
 

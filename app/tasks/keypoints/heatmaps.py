@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.data.images.augment import warp
+from hornwork.flags.fields import Size, sides
 from hornwork.layers import HeatmapDecoder, HeatmapEncoder
 from hornwork.losses import KeypointMSE
 from hornwork.tasks.base import Call
@@ -31,7 +32,7 @@ class DrawnTargets(KeypointMSE):
 class Heatmaps:
     """Its fields are the task's flags of the same names."""
 
-    image_size: int
+    image_size: Size
     box_padding: float
     heatmap_stride: int
     sigma: float
@@ -40,13 +41,17 @@ class Heatmaps:
 
     @property
     def encoder(self) -> HeatmapEncoder:
-        side = self.image_size // self.heatmap_stride
-        return HeatmapEncoder(side, side, self.sigma)
+        height, width = (side // self.heatmap_stride for side in sides(self.image_size))
+        return HeatmapEncoder(height, width, self.sigma)
+
+    @property
+    def _far_corner(self) -> tuple[int, int]:
+        return sides(self.image_size)[::-1]
 
     def targets(self, keypoints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A crop's keypoints in its heatmaps' pixels, and their weights."""
         points, visibility = keypoints[..., :2] + 0.5, keypoints[..., 2].astype(int)
-        is_inside = ((points >= 0) & (points <= self.image_size)).all(axis=-1)
+        is_inside = ((points >= 0) & (points <= self._far_corner)).all(axis=-1)
         weights = np.array([0, self.hidden_weight, 1])[visibility] * is_inside
         return (points / self.heatmap_stride - 0.5).astype("float32"), weights.astype("float32")
 
@@ -72,7 +77,8 @@ class Heatmaps:
         """(batch, joints, 3): x and y in the image, and the score."""
         found = call(_decoder(self.sigma), heatmaps)
         # DARK's step can be of any length on a map that has no real peak.
-        points = tf.clip_by_value((found[..., :2] + 0.5) * self.heatmap_stride, 0, self.image_size)
+        points = tf.maximum((found[..., :2] + 0.5) * self.heatmap_stride, 0)
+        points = tf.minimum(points, np.array(self._far_corner, np.float32))
         points = (points - 0.5) * maps[:, :1, :1] + maps[:, None, :, 2]
         return tf.concat([points, found[..., 2:]], axis=-1)
 

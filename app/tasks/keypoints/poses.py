@@ -1,16 +1,19 @@
 """Boxes with keypoints, and the geometry of their crops. (0, 0) is the first pixel's centre."""
 
 import dataclasses
+import functools
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from hornwork.core.errors import UserError
-from hornwork.data.reading import Store
+from hornwork.data.entries import Lazy
+from hornwork.data.reading import OnDisk, Store
+from hornwork.flags.fields import Size, sides
 from hornwork.tasks.keypoints.coco import Instance, Photo
 
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
@@ -18,37 +21,33 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
 
 
 @dataclasses.dataclass(frozen=True)
-class PoseSet:
+class PoseSet(OnDisk):
     labelled: Sequence[Instance]
     others: Sequence[Instance]  # Crowds, and boxes with no keypoint.
     store: Store[Photo]
 
     @classmethod
     def load(cls, instances: Sequence[Instance], skip_bad_files: bool) -> Self:
-        store: Store[Photo] = Store(Photo.decode)
-        everything = cls(
-            [x for x in instances if x.is_labelled],
-            [x for x in instances if not x.is_labelled],
-            store,
-        )
-        if not len(everything):
+        if not (labelled := [x for x in instances if x.is_labelled]):
             raise UserError("No annotation has a labelled keypoint.")
-        return everything.of({photo for photo, _ in store.check(everything.photos, skip_bad_files)})
+        photos = {x.photo for x in labelled}
+        others = [x for x in instances if not x.is_labelled and x.photo in photos]
+        return cls(labelled, others, Store(Photo.decode, len(photos), skip_bad_files))
 
     def __len__(self) -> int:
         return len(self.labelled)
 
-    @property
-    def photos(self) -> list[Photo]:
+    @functools.cached_property
+    def items(self) -> list[Photo]:
         return list(dict.fromkeys(x.photo for x in self.labelled))
 
     @property
     def keys(self) -> list[str]:
         """People of one image overlap, so a split goes by the images."""
-        return [photo.key for photo in self.photos]
+        return [photo.key for photo in self.items]
 
     def subset(self, is_kept: np.ndarray) -> Self:
-        return self.of(set(itertools.compress(self.photos, is_kept)))
+        return self.of(set(itertools.compress(self.items, is_kept)))
 
     def of(self, photos: Collection[Photo]) -> Self:
         labelled, others = (
@@ -56,10 +55,21 @@ class PoseSet:
         )
         return type(self)(labelled, others, self.store)
 
-    def arrays(self, rows: Iterable[int]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    @property
+    def _photo_by_row(self) -> Sequence[Photo]:
+        return Lazy(len(self), lambda row: self.labelled[row].photo)
+
+    def at(self, row: int) -> tuple[np.ndarray, Instance]:
+        """Its image and itself, or those of its stand-in."""
+        row, pixels = self.store.at(self._photo_by_row, row)
+        return pixels, self.labelled[row]
+
+    def arrays(
+        self, rows: Sequence[int] | np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """Their images, boxes and keypoints."""
-        photos, boxes, keypoints, *_ = zip(*(self.labelled[row] for row in rows), strict=True)
-        return self.store.many(photos), np.stack(boxes), np.stack(keypoints)
+        _, boxes, keypoints, *_ = zip(*(self.labelled[row] for row in rows), strict=True)
+        return self.store.many(self._photo_by_row, rows), np.stack(boxes), np.stack(keypoints)
 
 
 def mirror_order(names: Sequence[str]) -> list[int]:
@@ -80,11 +90,11 @@ def mirror_order(names: Sequence[str]) -> list[int]:
     return order
 
 
-def crop_maps(boxes: Any, side: int, padding: float) -> Any:
-    """Affine maps (batch, 2, 3) from a square crop's pixels to the image's."""
-    boxes = tf.cast(boxes, tf.float32)
-    scale = tf.reduce_max(boxes[:, 2:], axis=1, keepdims=True) * (padding / side)
-    origin = boxes[:, :2] + boxes[:, 2:] / 2 - scale * ((side - 1) / 2)
+def crop_maps(boxes: Any, size: Size, padding: float) -> Any:
+    """Affine maps (batch, 2, 3) from a crop's pixels to the image's."""
+    boxes, lengths = tf.cast(boxes, tf.float32), np.array(sides(size)[::-1])
+    scale = tf.reduce_max(boxes[:, 2:] * (padding / lengths), axis=1, keepdims=True)
+    origin = boxes[:, :2] + boxes[:, 2:] / 2 - scale * ((lengths - 1) / 2)
     return tf.concat([scale[:, None] * tf.eye(2), origin[..., None]], axis=2)
 
 

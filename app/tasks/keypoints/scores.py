@@ -54,7 +54,7 @@ def pose_scores(
 
 def _precisions(examples: PoseSet, predicted: np.ndarray, sigmas: Sequence[float]) -> np.ndarray:
     # pycocotools needs whole numbers for ids, and takes an id of 0 for no match.
-    ids = {photo: number for number, photo in enumerate(examples.photos, 1)}
+    ids = {photo: number for number, photo in enumerate(examples.items, 1)}
     truth = COCO()
     truth.dataset = {
         "info": {},

@@ -15,21 +15,21 @@ from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
-from hornwork.data.images import layouts
-from hornwork.data.images.augment import Augmentation, draw_maps, jitter
+from hornwork.data.images import augment, layouts
+from hornwork.data.images.augment import Augmentation
 from hornwork.data.reading import read_each
-from hornwork.flags.fields import LATER, FlagError, flag, with_default
+from hornwork.flags.fields import LATER, FlagError, Size, flag, sides, with_default
 from hornwork.losses import keypoint_mse
 from hornwork.models.images.decoder import decode
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Portable, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
 from hornwork.tasks.keypoints import coco, pictures, scores
 from hornwork.tasks.keypoints.coco import Photo
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
 from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
 from hornwork.training import inference
 
 
@@ -42,12 +42,14 @@ class Metadata(coco.Category, splits.HeldOut):
 class Keypoints(Backbone, Augmentation, FolderTask):
     """Finds the keypoints of a person or thing in a given box."""
 
-    image_size: int = with_default(Backbone, "image_size", 128)
+    image_size: Size = with_default(Backbone, "image_size", 128)
     batch_size: int = with_default(Task, "batch_size", 16)
     rotate_degrees: float = with_default(Augmentation, "rotate_degrees", 30.0)
     zoom: float = with_default(Augmentation, "zoom", 0.2)
     decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
-    box_padding: float = flag(1.25, "A crop's side, over its box's longer one.", at_least=1)
+    box_padding: float = flag(
+        1.25, "A crop's size, over that which its box just fits in.", at_least=1
+    )
     heatmap_stride: int = flag(4, "A crop's side over its heatmaps': 1, 2, 4 or 8.", at_least=1)
     sigma: float = flag(2.0, "The width of a target's peak, in its pixels.", above=0, at_most=32)
     hardest_joints: int = flag(0, "Above 0, train on a box's so many worst keypoints.", at_least=0)
@@ -78,7 +80,7 @@ class Keypoints(Backbone, Augmentation, FolderTask):
         return Heatmaps(*sizes, self.hidden_weight, self.flip_average)
 
     def _load(self, instances: Sequence[coco.Instance]) -> PoseSet:
-        return PoseSet.load(instances, self.skip_bad_files)
+        return PoseSet.load(instances, self.skip_bad_files).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[PoseSet, PoseSet, Metadata]:
         training, validation, held_out = read_split(self, coco.LAYOUT, self._load, seed)
@@ -119,15 +121,25 @@ class Keypoints(Backbone, Augmentation, FolderTask):
         return {"loss": DrawnTargets(self._heatmaps.encoder, self.hardest_joints or None)}
 
     def training_batch(
-        self, examples: PoseSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self,
+        examples: PoseSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Metadata,
+        part: slice = WHOLE,
     ) -> tuple:
-        (pixels, boxes, keypoints), heatmaps = examples.arrays(indices), self._heatmaps
-        upright = heatmaps.maps(boxes).numpy()
-        maps = upright[..., :2] @ draw_maps(self, len(indices), self.image_size, rng)
-        maps[..., 2] += upright[..., 2]
-        order = mirror_order(facts["keypoint_names"]) if self.flip else range(keypoints.shape[1])
-        targets = heatmaps.targets(into_crops(keypoints, maps, order))
-        return jitter(self, heatmaps.crops(pixels, maps), rng), *targets
+        heatmaps, names = self._heatmaps, facts["keypoint_names"]
+        changes, colors = augment.draw(self, len(indices), self.image_size, rng, part)
+        order = mirror_order(names) if self.flip else range(len(names))
+        crops, keypoints = [], []
+        for row, change, factors in zip(indices[part], changes, colors, strict=True):
+            pixels, instance = examples.at(row)
+            upright = heatmaps.maps(instance.box[None]).numpy()
+            maps = upright[..., :2] @ change
+            maps[..., 2] += upright[..., 2]
+            crops.append(augment.recolor(heatmaps.crops([pixels], maps)[0], factors))
+            keypoints.append(into_crops(instance.keypoints[None], maps, order))
+        return np.stack(crops, dtype=np.float32), *heatmaps.targets(np.concatenate(keypoints))
 
     def _find(self, model: keras.Model, examples: PoseSet, names: Sequence[str]) -> tuple:
         """Each example's predicted keypoints, and its loss."""
@@ -144,11 +156,13 @@ class Keypoints(Backbone, Augmentation, FolderTask):
 
         return inference.collect(find, len(examples), self.batch_size)
 
+    @without_bad_files
     def score(self, model: keras.Model, examples: PoseSet, facts: Metadata) -> dict[str, float]:
         found, losses = self._find(model, examples, names := facts["keypoint_names"])
         by_pose = scores.pose_scores(examples, found, names, self.oks_sigmas)
         return {"loss": float(losses.mean(dtype="float64")), **by_pose}
 
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: PoseSet, facts: Metadata) -> list[Section]:
         found, _ = self._find(model, examples, facts["keypoint_names"])
         return pictures.sections(examples, found, *scores.hits(examples.labelled, found), facts)
@@ -193,7 +207,7 @@ class Keypoints(Backbone, Augmentation, FolderTask):
         def heatmaps(call: Call, crops: Any) -> Any:
             return self._heatmaps.predict(call, model, crops, facts["keypoint_names"])
 
-        return Portable((self.image_size, self.image_size), "heatmaps", heatmaps)
+        return Portable(sides(self.image_size), "heatmaps", heatmaps)
 
 
 def _whole(pixels: Any) -> Any:

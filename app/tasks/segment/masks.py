@@ -36,7 +36,7 @@ MaskSet: TypeAlias = AnnotatedSet[MaskSummary]
 def load(
     pairs: Sequence[Pair], classes: Classes | None, ignore_class: int, skip_bad_files: bool
 ) -> MaskSet:
-    """Without `classes`, any id is taken."""
+    """Only the masks are read now, for their classes. Without `classes`, any id is taken."""
     to_ids = functools.partial(
         class_ids.to_ids,
         classes=len(classes["class_names"]) if classes else IGNORED,
@@ -53,12 +53,13 @@ def load(
             )
         return pixels, mask
 
-    store = Store(read)
-    summaries = {
-        pair: MaskSummary(mask.shape, *np.unique(mask, return_counts=True))
-        for pair, (_, mask) in store.check(pairs, skip_bad_files)
-    }
-    return AnnotatedSet(list(summaries), list(summaries.values()), store)
+    def summarize(pair: Pair) -> MaskSummary:
+        mask = decoding.read_upright(pair.annotation, to_ids)
+        return MaskSummary(mask.shape, *np.unique(mask, return_counts=True))
+
+    store, nothing = Store(read, len(pairs), skip_bad_files), np.zeros(0, int)
+    summaries = store.scan(pairs, "Reading masks", summarize)
+    return AnnotatedSet(pairs, [x or MaskSummary((), nothing, nothing) for x in summaries], store)
 
 
 def pixels_by_id(examples: MaskSet) -> np.ndarray:
@@ -68,7 +69,7 @@ def pixels_by_id(examples: MaskSet) -> np.ndarray:
 
 def check_labelled(examples: MaskSet) -> MaskSet:
     if not pixels_by_id(examples).any():
-        first = examples.pairs[0].annotation
+        first = examples.items[0].annotation
         raise UserError(f"Every pixel is ignored in {first} and the masks with it.")
     return examples
 
@@ -104,7 +105,7 @@ def classes_in(examples: MaskSet, data: str, ignore_class: int) -> Classes:
         stray = ids[ids > min(gaps)][0]
         row = next(n for n, summary in enumerate(examples.summaries) if stray in summary.ids)
         raise UserError(
-            f"The mask {examples.pairs[row].annotation} holds {stray}, but no mask holds "
+            f"The mask {examples.items[row].annotation} holds {stray}, but no mask holds "
             f"{min(gaps)}. If that is right, give --num_classes."
         )
     return Classes(class_names=list(map(str, range(ids[-1] + 1))))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, final
@@ -9,17 +10,17 @@ from typing import Any, ClassVar, final
 import keras
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import Meter, say
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import splits
 from hornwork.data.images import layouts
 from hornwork.data.images.annotated import Pair
 from hornwork.data.images.augment import Augmentation, random_crops
-from hornwork.flags.fields import RESUME, FlagError, flag, with_default
+from hornwork.flags.fields import RESUME, FlagError, Size, flag, sides, with_default
 from hornwork.models.images.decoder import decode
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import Call, Endpoint, Portable, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
 from hornwork.tasks.segment import masks, pictures
 from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
@@ -27,7 +28,7 @@ from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import PixelTally
 from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
 from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
@@ -43,7 +44,7 @@ class Metadata(masks.Classes, splits.HeldOut):
 class Segment(WholeImages, Backbone, Augmentation, FolderTask):
     """Gives each pixel a class."""
 
-    image_size: int = with_default(Backbone, "image_size", 128)
+    image_size: Size = with_default(Backbone, "image_size", 128)
     batch_size: int = with_default(Task, "batch_size", 8)
     decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
     ignore_class: int = flag(255, "The id of the pixels that have no label.")
@@ -77,6 +78,7 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
     )
 
     head: ClassVar[str] = "pixel_logits"
+    derived_facts: ClassVar[tuple[str, ...]] = ("class_pixels",)
     writes_files: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -85,12 +87,20 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
         if len(self.input_size) not in (0, 2):
             raise FlagError("--input_size must be a height and a width, as in 180,240.")
 
+    @property
+    def _batch_pixels(self) -> int:
+        return self.batch_size * math.prod(sides(self.image_size))
+
+    def _load(self, pairs: Sequence[Pair], classes: masks.Classes | None) -> MaskSet:
+        examples = masks.load(pairs, classes, self.ignore_class, self.skip_bad_files)
+        return examples.checked(self.check_files)
+
     def read_training(self, seed: int) -> tuple[MaskSet, MaskSet, Metadata]:
         classes = masks.stated_classes(self.data, self.colors, self.num_classes, self.ignore_class)
 
         def load(pairs: Sequence[Pair]) -> MaskSet:
             nonlocal classes  # If none are stated, the training masks give them.
-            loaded = masks.load(pairs, classes, self.ignore_class, self.skip_bad_files)
+            loaded = self._load(pairs, classes)
             classes = classes or masks.classes_in(loaded, self.data, self.ignore_class)
             return loaded
 
@@ -109,8 +119,7 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
 
     def read_validation(self, data: str, facts: Metadata) -> MaskSet:
         pairs = splits.files_to_score(masks.LAYOUT, data, self.data, facts)
-        examples = masks.load(pairs, facts, self.ignore_class, self.skip_bad_files)
-        return masks.check_labelled(examples)
+        return masks.check_labelled(self._load(pairs, facts))
 
     def build_model(self, facts: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)
@@ -118,15 +127,21 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
         return keras.Model(pixels, logits, name="segmenter")
 
     def objective(self, facts: Metadata) -> dict[str, Any]:
-        power, batch_pixels = self.balance_classes, self.batch_size * self.image_size**2
+        power = self.balance_classes
         weights = class_weights(facts["class_pixels"], power) if power else None
         mining = self.ohem_threshold, self.ohem_kept, self.edge_width
-        return {"loss": pixel_loss(self.loss, *mining, weights, batch_pixels)}
+        return {"loss": pixel_loss(self.loss, *mining, weights, self._batch_pixels)}
 
     def training_batch(
-        self, examples: MaskSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self,
+        examples: MaskSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Metadata,
+        part: slice = WHOLE,
     ) -> tuple:
-        crops, ids = random_crops(self, examples.arrays(indices), self.image_size, IGNORED, rng)
+        pairs = map(examples.at, indices[part])
+        crops, ids = random_crops(self, pairs, len(indices), part, self.image_size, IGNORED, rng)
         return crops, ids[..., 0].astype("int32")
 
     def _run(self, model: keras.Model, call: Call, pixels: Any) -> Any:
@@ -134,29 +149,36 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
         return whole_images.probabilities(self, network, stride, model.output.shape[-1], pixels)
 
     def _tally(self, model: keras.Model, examples: MaskSet, names: list[str]) -> PixelTally:
-        def run(same_shape: MaskSet, rows: np.ndarray) -> tuple:
-            pixels, ids = map(np.stack, zip(*same_shape.arrays(rows), strict=True))
+        def run(rows: np.ndarray) -> tuple:
+            # A bad file's stand-in may have another shape. That pass is made again anyway.
+            arrays = examples.arrays(rows)
+            arrays = [x if x[1].shape == arrays[0][1].shape else arrays[0] for x in arrays]
+            pixels, ids = map(np.stack, zip(*arrays, strict=True))
             return ids, self._run(model, inference.call, pixels)
 
-        tally = PixelTally(names, self.ignore_class)
+        tally, meter = PixelTally(names, self.ignore_class), Meter("Scoring", len(examples))
         shapes = np.array([summary.shape for summary in examples.summaries])
         for shape in np.unique(shapes, axis=0):
-            part = examples.subset((shapes == shape).all(axis=1))
-            at_once = max(self.batch_size * self.image_size**2 // shape.prod(), 1)
-            for _, outputs in inference.batches(functools.partial(run, part), len(part), at_once):
-                tally.add(*outputs)
+            alike = np.flatnonzero((shapes == shape).all(axis=1))
+            at_once = min(max(self._batch_pixels // shape.prod(), 1), len(alike))
+            for some in inference.batch_rows(len(alike), at_once):
+                # Repeats fill the last batch, so that one shape is compiled.
+                tally.add(*inference.first_rows(len(some), run(np.resize(alike[some], at_once))))
+                meter.advance(len(some))
         return tally
 
+    @without_bad_files
     def score(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> dict[str, float]:
         return self._tally(model, examples, facts["class_names"]).scores()
 
     def _mask(self, model: keras.Model, pixels: np.ndarray) -> np.ndarray:
         return self._run(model, inference.call, pixels[None])[0].numpy().argmax(-1).astype(np.uint8)
 
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> list[Section]:
         rows, names = spaced(len(examples), _SHOWN), facts["class_names"]
         shown = [
-            (examples.pairs[row].image, pixels, mask, self._mask(model, pixels))
+            (examples.items[row].image, pixels, mask, self._mask(model, pixels))
             for row, (pixels, mask) in zip(rows, examples.arrays(rows), strict=True)
         ]
         palette = pictures.palette(facts.get("colors"))
@@ -183,5 +205,5 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
         return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
 
     def portable(self, model: keras.Model, facts: Metadata) -> Portable:
-        height, width = self.input_size or (self.image_size, self.image_size)
+        height, width = self.input_size or sides(self.image_size)
         return Portable((height, width), "probabilities", functools.partial(self._run, model))

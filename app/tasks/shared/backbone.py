@@ -8,7 +8,8 @@ import keras
 import numpy as np
 
 from hornwork.core.errors import UserError
-from hornwork.flags.fields import FlagError, Flags, flag
+from hornwork.flags.fields import FlagError, Flags, Size, flag, sides
+from hornwork.flags.files import as_text
 from hornwork.models.backbones import mobilenet
 from hornwork.models.backbones.convnet import convnet_pyramid
 from hornwork.models.backbones.mobilenet import Stage, mobilenet_pyramid
@@ -27,18 +28,27 @@ def _is_file(backbone: str) -> bool:
     return backbone.lower().endswith(".keras")
 
 
-def check_stride_divides(image_size: int, stride: int) -> None:
-    """A decoder can only double a map's side."""
-    if image_size % stride:
+def check_stride_divides(image_size: Size, stride: int) -> None:
+    """A decoder can only double a map's sides."""
+    if any(side % stride for side in sides(image_size)):
         raise FlagError(
-            f"--image_size must be a multiple of the network's stride, {stride}, not {image_size}."
+            f"--image_size must be a multiple of the network's stride, {stride}, not "
+            f"{as_text(image_size)}."
         )
+
+
+def square_size(default: int) -> Any:
+    """The flag --image_size, for a network that takes only squares."""
+    return flag(default, "The side of the square images in training.", at_least=8, at_most=1024)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Backbone(Flags):
-    image_size: int = flag(
-        64, "The side of the square images in training.", at_least=8, at_most=1024
+    image_size: Size = flag(
+        64,
+        "The size of the images in training: a square's side, or HEIGHT,WIDTH.",
+        at_least=8,
+        at_most=1024,
     )
     backbone: str = flag(
         "resnet",
@@ -103,8 +113,13 @@ def _blocks(flags: Backbone) -> tuple[int, ...]:
     return blocks[: flags.stages or None]
 
 
+def _side(flags: Backbone) -> int:
+    """That of a square with as many pixels, which costs as much."""
+    return math.isqrt(math.prod(sides(flags.image_size)))
+
+
 def _stem_stride(flags: Backbone) -> int:
-    return flags.stem_stride or default_stem_stride(flags.image_size)
+    return flags.stem_stride or default_stem_stride(_side(flags))
 
 
 def _mobile_stages(flags: Backbone) -> list[Stage]:
@@ -115,8 +130,8 @@ def _mobile_stages(flags: Backbone) -> list[Stage]:
 
 
 def mobilenet_flops(flags: Backbone) -> int:
-    stages = _mobile_stages(flags)
-    return mobilenet.mobilenet_flops(flags.image_size, _stem_stride(flags), flags.width, stages)
+    size, stages = sides(flags.image_size), _mobile_stages(flags)
+    return mobilenet.mobilenet_flops(size, _stem_stride(flags), flags.width, stages)
 
 
 def largest_stride(flags: Backbone) -> int:
@@ -131,8 +146,8 @@ def features(
     flags: Backbone, any_size: bool = False, skip_alpha: float = 0.0
 ) -> tuple[Any, Pyramid]:
     """The network's symbolic input, of pixels from 0 to 255, and its feature maps."""
-    side, size = flags.image_size, None if any_size else flags.image_size
-    pixels = keras.Input((size, size, 3), name="pixels")
+    side, size = _side(flags), None if any_size else sides(flags.image_size)
+    pixels = keras.Input((*(size or (None, None)), 3), name="pixels")
     if blocks := _blocks(flags):
         _check_stages(flags, len(blocks), flags.backbone)
         width = flags.width if flags.backbone in _ADJUSTABLE else 64
@@ -163,11 +178,11 @@ def last_features(flags: Backbone, skip_alpha: float = 0.0) -> tuple[Any, Any]:
 
 def _own_maps(flags: Backbone, pixels: Any) -> Pyramid:
     """Each output of the user's network counts as a stage."""
-    maps = networks.from_file(flags.backbone, pixels, flags.image_size)
+    maps = networks.from_file(flags.backbone, pixels, sides(flags.image_size))
     _check_stages(flags, len(maps), flags.backbone)
     stages = enumerate(sorted(maps.items())[: flags.stages or None], 1)
     return {
-        stride: non_local(x, n, flags.image_size / stride) if n in flags.non_local_after else x
+        stride: non_local(x, n, _side(flags) / stride) if n in flags.non_local_after else x
         for n, (stride, x) in stages
     }
 
@@ -176,9 +191,9 @@ def _single_map(flags: Backbone, network: keras.Model, x: Any) -> Pyramid:
     """Of a network that names no stages, such as a vision transformer."""
     x = network(keras.tree.pack_sequence_as(network.input, [x]))
     if len(x.shape) == 3 and (patch := getattr(network, "patch_size", None)):
-        side = flags.image_size // int(np.min(patch))
-        x = keras.layers.Reshape((side, side, -1))(x[:, -(side**2) :])  # Class tokens lead.
+        rows, columns = (np.array(sides(flags.image_size)) // patch).tolist()
+        x = keras.layers.Reshape((rows, columns, -1))(x[:, -rows * columns :])  # Class tokens lead.
     if len(x.shape) != 4 or x.shape[1] is None:
         raise UserError(f"--backbone={flags.backbone} gives no feature map for this task.")
-    stride = math.ceil(flags.image_size / x.shape[1])
+    stride = math.ceil(sides(flags.image_size)[0] / x.shape[1])
     return {stride: non_local(x, 1, x.shape[1]) if flags.non_local_after else x}

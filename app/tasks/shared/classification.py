@@ -83,7 +83,7 @@ def evaluate(
     task: Classifier, batches: Logits, examples: FileSet, metadata: Metadata
 ) -> tuple[dict[str, float], Predictions]:
     tree, parts, totals = tree_of(metadata), [], np.zeros(3)
-    ids = labels.class_ids([x.class_name for x in examples.entries], metadata["class_names"])
+    ids = labels.class_ids(examples.class_names, metadata["class_names"])[examples.labels]
     for rows, logits in batches:
         logs, own = tree.log_probabilities(logits).numpy(), ids[rows]
         own_logs = logs[np.arange(len(rows)), own]
@@ -116,7 +116,8 @@ def records(
 ) -> Iterator[dict[str, Any]]:
     tree = tree_of(metadata)
     for rows, logits in batches:
-        for row, own in zip(rows, np.exp(tree.log_probabilities(logits)), strict=True):
+        is_good, probabilities = examples.is_good(rows), np.exp(tree.log_probabilities(logits))
+        for row, own in zip(rows[is_good], probabilities[is_good], strict=True):
             best = np.argsort(-own, kind="stable")[: task.top_k]
             classes = [{**tree.describe(x), "probability": float(own[x])} for x in best]
             yield {"input": examples.entries[row].name, "classes": classes}

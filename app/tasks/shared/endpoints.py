@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.data.images import resizing
+from hornwork.flags.fields import Size, sides
 from hornwork.tasks.base import Call, Endpoint
 
 IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, name="images")
@@ -25,15 +26,16 @@ def names(values: Sequence[str]) -> Endpoint:
     return Endpoint([], lambda _: tf.constant(encoded, tf.string))
 
 
-def on_images(function: Callable[[Call, Any], Any], size: int, **options: Any) -> Endpoint:
+def on_images(function: Callable[[Call, Any], Any], size: Size, **options: Any) -> Endpoint:
     """It takes uint8 images of any size. `size` is that of training, which its probes go by."""
-    rng = np.random.default_rng(0)
-    probes = [(rng.integers(0, 256, x, np.uint8),) for x in [(1, 5, 7, 3), (3, size, size + 9, 3)]]
+    rng, (height, width) = np.random.default_rng(0), sides(size)
+    shapes = [(1, 5, 7, 3), (3, height, width + 9, 3)]
+    probes = [(rng.integers(0, 256, shape, np.uint8),) for shape in shapes]
     return Endpoint([IMAGES], function, probes, **options)
 
 
-def on_resized_images(function: Callable[[Call, Any], Any], size: int) -> Endpoint:
-    """`function` gets the request's images as float32 squares of that `size`."""
+def on_resized_images(function: Callable[[Call, Any], Any], size: Size, mode: str) -> Endpoint:
+    """`function` gets the request's images in float32 and at that `size`."""
     return on_images(
-        lambda call, x: function(call, tf.cast(resizing.resize(x, size), tf.float32)), size
+        lambda call, x: function(call, tf.cast(resizing.resize(x, size, mode), tf.float32)), size
     )

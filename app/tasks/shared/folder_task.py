@@ -1,8 +1,9 @@
 """What the tasks with a file for each example share."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hornwork.core.errors import UserError
 from hornwork.data import splits
@@ -20,6 +21,9 @@ class FolderTask(Task):
         0.2, "The share to hold out, if the data has no validation part.", above=0, below=1
     )
     skip_bad_files: bool = flag(False, "Skip and count unreadable files.", also_for=LATER)
+    check_files: bool = flag(
+        False, "Decode every file first, so that a bad one is named at once.", also_for=LATER
+    )
 
 
 class ClassMetadata(splits.HeldOut):
@@ -53,3 +57,17 @@ def read_classes(
         raise UserError(f"The classes of {task.data} are too small to hold any files out.")
     labels.announce(names)
     return training, validation, {"class_names": names, **held_out}
+
+
+def without_bad_files(method: Callable) -> Callable:
+    """For `score` and `illustrate`. A pass that meets bad files is made again without them."""
+
+    @functools.wraps(method)
+    def on_readable(task: Task, model: Any, examples: Any, facts: Any) -> Any:
+        while len(good := examples.readable()):
+            result = method(task, model, good, facts)
+            if good.readable() is good:
+                return result
+        raise UserError("No validation file can be read.")
+
+    return on_readable

@@ -34,12 +34,13 @@ def application(backbone: str) -> tuple[keras.Model, Pyramid, keras.Layer]:
 
 
 def preset(
-    backbone: str, size: int | None, built_in: Sequence[str]
+    backbone: str, size: tuple[int, int] | None, built_in: Sequence[str]
 ) -> tuple[keras.Model, Pyramid, keras.Layer]:
-    purpose = f" for images of side {size}" if size else " for images of any size"
+    purpose = f" for images of {size[0]} × {size[1]}" if size else " for images of any size"
     with extras.loading_preset("--backbone", backbone, built_in, purpose) as hub:
         converter = hub.layers.ImageConverter.from_preset(backbone)
-        network = hub.models.Backbone.from_preset(backbone, image_shape=(size, size, 3))
+        shape = (*(size or (None, None)), 3)
+        network = hub.models.Backbone.from_preset(backbone, image_shape=shape)
     if converter is None:
         raise UserError(
             f"keras-nlp has no image converter for --backbone={backbone}, so its "
@@ -54,8 +55,8 @@ def preset(
     return network, {2 ** int(name[1:]): x for name, x in levels.items()}, rescale
 
 
-def from_file(path: str, pixels: Any, side: int) -> Pyramid:
-    """The outputs for `pixels`, which have that `side` in training. A vector is a map of 1 × 1."""
+def from_file(path: str, pixels: Any, size: tuple[int, int]) -> Pyramid:
+    """The outputs for `pixels`, which have that `size` in training. A vector is a map of 1 × 1."""
     network = load(path, compile=False)
     for layer in sublayers(network):  # It computes, and is stored, as the rest of the model.
         layer.dtype_policy = keras.config.dtype_policy()
@@ -69,13 +70,13 @@ def from_file(path: str, pixels: Any, side: int) -> Pyramid:
         return keras.tree.flatten(network(x))
 
     maps = {}
-    for sized, x in zip(outputs(keras.Input((side, side, 3))), outputs(pixels), strict=True):
+    for sized, x in zip(outputs(keras.Input((*size, 3))), outputs(pixels), strict=True):
         if len(x.shape) == 2 and not is_free:
             sized = x = keras.layers.Reshape((1, 1, -1))(x)
-        stride = -(-side // sized.shape[1]) if len(x.shape) == 4 else 0
+        stride = -(-size[0] // sized.shape[1]) if len(x.shape) == 4 else 0
         if not stride or stride in maps or (is_free and STRIDES[-1] % stride):
             raise UserError(
-                f"{path} gives {sized.shape[1:]} for images of side {side}. Its outputs must be "
+                f"{path} gives {sized.shape[1:]} for images of {size}. Its outputs must be "
                 "feature maps, each with its own stride of 1, 2, 4, 8, 16 or 32."
             )
         maps[stride] = x

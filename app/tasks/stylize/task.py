@@ -18,18 +18,19 @@ from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import BUILT_IN
-from hornwork.data import folders, splits
-from hornwork.data.images import decoding, layouts, resizing
-from hornwork.data.images.augment import Augmentation, augment
+from hornwork.data import splits
+from hornwork.data.entries import Entry
+from hornwork.data.images import augment, decoding, layouts, resizing
+from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
-from hornwork.flags.fields import RESUME, flag, with_default
+from hornwork.flags.fields import RESUME, Size, flag, with_default
 from hornwork.models.images import stylizer
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import FolderTask, read_split
+from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
 from hornwork.training import inference
 
 _SHOWN = 6
@@ -46,7 +47,7 @@ class Metadata(splits.HeldOut):
 class Stylize(Backbone, Augmentation, FolderTask):
     """Learns to repaint any image in the style of one."""
 
-    image_size: int = with_default(Backbone, "image_size", 96)
+    image_size: Size = with_default(Backbone, "image_size", 96)
     batch_size: int = with_default(Task, "batch_size", 4)
     backbone: str = with_default(Backbone, "backbone", "hf://timm/resnet18.a1_in1k")
     stages: int = with_default(Backbone, "stages", 2)
@@ -76,8 +77,8 @@ class Stylize(Backbone, Augmentation, FolderTask):
         square.save(png := io.BytesIO(), "png")
         return base64.b64encode(png.getvalue()).decode()
 
-    def _load(self, entries: Sequence[folders.Entry]) -> ImageSet:
-        return ImageSet.load(entries, self.image_size, self.skip_bad_files)
+    def _load(self, entries: Sequence[Entry]) -> ImageSet:
+        return ImageSet(entries, self.image_size, self.skip_bad_files).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         style = self._style_png()
@@ -102,10 +103,17 @@ class Stylize(Backbone, Augmentation, FolderTask):
         return model
 
     def training_batch(
-        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self,
+        examples: ImageSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Metadata,
+        part: slice = WHOLE,
     ) -> tuple:
-        return (augment(self, examples.pixels(indices), rng),)
+        changes = augment.draw(self, len(indices), self.image_size, rng, part)
+        return (examples.augmented(indices[part], *changes)[0].astype(np.float32),)
 
+    @without_bad_files
     def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
         def losses(rows: np.ndarray) -> list:
             return inference.forward(model, examples.floats(rows), _losses)
@@ -115,6 +123,7 @@ class Stylize(Backbone, Augmentation, FolderTask):
         scores = {"loss": model.total(terms), **dict(zip(stylizer.LOGGED, terms, strict=True))}
         return {**scores, "style_loss_ratio": scores["style_loss"] / max(unchanged, 1e-12)}
 
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
         rows = spaced(len(examples), _SHOWN)
         results = _paint(model, inference.call, examples.pixels(rows)).numpy()

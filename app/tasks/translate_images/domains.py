@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
+from hornwork.data.entries import Entry
 from hornwork.data.images import layouts
 
 DOMAINS = ("A", "B")
@@ -30,7 +31,7 @@ def _find(data: str) -> splits.Splits[dict[str, Path]]:
     return parts
 
 
-def _images_in(part: dict[str, Path]) -> list[folders.Entry]:
+def _images_in(part: dict[str, Path]) -> list[Entry]:
     """Each has its domain as its class."""
     lists = (folders.list_under(x, x.parent, layouts.IMAGES, name) for name, x in part.items())
     return [entry for entries in lists for entry in entries]

@@ -14,10 +14,13 @@ _MOST_TO_FIT = 2000
 def fit_domain_classifier(examples: ImageSet) -> list[float]:
     """One that no network learns from: its weights, and then its bias."""
     rows = np.concatenate([np.flatnonzero(examples.labels == x)[:_MOST_TO_FIT] for x in (0, 1)])
-    small = inference.collect(lambda some: examples.thumbnails(rows[some]), len(rows), 64)
+    small = inference.collect(
+        lambda some: examples.thumbnails(rows[some]), len(rows), 64, phase="Reading images"
+    )
+    is_good = examples.is_good(rows)
     classifier = LogisticRegression(class_weight="balanced", tol=1e-8, solver="newton-cholesky")
-    classifier.fit(small, examples.labels[rows])
-    # Rounded, since a resumed run must find the same values on another machine.
+    classifier.fit(small[is_good], examples.labels[rows[is_good]])
+    # Rounded, since processes on other machines must find the same values.
     return np.append(classifier.coef_, classifier.intercept_).round(3).tolist()
 
 

@@ -14,18 +14,18 @@ from PIL import Image
 
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
-from hornwork.data import folders, splits
-from hornwork.data.images import layouts, resizing
-from hornwork.data.images.augment import Augmentation, augment
+from hornwork.data import splits
+from hornwork.data.entries import Entry
+from hornwork.data.images import augment, layouts, resizing
+from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
 from hornwork.flags.fields import PREDICT, flag, with_default
 from hornwork.models.images import ugatit
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.shared import backbone, endpoints
-from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import FolderTask
+from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
 from hornwork.tasks.translate_images.domains import DOMAINS, LAYOUT
 from hornwork.tasks.translate_images.scores import (
     edge_correlations,
@@ -53,7 +53,7 @@ class TranslateImages(Augmentation, FolderTask):
     schedule: str = with_default(Task, "schedule", "linear")
     ema_momentum: float = with_default(Task, "ema_momentum", 0.99)
     rotate_degrees: float = with_default(Augmentation, "rotate_degrees", 0.0)
-    image_size: int = with_default(Backbone, "image_size", 64)
+    image_size: int = backbone.square_size(64)
     generator_width: int = flag(16, "The networks' channels at the full size.", at_least=1)
     generator_blocks: int = flag(2, "The residual blocks before and after attention.", at_least=1)
     cycle_weight: float = flag(10.0, "The weight of the error after a round trip.", at_least=0)
@@ -63,14 +63,15 @@ class TranslateImages(Augmentation, FolderTask):
     cam_weight: float = flag(1.0, "The weight of the generators' attention loss.", at_least=0)
     to: str = flag("B", "The domain that `predict` makes.", choices=DOMAINS, also_for=PREDICT)
 
+    derived_facts: ClassVar[tuple[str, ...]] = ("judge",)
     writes_files: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         backbone.check_stride_divides(self.image_size, ugatit.STRIDE)
 
-    def _load(self, entries: Sequence[folders.Entry]) -> ImageSet:
-        return ImageSet.load(entries, self.image_size, self.skip_bad_files)
+    def _load(self, entries: Sequence[Entry]) -> ImageSet:
+        return ImageSet(entries, self.image_size, self.skip_bad_files).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         def choose(examples: ImageSet) -> np.ndarray:
@@ -89,16 +90,25 @@ class TranslateImages(Augmentation, FolderTask):
         return ugatit.UGATIT(self.image_size, self.generator_width, self.generator_blocks, *weights)
 
     def training_batch(
-        self, examples: ImageSet, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self,
+        examples: ImageSet,
+        indices: np.ndarray,
+        rng: np.random.Generator,
+        facts: Metadata,
+        part: slice = WHOLE,
     ) -> tuple:
         """Each example comes with a random one of the other domain."""
         sides = []
         for domain in (0, 1):
-            partners = rng.choice(np.flatnonzero(examples.labels == domain), len(indices))
-            rows = np.where(examples.labels[indices] == domain, indices, partners)
-            sides.append(augment(self, examples.pixels(rows), rng) / 127.5 - 1)
+            members = np.flatnonzero(is_member := examples.labels == domain)
+            rows = np.where(is_member[indices], indices, rng.choice(members, len(indices)))
+            changes = augment.draw(self, len(indices), self.image_size, rng, part)
+            own = examples.subset(is_member)  # A stand-in must be of the same domain.
+            pixels, _ = own.augmented(np.searchsorted(members, rows[part]), *changes)
+            sides.append(pixels / np.float32(127.5) - 1)
         return (tuple(sides),)
 
+    @without_bad_files
     def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
         def of_domain(domain: int) -> dict[str, float]:
             def scores(rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -118,6 +128,7 @@ class TranslateImages(Augmentation, FolderTask):
         means = {name: (a[name] + b[name]) / 2 for name in a}
         return {**means, "recognised/to_B": a["recognised"], "recognised/to_A": b["recognised"]}
 
+    @without_bad_files
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
         sections, colormap = [], matplotlib.colormaps["viridis"]
         for domain, title in enumerate(["From A to B", "From B to A"]):

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from hornwork.core.errors import UserError
 from hornwork.ops.backends import native
-from hornwork.training.devices import batch_norms
 from hornwork.training.devices.base import Devices, choose
+from hornwork.training.devices.replicas import as_one_device
 from hornwork.training.runtime import Runtime
 
 
@@ -50,9 +50,11 @@ class BackendDevices(Devices):
         return self._strategy.scope() if self.replicas > 1 else contextlib.nullcontext()
 
     def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
-        if self.replicas == 1:
-            return contextlib.nullcontext()
-        return batch_norms.synchronized(model, native.replica_sum)
+        return (
+            as_one_device(model, native.replica_sum)
+            if self.replicas > 1
+            else contextlib.nullcontext()
+        )
 
     def own_share(self, batch: Any) -> Any:
         if self.replicas == 1:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -12,9 +13,11 @@ import torch
 
 from hornwork.core.console import say
 from hornwork.core.errors import PeerError, UserError
-from hornwork.training.devices import batch_norms
+from hornwork.ops.backends import native
 from hornwork.training.devices.base import Devices
+from hornwork.training.devices.replicas import as_one_device
 from hornwork.training.runtime import Runtime, torchrun_processes
+from hornwork.training.sublayers import sublayers
 
 _LAUNCH = "torchrun --nproc_per_node={} -m hornwork train --backend=torch …"
 
@@ -74,10 +77,15 @@ class BackendDevices(Devices):
                     raise PeerError(error) from error
                 raise
 
-    def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
-        if self.processes == 1:
-            return contextlib.nullcontext()
-        return batch_norms.synchronized(model, _SumOverProcesses.apply)
+    @contextlib.contextmanager
+    def training(self, model: keras.Model) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.replicas > 1:
+                stack.enter_context(as_one_device(model, _SumOverProcesses.apply))
+            for layer in [] if native.on_gpu() else filter(_has_one_filter, sublayers(model)):
+                layer.convolution_op = functools.partial(_convolve_twice, layer)
+                stack.callback(vars(layer).pop, "convolution_op")
+            yield
 
     def begin_step(self, seed: int, step: int) -> None:
         # Keras' dropout without a seed of its own draws from torch's global generator.
@@ -132,6 +140,17 @@ class BackendDevices(Devices):
         if self.processes > 1:
             torch.distributed.barrier()
             torch.distributed.destroy_process_group()
+
+
+def _has_one_filter(layer: keras.Layer) -> bool:
+    is_plain = type(layer) is keras.layers.Conv2D and layer.data_format == "channels_last"
+    return is_plain and layer.filters == 1
+
+
+def _convolve_twice(layer: keras.Layer, x: torch.Tensor, kernel: Any) -> torch.Tensor:
+    """Where oneDNN does not serve, torch refuses the gradient of Keras' layout of one filter."""
+    both = keras.ops.concatenate([kernel, kernel], axis=-1)
+    return keras.layers.Conv2D.convolution_op(layer, x, both)[..., :1]
 
 
 def _keras_version() -> tuple[int, ...]:

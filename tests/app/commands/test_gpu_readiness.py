@@ -16,6 +16,7 @@ from hornwork.ops.backends import native
 from hornwork.training import Runtime, padding
 from hornwork.training.batches import Batches
 from hornwork.training.devices import nvidia
+from hornwork.training.feed import Feed
 from tests.support import TESTS, environment, python
 
 
@@ -69,8 +70,8 @@ def test_lengths_are_bucketed_wherever_xla_compiles(jit_compile, on_gpu, length,
     monkeypatch.setattr(native, "on_gpu", lambda: on_gpu)
     with Runtime(jit_compile=jit_compile).scope():
         batches = Batches(lambda rows, _: (padding.pad([np.ones(25)]),), 2, 1, seed=0)
-        with batches.dataset(range(2)) as dataset:
-            assert [x.shape for (x,) in dataset] == [(1, length)] * 2
+        with Feed(batches, range(2)) as feed:
+            assert [x.shape for (x,) in feed.dataset] == [(1, length)] * 2
 
 
 def test_flags_for_the_kernels_hold_in_their_scope_only():

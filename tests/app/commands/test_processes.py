@@ -21,10 +21,22 @@ def flags(data):
     return ["train", "--task=identify", f"--data={data}", *TINY_FLAGS, *recipe]
 
 
+# The command, which also says how many images it has decoded.
+COUNTING = """
+import sys, hornwork.cli
+from unittest import mock
+from hornwork.data.images import decoding
+with mock.patch.object(decoding, "opened", wraps=decoding.opened) as opened:
+    status = hornwork.cli.main()
+print("Decoded", opened.call_count, file=sys.stderr)
+sys.exit(status)
+"""
+
+
 @contextlib.contextmanager
 def two_hosts(*arguments):
     cluster = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2"]
-    command = [sys.executable, "-m", "hornwork", *arguments, *cluster]
+    command = [sys.executable, "-c", COUNTING, *arguments, *cluster]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     processes = [
         subprocess.Popen([*command, f"--process_id={n}"], env=environment("jax"), **pipes)
@@ -39,12 +51,14 @@ def two_hosts(*arguments):
 
 
 def test_two_hosts_with_split_weights_equal_one_device(flags, tmp_path):
+    flags = [*flags, "--epochs=1"]
     with two_hosts(*flags, f"--run_dir={tmp_path / 'two'}", "--model_parallel=2") as hosts:
-        (first, error), (second, _) = (host.communicate(timeout=600) for host in hosts)
+        (first, error), (second, log) = (host.communicate(timeout=600) for host in hosts)
         assert [host.returncode for host in hosts] == [0, 0], error
     assert "Using 4 devices (CPU) on jax, in float32" in error
     assert "head/centers" in error
     assert second == ""
+    assert "Decoded 16" in log  # Half of 24 to train on, and of the first 8 to validate on.
     one = python("-m", "hornwork", *flags, f"--run_dir={tmp_path / 'one'}", backend="jax").stdout
     assert json.loads(first) == pytest.approx(json.loads(one), rel=1e-3)
 
@@ -56,7 +70,7 @@ def test_a_dead_peer_ends_the_run_with_an_error(flags, tmp_path):
         second.send_signal(signal.SIGKILL)
         error = first.communicate(timeout=400)[1]
     assert first.returncode == 1
-    assert "Lost contact with another process" in error.splitlines()[-1]
+    assert "Lost contact with another process" in error.splitlines()[-2]
 
 
 def test_torchrun_writes_one_run(flags, tmp_path):

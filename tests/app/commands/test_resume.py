@@ -8,13 +8,17 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 
 import hornwork
+from hornwork.commands import new_run
 from hornwork.core.run_directory import Run
+from hornwork.flags import files
+from hornwork.flags.fields import values_of
 from hornwork.training import checkpoints
 from tests.app.examples import TINY_FLAGS, write_classes
 from tests.support import environment, python
@@ -73,6 +77,34 @@ def test_after_kills_and_signals_the_weights_are_those_of_a_run_never_stopped(co
     assert not list(run.rglob(".writing-*"))
 
 
+# The batches are slow, so that tf.data's threads are still at work when the training ends.
+END_IN_MID_EPOCH = """
+import os, signal, sys, time, hornwork.cli
+from hornwork.tasks import Regress
+how, make, calls = sys.argv.pop(1), Regress.training_batch, []
+def slowly(*arguments):
+    calls.append(None)
+    x, y, *rest = make(*arguments)
+    if len(calls) == 12 and how != "nan":
+        os.kill(os.getpid(), getattr(signal, how))
+    for _ in range(300 * (len(calls) >= 12)):
+        time.sleep(0.001)
+    return x, y * float("nan") if how == "nan" and len(calls) >= 12 else y, *rest
+Regress.training_batch = slowly
+sys.exit(hornwork.cli.main())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "status"), [("SIGINT", 130), ("nan", 2)])
+def test_a_run_that_ends_in_mid_epoch_exits_with_its_status(how, status, tiny_tasks, tmp_path):
+    values = {"task": "regress", **values_of(tiny_tasks["regress"]), "run_dir": tmp_path}
+    flags = files.render(values).splitlines()
+    result = python("-c", END_IN_MID_EPOCH, how, "train", *flags, check=False, timeout=120)
+    assert result.returncode == status, result.stderr
+    assert result.stderr.splitlines()[-1].startswith("hornwork: ")
+
+
 @pytest.fixture
 def run(runs, tmp_path):
     return shutil.copytree(runs("classify"), tmp_path / "run")
@@ -115,6 +147,18 @@ def test_two_runs_cannot_write_to_one_directory(command, run):
             error = command("train", "--flagfile=run/run.flags", "--run_dir=run", option)[2]
             assert "Another run is writing" in error
     assert (run / "model.keras").exists()
+
+
+def test_overwriting_keeps_each_stopped_run_until_one_succeeds(command, run):
+    (run / "model.keras").unlink()
+    before = {x.name: x.read_bytes() for x in (run / "checkpoints").iterdir()}
+    again = ["train", "--flagfile=run/run.flags", "--run_dir=run", "--overwrite", "--epochs=1"]
+    with mock.patch.object(new_run, "_store", side_effect=KeyboardInterrupt):
+        assert [command(*again)[0] for _ in range(2)] == [130, 130]
+    assert {x.name: x.read_bytes() for x in run.glob("replaced.run/checkpoints/*")} == before
+    assert steps(run / "replaced.run/later-1") == [4]
+    assert command(*again)[0] == 0
+    assert not (run / "replaced.run").exists()
 
 
 def test_a_finished_run_without_checkpoints_is_not_started_afresh(command, run):

@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import keras
 import numpy as np
@@ -7,9 +8,12 @@ from PIL import Image
 
 import hornwork
 from hornwork import UserError
+from hornwork.core import console
 from hornwork.data import reading
 from hornwork.data.images import decoding
-from hornwork.data.images.augment import Augmentation, augment, orient
+from hornwork.data.images.augment import Augmentation, draw_maps, oriented, recolor
+from hornwork.data.images.image_set import ImageSet
+from hornwork.data.images.layouts import CLASS_FOLDERS
 from hornwork.tasks import Classify, Identify
 from tests.app.examples import write_classes
 
@@ -48,18 +52,6 @@ def test_exif_rotation_is_undone_in_training_and_prediction(tmp_path, runs):
     np.testing.assert_allclose(*training.pixels([0, 1]).astype(int), atol=2)
     records = hornwork.predict(runs("identify"), [root / "a/0.jpg", root / "a/1.png"])
     np.testing.assert_allclose(records[0]["embedding"], records[1]["embedding"], atol=0.02)
-
-
-@pytest.mark.parametrize("kept_share", [0, 0.5])
-def test_a_damaged_file_is_named_or_skipped_and_counted(kept_share, tmp_path, capsys):
-    write_classes(tmp_path, 4, ABC)
-    whole = (tmp_path / "b/<i>0.png").read_bytes()
-    (tmp_path / "b/cut.png").write_bytes(whole[: int(len(whole) * kept_share)])
-    with pytest.raises(UserError, match=r"b/cut\.png"):
-        Classify(data=tmp_path).read_training(0)
-    training, validation, _ = Classify(data=tmp_path, skip_bad_files=True).read_training(0)
-    assert len(training) + len(validation) == 12
-    assert "Skipped 1 of 13" in capsys.readouterr().err
 
 
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
@@ -141,9 +133,48 @@ def test_streamed_images_equal_cached_ones(data, monkeypatch):
     )
 
 
-def test_flips_and_orientations_move_pixels_exactly():
-    image = np.arange(48, dtype="uint8").reshape(4, 4, 3)
+def test_flips_and_orientations_move_pixels_exactly(tmp_path):
+    image, rows = np.arange(48, dtype="uint8").reshape(4, 4, 3), np.zeros(8, int)
+    (tmp_path / "a").mkdir()
+    Image.fromarray(image).save(tmp_path / "a/0.png")
+    examples = ImageSet(CLASS_FOLDERS.files_in(tmp_path), 4, skip_bad_files=False)
     flip = Augmentation(shift=0, rotate_degrees=0, zoom=0, flip=True)
-    results = augment(flip, np.stack([image] * 16), np.random.default_rng(0)).astype("uint8")
+    maps = draw_maps(flip, 8, 4, np.random.default_rng(0))
+    results, _ = examples.augmented(rows, maps, np.ones((8, 3)))
     assert {x.tobytes() for x in results} == {image.tobytes(), image[:, ::-1].tobytes()}
-    assert len({x.tobytes() for x in orient(np.stack([image] * 8), np.arange(8))}) == 8
+    maps = oriented(np.tile(np.eye(2, 3), (8, 1, 1)), np.arange(8), 4)
+    expected = [np.rot90(side, turns) for side in (image, image[:, ::-1]) for turns in range(4)]
+    np.testing.assert_array_equal(examples.augmented(rows, maps, np.ones((8, 3)))[0], expected)
+
+
+def test_colours_change_as_worked_out_on_paper():
+    image = np.uint8([[[90, 30, 0], [200, 200, 200]]])  # Its mean is 120.
+    assert recolor(image, np.array([1.5, 1, 1])).tolist() == [[[135, 45, 0], [255] * 3]]
+    assert recolor(image, np.array([1, 0.5, 1])).tolist() == [[[105, 75, 60], [160] * 3]]
+    assert recolor(image, np.array([1, 1, 0.5])).tolist() == [[[65, 35, 20], [200] * 3]]
+
+
+def test_threads_hold_no_more_pixels_than_the_limit(tmp_path, monkeypatch):
+    write_classes(tmp_path, 8, ABC)  # Of 120 pixels each.
+    convert, held, most = decoding.to_rgb, [], []
+
+    def slowly(image):
+        held.append(image)
+        time.sleep(0.01)
+        most.append(len(held))
+        held.pop()
+        return convert(image)
+
+    monkeypatch.setattr(decoding, "to_rgb", slowly)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 250)
+    ImageSet(CLASS_FOLDERS.files_in(tmp_path), 8, skip_bad_files=False).pixels(range(24))
+    assert max(most) == 2
+
+
+def test_a_long_phase_says_how_far_it_is(data, monkeypatch, capsys):
+    Classify(data=data, check_files=True).read_training(0)
+    assert "Listing" not in capsys.readouterr().err
+    monkeypatch.setattr(console, "_SECONDS_BEFORE_PROGRESS", 0)
+    Classify(data=data, check_files=True).read_training(0)
+    said = capsys.readouterr().err.splitlines()
+    assert {"Listing files: 1", "Checking files: 1 of 24", "Checking files: 1 of 9"} <= set(said)

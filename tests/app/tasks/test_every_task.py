@@ -1,12 +1,16 @@
 """What every task in the registry does, through the shared runner."""
 
 import csv
+import dataclasses
 import inspect
 import json
 import math
 import shutil
 import typing
+from unittest import mock
 
+import keras
+import numpy as np
 import pytest
 
 import hornwork
@@ -14,7 +18,8 @@ from hornwork import tasks
 from hornwork.core.run_directory import Header
 from hornwork.flags import files
 from hornwork.flags.fields import values_of
-from hornwork.tasks import registry
+from hornwork.tasks import fitting, registry
+from hornwork.training import devices
 from tests.app.examples import Page, tiny
 from tests.support import python
 
@@ -108,6 +113,33 @@ def test_paths_mean_the_same_in_any_working_directory(name, tmp_path, monkeypatc
     assert values_of(task.resolved()) == expected
     names_only = type(task)(data="builtin:digits")
     assert names_only.resolved() == names_only
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        x
+        for x in registry.TASKS
+        if "part" in inspect.signature(registry.find(x).training_batch).parameters
+    ],
+)
+def test_processes_read_only_their_shares_of_one_batch(name, tiny_tasks, monkeypatch):
+    task = dataclasses.replace(tiny_tasks[name], batch_size=8).resolved()
+    examples, _, metadata = task.read_training(0)
+    reading = mock.Mock(wraps=examples.store.at)
+    monkeypatch.setattr(examples.store, "at", reading)
+
+    def share(process_id, processes):
+        active = devices.current()
+        active.replicas, active.processes, active.process_id = processes, processes, process_id
+        reading.reset_mock()
+        with mock.patch.object(devices, "current", return_value=active):
+            batch = fitting.batches_of(task, examples, metadata, seed=0).part(1, 0)
+        return keras.tree.flatten(batch), reading.call_count
+
+    (whole, count), (first, half), (second, other_half) = share(0, 1), share(0, 2), share(1, 2)
+    assert half == other_half == count / 2 > 0
+    np.testing.assert_equal(list(map(np.concatenate, zip(first, second, strict=True))), whole)
 
 
 ONE_AFTER_ANOTHER = """

@@ -7,6 +7,7 @@ import pytest
 
 from hornwork.tasks import fitting, registry
 from hornwork.training import Runtime
+from hornwork.training.feed import Feed
 from tests.support import BACKEND
 
 
@@ -19,8 +20,9 @@ def test_a_step_moves_the_weights(name, tiny_tasks):
         model, trainer, batches = fitting.prepare(task, training, metadata, seed=0)
         task.fill(model, training)
         before = [x.numpy().copy() for x in model.trainable_weights]
-        with batches.dataset(range(2)) as dataset:  # The first update has a rate of 0.
-            (loss,) = trainer.fit(dataset, shuffle=False, verbose=0).history["loss"]
+        with Feed(batches, range(2)) as feed:  # The first update has a rate of 0.
+            feed.wait_for(1)
+            (loss,) = trainer.fit(feed.dataset, shuffle=False, verbose=0).history["loss"]
     assert trainer.jit_compile == (BACKEND != "torch")
     assert math.isfinite(loss)
     after = [x.numpy() for x in model.trainable_weights]

@@ -100,7 +100,7 @@ def test_icdars_names_a_page_without_text_and_a_box_outside_its_page(tiny_tasks,
     assert [len(x.corners) for x in pages.summaries] == [2, 0]
     (data / "labels/<i>1.txt").write_text("\n30,2,39,2,39,6,30,6,far")
     with pytest.raises(hornwork.UserError, match=r"1.txt, line 2, is outside .* 22×24"):
-        DetectText(data=data).read_training(0)
+        DetectText(data=data, check_files=True).read_training(0)
 
 
 def test_nothing_found_and_nothing_labelled():

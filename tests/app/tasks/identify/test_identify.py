@@ -1,9 +1,11 @@
 import dataclasses
+from unittest import mock
 
 import pytest
 
 import hornwork
 from hornwork.flags.fields import FlagError
+from hornwork.tasks import Identify
 from tests.app.examples import assert_serves, predict_images
 
 
@@ -31,3 +33,10 @@ def test_identify_learns_with_sparse_updates(tiny_tasks, tmp_path):
     for changes in ({"sample_rate": 1}, {"accumulate": 2}, {"optimizer": "adadelta"}):
         with pytest.raises(FlagError, match=next(iter(changes))):
             dataclasses.replace(task, **changes)
+
+
+def test_validation_is_embedded_once_for_each_epoch(tiny_tasks, tmp_path):
+    with mock.patch.object(Identify, "_embed", autospec=True, side_effect=Identify._embed) as embed:
+        scores = hornwork.train(dataclasses.replace(tiny_tasks["identify"], epochs=2), tmp_path)
+    assert embed.call_count == 2
+    assert hornwork.evaluate(tmp_path) == pytest.approx(scores, abs=1e-5)

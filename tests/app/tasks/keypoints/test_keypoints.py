@@ -57,8 +57,9 @@ def test_sides_are_found_however_they_are_spelled():
         mirror_order(["left_ear", "right_eye"])
 
 
-def test_augmented_targets_lie_on_their_dots(tiny_tasks):
-    task = Keypoints(data=tiny_tasks["keypoints"].data, image_size=64, flip=True, shear=0.2)
+@pytest.mark.parametrize("size", [64, (96, 64)])
+def test_augmented_targets_lie_on_their_dots(size, tiny_tasks):
+    task = Keypoints(data=tiny_tasks["keypoints"].data, image_size=size, flip=True, shear=0.2)
     examples, _, metadata = task.read_training(0)
     crops, points, weights = task.training_batch(
         examples, np.arange(24), np.random.default_rng(0), metadata
@@ -145,4 +146,4 @@ def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
 def test_bad_records_are_named(change, message, tmp_path):
     rewrite(write_poses(tmp_path) / "val.json", change)
     with pytest.raises(UserError, match=message):
-        Keypoints(data=tmp_path).read_training(0)
+        Keypoints(data=tmp_path, check_files=True).read_training(0)

@@ -75,8 +75,9 @@ def test_a_mask_must_fit_its_upright_image(root, capsys):
     exif[0x0112] = 6
     Image.open(path).save(path, exif=exif)
     with pytest.raises(UserError, match=r"masks/<i>1\.png is 4×2, but .* is 2×4 upright"):
-        first_mask(root)
-    assert len(Segment(data=root, skip_bad_files=True).read_training(0)[0]) == 1
+        first_mask(root, check_files=True)
+    examples = Segment(data=root, check_files=True, skip_bad_files=True).read_training(0)[0]
+    assert len(examples.readable()) == 1
     assert "Skipped 1 of 2" in capsys.readouterr().err
     (root / "train/masks/<i>1.png").unlink()
     with pytest.raises(UserError, match=r"<i>1\.png has no mask"):

@@ -1,0 +1,73 @@
+"""Large data sets as they are shipped: a few files, each with many labelled images."""
+
+import array
+import bisect
+import functools
+import io
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from hornwork.core.console import Meter, say
+from hornwork.core.errors import UserError
+from hornwork.data import folders, splits
+from hornwork.data.entries import Entry, Lazy
+from hornwork.data.images.shard_formats import Columns, format_of
+
+
+def find(root: Path, images: folders.Medium) -> splits.Splits[list[Path]] | None:
+    """The shards of each part, by a word in their paths. None if `root` holds no shards."""
+    if not root.is_dir():
+        return splits.Splits([root], None) if root.is_file() and format_of(root.name) else None
+    words_of = {}
+    for name in folders.names_under(root):
+        if "/" in name and images.holds(name):
+            return None  # These are class folders, whatever archives lie beside them.
+        if format_of(name):
+            words_of[root / name] = set(re.findall("[a-z]+", name.lower()))
+    if not words_of:
+        return None
+
+    def named(words: Collection[str]) -> list[Path]:
+        return [path for path, own in words_of.items() if not own.isdisjoint(words)]
+
+    tests = set(named(splits.TEST))
+    parts = splits.find(named, whole=[x for x in words_of if x not in tests] or list(words_of))
+    training, validation = (set(part or ()) for part in parts)
+    if both := training & (validation | (tests if named(splits.TRAIN) else set())):
+        raise UserError(f"The path of {min(both)} names two parts of the data. Rename it.")
+    if unused := sorted(set(words_of) - training - validation):
+        say(f"Not using {len(unused):,} shard(s) of another part, such as {unused[0]}.")
+    return parts
+
+
+def index(paths: Sequence[Path], columns: Columns) -> Sequence[Entry]:
+    """Read each record's label and place, and keep only those: 20 bytes for each."""
+    if len(formats := {format_of(path.name): path for path in paths}) > 1:
+        first, second, *_ = formats.values()
+        raise UserError(f"{first} and {second} are shards of two formats. Keep one kind.")
+    reader, meter = next(filter(None, formats))(columns), Meter("Listing records")
+    labels, places, ends = array.array("i"), array.array("q"), []
+    ids: dict[str, int] = {}
+    for path in paths:
+        for label, *place in reader.records(path):
+            labels.append(ids.setdefault(label, len(ids)))
+            places.extend(place)
+            meter.advance()
+        ends.append(len(labels))
+    if not labels:
+        raise UserError(f"{paths[0]} holds no images.")
+    names, starts = list(ids), [0, *ends]
+    root = os.path.commonpath([path.parent for path in paths])
+    keys = [path.relative_to(root).as_posix() for path in paths]
+
+    def open_record(path: Path, row: int) -> io.BytesIO:
+        return io.BytesIO(reader.read(path, places[2 * row], places[2 * row + 1]))
+
+    def entry(row: int) -> Entry:
+        class_name, shard = names[labels[row]], bisect.bisect(ends, row)
+        number, opener = row - starts[shard] + 1, functools.partial(open_record, paths[shard], row)
+        return Entry(f"{paths[shard]}#{number}", f"{keys[shard]}#{number}", class_name, opener)
+
+    return Lazy(len(labels), entry)

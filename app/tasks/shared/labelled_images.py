@@ -1,0 +1,75 @@
+"""What `classify` and `identify` share: their data, and running a model over it."""
+
+import dataclasses
+import functools
+import hashlib
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from hornwork.data import splits
+from hornwork.data.entries import Entry
+from hornwork.data.images import layouts
+from hornwork.data.images.image_set import ImageSet
+from hornwork.data.images.shard_formats import Columns
+from hornwork.flags.fields import LATER, flag
+from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared.folder_task import FolderTask
+from hornwork.training import inference, state
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelledImages(Backbone, FolderTask):
+    resize: str = flag(
+        "stretch",
+        "How an image comes to --image_size. crop keeps its middle, and pad fits it on black.",
+        choices=("stretch", "crop", "pad"),
+    )
+    image_column: str = flag(
+        "", "The field of a shard's records that holds the image, if unusual.", also_for=LATER
+    )
+    label_column: str = flag(
+        "", "The field of a shard's records that holds the class, if unusual.", also_for=LATER
+    )
+
+
+def layout(task: LabelledImages) -> splits.Layout:
+    return layouts.labelled(Columns(task.image_column, task.label_column))
+
+
+def load(task: LabelledImages, entries: Sequence[Entry]) -> ImageSet:
+    examples = ImageSet(entries, task.image_size, task.skip_bad_files, task.resize)
+    return examples.checked(task.check_files)
+
+
+def for_devices(examples: ImageSet, rows: np.ndarray) -> np.ndarray:
+    """A batch for `inference.call`, which is blank where another process computes.
+
+    Processes that skip bad files read all, so that they agree on which those are.
+    """
+    if examples.store.skips or len(own := inference.own_rows(len(rows))) == len(rows):
+        return examples.floats(rows)
+    pixels = np.zeros((len(rows), *examples.size, 3), np.float32)
+    if len(own):
+        pixels[own] = examples.pixels(rows[own])
+    return pixels
+
+
+def once_for_these_weights(validate: Callable) -> Callable:
+    """Keep the last result. The last epoch, the final scores and the report all ask for it."""
+    last: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+
+    @functools.wraps(validate)
+    def remembering(task: Any, model: keras.Model, examples: ImageSet, facts: Any) -> Any:
+        digest = hashlib.blake2b(examples.items.tobytes())
+        for weight in model.weights:
+            digest.update(np.ascontiguousarray(state.read([weight])[0]).data)
+        key = task, facts, type(model), model.dtype_policy.name, digest.digest()
+        if last.get(examples.store, [None])[0] != key:
+            last[examples.store] = key, validate(task, model, examples, facts)
+        return last[examples.store][1]
+
+    return remembering

@@ -1,0 +1,75 @@
+"""A constant learning rate that callbacks such as `ReduceLROnPlateau` can change."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from hornwork.training import state
+from hornwork.training.optimizer import ExactOptimizer
+
+_NAME = "with_a_variable_rate"
+
+
+def with_rate_in_a_variable(optimizer: Any, rate: float) -> keras.optimizers.Optimizer:
+    """Keras lets nothing set the rate of an optimizer that has a schedule."""
+    if not isinstance(optimizer, ExactOptimizer):
+        return optimizer
+    config = optimizer.get_config()
+    config["inner_optimizer"]["config"].update(learning_rate=rate, name=_NAME)
+    return type(optimizer).from_config(config)
+
+
+class Rate:
+    """The learning rate. If it is a variable, this walks it through the schedule's warm-up.
+
+    Once a callback has set it, it is the callback's, and checkpoints hold it as `stored`.
+    `model()` gives the model, whose variables on JAX hold no values during an epoch until then.
+    """
+
+    def __init__(self, model: Callable[[], keras.Model], schedule: Any, stored: list) -> None:
+        self._model, self._schedule = model, schedule
+        self._variable = rate_variable(model().optimizer)
+        self._is_warming = self._variable is not None and not stored
+        self._last_set = self._read() if self._is_warming else None
+        if self._variable is not None and stored:
+            state.write([self._variable], stored)
+
+    def at(self, update: int) -> float:
+        return float(self._schedule(update) if self._variable is None else self._read())
+
+    def warm_up(self) -> None:
+        if self._is_warming and not self.to_store():
+            update = int(state.read([_innermost(self._model().optimizer).iterations])[0])
+            self._last_set = np.array(float(self._schedule(update)), np.float32)
+            state.write([self._variable], [self._last_set])
+            self._is_warming = update < self._schedule.warmup_steps
+        else:
+            self._is_warming = False
+
+    def to_store(self) -> list[np.ndarray]:
+        is_changed = self._variable is not None and self._read() != self._last_set
+        return [self._read()] if is_changed else []
+
+    def _read(self) -> Any:
+        self._model()
+        return state.read([self._variable])[0]
+
+
+def rate_variable(optimizer: Any) -> Any:
+    """The one that `with_rate_in_a_variable` made, or None."""
+    inner = _innermost(optimizer)
+    return inner.learning_rate if inner.name == _NAME else None
+
+
+def _innermost(optimizer: Any) -> Any:
+    while hasattr(optimizer, "inner_optimizer"):
+        optimizer = optimizer.inner_optimizer
+    return optimizer
+
+
+def optimizer_state(optimizer: Any) -> list[keras.Variable]:
+    """Its variables less the rate, so that a checkpoint fits with and without callbacks."""
+    rate = rate_variable(optimizer)
+    return [x for x in optimizer.variables if x is not rate]
