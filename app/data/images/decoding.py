@@ -20,6 +20,8 @@ MAX_PIXELS = 80_000_000
 
 # MAX_PIXELS is below the size that Pillow warns of, and its error says more.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# malloc would keep blocks of up to 32 MiB for each thread that has once decoded a large image.
+Image.core.set_block_size(2**26)
 
 
 class _PixelsInFlight:
@@ -59,10 +61,10 @@ def read_upright(path: str | Path, convert: Callable[[Image.Image], Any]) -> np.
 def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image]:
     """An image whose header has been read. Any error in this block is the file's fault."""
     try:
-        with open_file() as file, contextlib.closing(Image.open(file)) as image:
+        with open_file() as file, Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is over {MAX_PIXELS:,} pixels")
-            with _IN_FLIGHT.adding(image.width * image.height):
+            with _IN_FLIGHT.adding(image.width * image.height), contextlib.closing(image):
                 yield image
     except Image.UnidentifiedImageError:
         raise BadFile(f"Cannot read the image {name}: it is empty or not an image.") from None

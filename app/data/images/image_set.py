@@ -1,13 +1,11 @@
 """Labelled images at one size: exact for validation, and by a shorter way for training."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
-import tensorflow as tf
 from PIL import ExifTags, Image
 from PIL.JpegImagePlugin import JpegImageFile
 
@@ -17,6 +15,13 @@ from hornwork.data.images import augment, decoding, resizing
 from hornwork.flags.fields import Size, sides
 
 _LONGEST_TO_WARP = 2**15 - 2  # OpenCV's limit.
+_END_OF_JPEG = b"\xff\xd9"
+_REDUCTIONS = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # These name only the scale, once a colour is asked for.
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
 
 
 class ImageSet(FileSet):
@@ -90,12 +95,13 @@ def _reduced(size: Size, mode: str, entry: Entry) -> np.ndarray:
 
 
 def _decode_jpeg(image: Image.Image, ratio: int, is_upright: bool) -> np.ndarray:
-    """TensorFlow gives Pillow's pixels, sooner and without Python's lock. Pillow names faults."""
+    """OpenCV gives Pillow's pixels, and holds Python's lock less. But it takes a file cut short."""
     if is_upright and image.mode in ("RGB", "L"):
         file = image.fp  # type: ignore[attr-defined]
         file.seek(0)
-        with contextlib.suppress(tf.errors.InvalidArgumentError):
-            options = {"channels": 3, "ratio": ratio, "dct_method": "INTEGER_ACCURATE"}
-            return np.asarray(tf.raw_ops.DecodeJpeg(contents=file.read(), **options))
+        if (data := file.read()).endswith(_END_OF_JPEG):
+            flags = _REDUCTIONS[ratio] | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
+                return pixels
     image.draft(None, (image.width // ratio, image.height // ratio))
     return decoding.upright(image, decoding.to_rgb)
