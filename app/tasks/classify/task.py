@@ -38,7 +38,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
     rand_augment: float = flag(0.0, "RandAugment's magnitude. 0 is none.", at_least=0, at_most=1)
     cutout: float = flag(
-        0.0, "Hide a random square with this share of the image's side.", at_least=0, at_most=1
+        0.0, "Hide a random part with this share of the image's sides.", at_least=0, at_most=1
     )
     mixup: float = flag(0.0, "MixUp's α, for blending pairs of images. 0 is none.", at_least=0)
     cutmix: float = flag(
