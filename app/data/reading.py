@@ -66,7 +66,9 @@ class Store(Generic[Item]):
         """The arrays of these rows, or of their stand-ins, read on all cores."""
         rows = list(rows)
         each = map if all((items[row], None) in self._kept for row in rows) else _DECODERS.map
-        return list(each(lambda row: self.at(items, row)[1], rows))
+        distinct = list(dict.fromkeys(rows))  # A last batch is filled with repeats.
+        found = dict(zip(distinct, each(lambda row: self.at(items, row)[1], distinct), strict=True))
+        return [found[row] for row in rows]
 
     def scan(self, items: Sequence[Item], phase: str, read: Callable[[Item], Any]) -> Iterator:
         """`attempt` each item, on all cores. `read` should give something small."""

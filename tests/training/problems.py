@@ -85,7 +85,7 @@ def attention():
     tokens, relations = keras.Input((5,), dtype="int32"), keras.Input((5, 5), dtype="int32")
     x = keras.layers.Embedding(12, 6, embeddings_regularizer=L2, name="tokens")(tokens)
     x = layers.TransformerBlock(layers.RelativeAttention(4, 2), 8, name="block")(x)
-    x = layers.RelationalAttention(4, 2, 3, name="relational")(x, relations)
+    x = layers.RelationalAttention(4, 2, 3, dropout=0.2, seed=1, name="relational")(x, relations)
     inputs = [integers(12, 24, 5), integers(3, 24, 5, 5)]
     return keras.Model([tokens, relations], x), inputs, normal(24, 5, 6), {"loss": "mse"}
 
@@ -112,6 +112,14 @@ def conv_muon():
     return model, normal(24, 2, 2, 3), normal(24, 1, 1, 2), options
 
 
+def shuffled_loader():
+    import torch
+
+    examples = list(zip(normal(24, 3), normal(24, 1), strict=True))
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+    return model, torch.utils.data.DataLoader(examples, 8, shuffle=True), None, {"loss": "mse"}
+
+
 def gan():
     critic = network((3,), 1, keras.layers.LayerNormalization)
     model = models.GAN(network((2,), 3), critic, "wgangp", critic_steps=2, ema_momentum=0.5)
@@ -120,7 +128,7 @@ def gan():
 
 LOSSES = (margin, sampled_margin, sparse_margin, ohem, keypoints, landmarks, binarization)
 LAYERS = (attention, gated, graphs_and_histories, padded_batch_norm)
-PROBLEMS = {x.__name__: x for x in (*LOSSES, *LAYERS, conv_muon, gan)}
+PROBLEMS = {x.__name__: x for x in (*LOSSES, *LAYERS, conv_muon, shuffled_loader, gan)}
 
 
 def outcome(name, **runtime):

@@ -28,7 +28,7 @@ from hornwork.tasks.generate import pictures
 from hornwork.tasks.generate.scores import sample_scores
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
-from hornwork.training import inference
+from hornwork.training import devices, inference
 
 _MOST_SCORED = 2000
 _GRID_SIDE = 10
@@ -83,7 +83,9 @@ class Generate(Task):
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         examples = self._load(self.data)
         metadata: Metadata = {"class_names": examples.class_names} if self.conditional else {}
-        return examples, _scored(examples), metadata
+        # Processes meet different bad files in training, yet must score the same images.
+        is_apart = self.skip_bad_files and devices.current().processes > 1
+        return examples, _scored(self._load(self.data) if is_apart else examples), metadata
 
     def read_validation(self, data: str, facts: Metadata) -> ImageSet:
         examples = self._load(absolute(data or self.data))

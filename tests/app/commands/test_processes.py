@@ -58,7 +58,7 @@ def test_two_hosts_with_split_weights_equal_one_device(flags, tmp_path):
     assert "Using 4 devices (CPU) on jax, in float32" in error
     assert "head/centers" in error
     assert second == ""
-    assert "Decoded 16" in log  # Half of 24 to train on, and of the first 8 to validate on.
+    assert "Decoded 17" in log  # Half of 24 and of a first 8 to validate on, and the ninth.
     one = python("-m", "hornwork", *flags, f"--run_dir={tmp_path / 'one'}", backend="jax").stdout
     assert json.loads(first) == pytest.approx(json.loads(one), rel=1e-3)
 
