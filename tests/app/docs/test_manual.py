@@ -1,23 +1,19 @@
 """What the manual says of the command and of serving is so."""
 
-import json
 import re
 import shlex
 import shutil
 
 import pytest
-import tensorflow as tf
 from PIL import Image
 
 import hornwork
-from hornwork import tasks
 from hornwork.cli import options
 from hornwork.flags import files
 from hornwork.flags.fields import fields_of
 from hornwork.searching.options import Search
 from hornwork.tasks import registry
 from hornwork.training import Runtime
-from tests.app.examples import served
 from tests.support import TESTS, code_blocks
 
 ROOT = TESTS.parent
@@ -60,19 +56,3 @@ def test_the_pages_training_commands_parse(command, monkeypatch):
     assert len(lines) > 5
     for line in lines:
         assert command(*shlex.split(line, comments=True)) == (0, "", ""), line
-
-
-@pytest.mark.parametrize("name", registry.TASKS)
-def test_the_request_fits_the_default_signature(name, runs):
-    page = (ROOT / "docs/serving.md").read_text(encoding="utf-8")
-    inputs = json.loads(re.search(rf"^\| `{name}` .*`(\{{.*\}})` \|$", page, re.M)[1])["inputs"]
-    if name == "regress":
-        inputs |= tasks.Regress.molecule_arrays(["CCO"])
-    model = served(runs(name))
-    signature = model.signatures["serving_default"]
-    specs = signature.structured_input_signature[1]
-    assert set(inputs) == set(specs)
-    outputs = signature(**{key: tf.constant(x, specs[key].dtype) for key, x in inputs.items()})
-    assert {len(x) for x in outputs.values()} == {1}
-    for function in re.findall(rf"^\| `{name}` \| `(\w+)\(", page, re.M):
-        assert function in model.signatures

@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 import math
+import re
 import shutil
 import typing
 from unittest import mock
@@ -12,6 +13,7 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import hornwork
 from hornwork import tasks
@@ -20,8 +22,8 @@ from hornwork.flags import files
 from hornwork.flags.fields import values_of
 from hornwork.tasks import fitting, registry
 from hornwork.training import devices
-from tests.app.examples import Page, tiny
-from tests.support import python
+from tests.app.examples import Page, served, tiny
+from tests.support import TESTS, python
 
 every_task = pytest.mark.parametrize("name", registry.TASKS)
 
@@ -88,6 +90,22 @@ def test_the_report_stands_alone_and_keeps_names_as_text(name, runs):
     assert not page.tags & {"b", "i", "script"}
     for text in tiny(name).IN_REPORT:
         assert any(text in shown for shown in page.texts)
+
+
+@every_task
+def test_the_manuals_request_fits_the_default_signature(name, runs):
+    page = (TESTS.parent / "docs/serving.md").read_text(encoding="utf-8")
+    inputs = json.loads(re.search(rf"^\| `{name}` .*`(\{{.*\}})` \|$", page, re.M)[1])["inputs"]
+    if name == "regress":
+        inputs |= tasks.Regress.molecule_arrays(["CCO"])
+    model = served(runs(name))
+    signature = model.signatures["serving_default"]
+    specs = signature.structured_input_signature[1]
+    assert set(inputs) == set(specs)
+    outputs = signature(**{key: tf.constant(x, specs[key].dtype) for key, x in inputs.items()})
+    assert {len(x) for x in outputs.values()} == {1}
+    for function in re.findall(rf"^\| `{name}` \| `(\w+)\(", page, re.M):
+        assert function in model.signatures
 
 
 @every_task
