@@ -16,7 +16,8 @@ def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
     """`layer(x)` or `method(layer, x)`, for one batch of any size that is a nest of arrays."""
     active, x = devices.current(), keras.tree.map_structure(np.asarray, x)
     count = datasets.rows_in(x)
-    filled = datasets.filled(x, count + -count % active.replicas)
+    fewest = active.fewest_images if keras.tree.flatten(x)[0].ndim == 4 else 0
+    filled = datasets.filled(x, max(count + -count % active.replicas, fewest))
     return first_rows(count, active.forward(layer, filled, method=method))
 
 

@@ -1,6 +1,10 @@
+import cv2
+import keras
 import numpy as np
+import pytest
 
 from hornwork.training import inference
+from tests.support import BACKEND
 
 
 def seen(count, batch_size, **by):
@@ -30,3 +34,13 @@ def test_batches_go_by_length_and_never_mix_groups():
 def test_items_of_any_shape_come_back_in_order():
     items = inference.collect(lambda rows: (np.ones(n) for n in rows), 3, 2, lengths=[2, 1, 0])
     assert [x.shape for x in items] == [(0,), (1,), (2,)]
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="It is about TensorFlow's oneDNN.")
+@pytest.mark.parametrize(("features", "rows"), [({"AVX2"}, 2), ({"AVX2", "AVX512F"}, 1)])
+def test_one_image_goes_as_two_where_that_is_faster(features, rows, monkeypatch):
+    monkeypatch.setattr(
+        cv2, "checkHardwareSupport", {11: "AVX2" in features, 13: "AVX512F" in features}.get
+    )
+    counting = keras.layers.Lambda(lambda x: x * 0 + x.shape[0])
+    assert inference.forward(counting, np.zeros((1, 1, 1, 1), "float32")).ravel().tolist() == [rows]

@@ -65,6 +65,11 @@ class Devices(abc.ABC):
         return self.runtime.jit_compile == "on"
 
     @property
+    def fewest_images(self) -> int:
+        """How many a batch should be filled to, for speed."""
+        return self.replicas
+
+    @property
     def compile_options(self) -> dict[str, Any]:
         choice = self.runtime.jit_compile
         return {} if choice == "auto" else {"jit_compile": choice == "on"}

@@ -1,9 +1,11 @@
 """Data parallelism on one host, by `MirroredStrategy`."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from typing import Any, Self
 
+import cv2
 import keras
 import numpy as np
 import tensorflow as tf
@@ -13,6 +15,8 @@ from hornwork.ops.backends import native
 from hornwork.training.devices.base import Devices, choose
 from hornwork.training.devices.replicas import as_one_device
 from hornwork.training.runtime import Runtime
+
+_AVX2, _AVX_512F = 11, 13  # OpenCV's numbers for them.
 
 
 class BackendDevices(Devices):
@@ -45,6 +49,13 @@ class BackendDevices(Devices):
     @property
     def compiles(self) -> bool:
         return super().compiles or (self.runtime.jit_compile == "auto" and native.on_gpu())
+
+    @property
+    def fewest_images(self) -> int:
+        """Without AVX-512, oneDNN convolves one image by plain loops, 100 times slower than two."""
+        is_forced = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and not native.on_gpu()
+        is_older = cv2.checkHardwareSupport(_AVX2) and not cv2.checkHardwareSupport(_AVX_512F)
+        return self.replicas * (2 if is_forced and is_older else 1)
 
     def _distributing(self) -> contextlib.AbstractContextManager:
         return self._strategy.scope() if self.replicas > 1 else contextlib.nullcontext()
