@@ -25,12 +25,19 @@ _REDUCTIONS = {
 
 
 class ImageSet(FileSet):
+    """Only one that `has_shortcut` trains on other pixels than it validates on."""
+
     def __init__(
-        self, listing: Sequence[Entry], size: Size, skip_bad_files: bool, mode: str = "stretch"
+        self,
+        listing: Sequence[Entry],
+        size: Size,
+        skip_bad_files: bool,
+        mode: str = "stretch",
+        has_shortcut: bool = False,
     ) -> None:
         self.size, self._mode = sides(size), mode
         super().__init__(listing, functools.partial(_resized, size, mode), skip_bad_files)
-        self._read_reduced = lambda index: _reduced(size, mode, listing[index])
+        self._read_reduced = (lambda n: _reduced(size, mode, listing[n])) if has_shortcut else None
 
     def pixels(self, rows: Iterable[int]) -> np.ndarray:
         """uint8 (len(rows), height, width, 3), as the SavedModel makes them."""
@@ -71,11 +78,17 @@ class ImageSet(FileSet):
 
 def _resized(size: Size, mode: str, entry: Entry) -> np.ndarray:
     with decoding.opened(entry.name, entry.open) as image:
-        return resizing.resize(decoding.upright(image, decoding.to_rgb), size, mode).numpy()
+        return _fitted(decoding.upright(image, decoding.to_rgb), size, mode)
+
+
+def _fitted(pixels: np.ndarray, size: Size, mode: str) -> np.ndarray:
+    return (
+        pixels if pixels.shape[:2] == sides(size) else resizing.resize(pixels, size, mode).numpy()
+    )
 
 
 def _reduced(size: Size, mode: str, entry: Entry) -> np.ndarray:
-    """An image with fewer than four pixels for each of the size's, which need no filter to sample.
+    """An image with fewer than four pixels for each of the size's, ready to be sampled.
 
     A JPEG can be decoded at a half, a quarter or an eighth of its sides, and so skip the resize.
     """
@@ -89,9 +102,9 @@ def _reduced(size: Size, mode: str, entry: Entry) -> np.ndarray:
             ratio = next((x for x in (8, 4, 2) if x <= min(excess, *shape)), 1)
             pixels = _decode_jpeg(image, ratio, is_upright=orientation == 1)
             if excess < 2 * ratio and max(shape) / ratio < _LONGEST_TO_WARP:
-                return pixels
-        is_fit = pixels.shape[:2] == sides(size)
-        return pixels if is_fit else resizing.resize(pixels, size, mode).numpy()
+                # The blur is about what a resize's filter does, and costs a tenth as much.
+                return cv2.GaussianBlur(pixels, (3, 3), 0) if excess > 1.5 * ratio else pixels
+        return _fitted(pixels, size, mode)
 
 
 def _decode_jpeg(image: Image.Image, ratio: int, is_upright: bool) -> np.ndarray:

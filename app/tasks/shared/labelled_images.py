@@ -41,7 +41,9 @@ def layout(task: LabelledImages) -> splits.Layout:
 
 
 def load(task: LabelledImages, entries: Sequence[Entry]) -> ImageSet:
-    examples = ImageSet(entries, task.image_size, task.skip_bad_files, task.resize)
+    examples = ImageSet(
+        entries, task.image_size, task.skip_bad_files, task.resize, has_shortcut=True
+    )
     return examples.checked(task.check_files)
 
 
