@@ -20,10 +20,10 @@ SUITES = $(if $(filter tensorflow,$(BACKENDS)),tensorflow/app/tasks tensorflow/a
 SLOW_SUITES = $(SUITES) $(filter-out tensorflow/%,$(BACKENDS:%=%/app/tasks/test_steps.py))
 
 test: install
-	HF_HUB_OFFLINE=1 $(MAKE) $(JOBS) MARKS="not slow" $(SUITES:%=pytest/%)
+	HF_HUB_OFFLINE=1 $(MAKE) -k $(JOBS) MARKS="not slow" $(SUITES:%=pytest/%)
 
 slow-test: install
-	$(MAKE) $(JOBS) MARKS=slow $(filter-out $(SKIP:%=pytest/%),$(SLOW_SUITES:%=pytest/%))
+	$(MAKE) -k $(JOBS) MARKS=slow $(filter-out $(SKIP:%=pytest/%),$(SLOW_SUITES:%=pytest/%))
 
 test-all: test
 	$(MAKE) slow-test

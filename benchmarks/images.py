@@ -21,7 +21,7 @@ from hornwork.data.images import decoding
 from hornwork.tasks import Classify, Identify, fitting
 from hornwork.tasks.identify import task as identify
 from hornwork.training import devices
-from hornwork.training.feed import Feed
+from hornwork.training.batching.feed import Feed
 from hornwork.training.supervisor import Supervisor
 
 _BATCH, _STEPS_IN_A_TURN, _TURNS = 64, 12, 5

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from hornwork.core.outputs import Outputs
     from hornwork.report.sections import Section
     from hornwork.tasks.built_in import *  # noqa: F403
-    from hornwork.training.orders import Order
+    from hornwork.training.batching.orders import Order
 
 # These import NumPy or Keras, which `hornwork --help` and `--backend` must come before.
 _MODULES = {
-    "Order": "hornwork.training.orders",
+    "Order": "hornwork.training.batching.orders",
     "Outputs": "hornwork.core.outputs",
     "Section": "hornwork.report.sections",
     **{class_name: f"hornwork.tasks.{name}" for name, class_name in TASKS.items()},

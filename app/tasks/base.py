@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from hornwork.core.outputs import Outputs
     from hornwork.report.sections import Section
-    from hornwork.training.orders import Order
+    from hornwork.training.batching.orders import Order
 
 # `call(layer, batch, method=None)` gives `layer(batch)`, or else `method(layer, batch)`. It runs
 # inside the graph for an export, and otherwise on the devices.

@@ -7,7 +7,7 @@ import keras
 
 from hornwork.tasks.base import Task
 from hornwork.training import loop
-from hornwork.training.batches import Batches
+from hornwork.training.batching.batches import Batches
 
 
 class Prepared(NamedTuple):

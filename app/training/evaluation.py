@@ -12,7 +12,8 @@ from hornwork.losses.base import batch_mean
 from hornwork.models import GAN
 from hornwork.ops import checks
 from hornwork.ops.masks import keras_mask, with_keras_mask
-from hornwork.training import arrays, datasets, devices, inference
+from hornwork.training import devices, inference
+from hornwork.training.batching import arrays, datasets
 from hornwork.training.history import as_scalars
 
 

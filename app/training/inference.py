@@ -9,7 +9,8 @@ import numpy as np
 
 from hornwork.core.console import Meter
 from hornwork.core.errors import UserError
-from hornwork.training import datasets, devices
+from hornwork.training import devices
+from hornwork.training.batching import datasets
 
 
 def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:

@@ -14,8 +14,8 @@ from hornwork.flags.fields import changes, fixed_values
 from hornwork.models.objectives.adversarial import Adversarial
 from hornwork.models.objectives.loss_scale import LossScale
 from hornwork.training import checkpoints, devices, rates, signals, state
+from hornwork.training.batching.feed import Feed, Source
 from hornwork.training.checkpoints import Checkpoint
-from hornwork.training.feed import Feed, Source
 from hornwork.training.gradient_norms import GradientNorms
 from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection

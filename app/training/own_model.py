@@ -14,12 +14,13 @@ from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
 from hornwork.ops import checks
-from hornwork.training import arrays, datasets, devices, loop
-from hornwork.training.batches import Batches
+from hornwork.training import devices, loop
+from hornwork.training.batching import arrays, datasets
+from hornwork.training.batching.batches import Batches
+from hornwork.training.batching.feed import Source
+from hornwork.training.batching.stream import Stream
 from hornwork.training.evaluation import evaluate
-from hornwork.training.feed import Source
 from hornwork.training.recipe import Recipe
-from hornwork.training.stream import Stream
 
 
 def fit(

@@ -12,8 +12,8 @@ from hornwork.core.console import say
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.run_directory import Run
 from hornwork.training import checkpoints, devices, rates, state
+from hornwork.training.batching.feed import Feed, Source
 from hornwork.training.checkpoints import Checkpoint
-from hornwork.training.feed import Feed, Source
 from hornwork.training.history import HistoryWriter, as_scalars
 from hornwork.training.progress import Progress
 from hornwork.training.recipe import Recipe

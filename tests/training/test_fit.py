@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from hornwork import UserError, training
 from hornwork.core.run_directory import Run
 from hornwork.training import Recipe, Runtime, checkpoints
-from hornwork.training.batches import Batches
-from hornwork.training.feed import Feed
+from hornwork.training.batching.batches import Batches
+from hornwork.training.batching.feed import Feed
 from tests.support import normal, python
 
 X, Y = normal(12, 3), normal(12, 1)
@@ -177,8 +177,8 @@ def test_backup_and_restore_goes_on_from_its_epoch(tmp_path):
 
 ALLOCATE_AFTER_BATCHES = """
 import resource
-from hornwork.training.batches import Batches
-from hornwork.training.feed import Feed
+from hornwork.training.batching.batches import Batches
+from hornwork.training.batching.feed import Feed
 
 with Feed(Batches(lambda rows, _: (rows,), 8, 4, seed=0), range(2)) as feed:
     list(feed.dataset)

@@ -32,8 +32,8 @@ from hornwork.tasks.shared.file_task import Reader
 from hornwork.tasks.shared.text_encoder import INPUTS, EncoderTask, token_inputs
 from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
 from hornwork.training import inference
+from hornwork.training.batching.orders import ByLength, Order
 from hornwork.training.loading import load
-from hornwork.training.orders import ByLength, Order
 
 # One or two texts, and then the label.
 Example: TypeAlias = list[str]

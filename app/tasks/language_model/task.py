@@ -30,8 +30,9 @@ from hornwork.tasks.shared.text_task import (
     texts_in,
     tokenizer_of,
 )
-from hornwork.training import inference, padding
-from hornwork.training.orders import Order, Streams
+from hornwork.training import inference
+from hornwork.training.batching import padding
+from hornwork.training.batching.orders import Order, Streams
 
 # Validation reads a text as several streams at once, and each starts with no memory.
 _MOST_STREAMS, _SHORTEST_STREAM = 32, 4096

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from hornwork.training import padding
+from hornwork.training.batching import padding
 
 WORD_IDS = 4096
 NAME_WORDS = 6

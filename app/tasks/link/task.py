@@ -26,8 +26,9 @@ from hornwork.tasks.shared import labels
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
 from hornwork.tasks.shared.file_task import FileMetadata, Reader
 from hornwork.tasks.shared.text_task import TextTask, texts_in
-from hornwork.training import inference, padding
-from hornwork.training.orders import ByLength, Order
+from hornwork.training import inference
+from hornwork.training.batching import padding
+from hornwork.training.batching.orders import ByLength, Order
 
 # Items and words together. Their relations are length × length.
 _LONGEST = 2048

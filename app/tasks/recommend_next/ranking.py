@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from hornwork.models.tabular.deep_match import DeepMatch
 from hornwork.tasks.base import Call
-from hornwork.training import inference, padding, state
+from hornwork.training import inference, state
+from hornwork.training.batching import padding
 
 # Each user's item ids by time. An item that training lacks is 0.
 Histories = dict[str, np.ndarray]

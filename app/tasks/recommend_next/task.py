@@ -30,7 +30,8 @@ from hornwork.tasks.shared.encoding import Encoding
 from hornwork.tasks.shared.endpoints import strings
 from hornwork.tasks.shared.file_task import digest
 from hornwork.tasks.shared.table_task import UsersAndItems, id_columns
-from hornwork.training import inference, padding, state
+from hornwork.training import inference, state
+from hornwork.training.batching import padding
 
 _DEPTH = 10
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hornwork.core import extras
 from hornwork.core.errors import UserError
-from hornwork.training import padding
+from hornwork.training.batching import padding
 
 _LONGEST_SMILES = 2000
 # Each has a place for every value named, and one for all others.

@@ -35,7 +35,7 @@ from hornwork.tasks.shared.table_task import (
 )
 from hornwork.tasks.shared.value_scores import value_scores
 from hornwork.training import inference
-from hornwork.training.orders import Order, Padded
+from hornwork.training.batching.orders import Order, Padded
 
 _LOSSES = {
     "l2": keras.losses.MeanSquaredError,

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.data.text.tokens import Tokenizer, rows_of
-from hornwork.training import padding
+from hornwork.training.batching import padding
 
 
 def pack(

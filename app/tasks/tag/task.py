@@ -23,8 +23,9 @@ from hornwork.tasks.shared.text_encoder import EncoderTask, token_inputs
 from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
 from hornwork.tasks.tag import pictures, tagged, windows
 from hornwork.tasks.tag.tagged import Sentence
-from hornwork.training import inference, padding
-from hornwork.training.orders import ByLength, Order
+from hornwork.training import inference
+from hornwork.training.batching import padding
+from hornwork.training.batching.orders import ByLength, Order
 
 _ENDINGS = tuple(dict.fromkeys(tagged.CONLL + table_files.ENDINGS))
 _UNTAGGED = -1

@@ -31,8 +31,9 @@ from hornwork.tasks.shared.text_task import (
     tokenizer_of,
 )
 from hornwork.tasks.translate import aligned
-from hornwork.training import inference, padding
-from hornwork.training.orders import ByLength, Order
+from hornwork.training import inference
+from hornwork.training.batching import padding
+from hornwork.training.batching.orders import ByLength, Order
 
 Pairs: TypeAlias = list[list[str]]
 Encoded: TypeAlias = list[tuple[np.ndarray, np.ndarray]]

@@ -13,10 +13,11 @@ import tensorflow as tf
 from hornwork.core import frameworks
 from hornwork.ops import settings
 from hornwork.ops.backends import native
-from hornwork.training import Runtime, padding
-from hornwork.training.batches import Batches
+from hornwork.training import Runtime
+from hornwork.training.batching import padding
+from hornwork.training.batching.batches import Batches
+from hornwork.training.batching.feed import Feed
 from hornwork.training.devices import nvidia
-from hornwork.training.feed import Feed
 from tests.support import TESTS, environment, python
 
 

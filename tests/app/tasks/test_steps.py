@@ -7,7 +7,7 @@ import pytest
 
 from hornwork.tasks import fitting, registry
 from hornwork.training import Runtime
-from hornwork.training.feed import Feed
+from hornwork.training.batching.feed import Feed
 from tests.support import BACKEND
 
 

@@ -126,8 +126,8 @@ def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
     rewrite(path, add_people)
     task = Keypoints(data=root).resolved()
     training, validation, metadata = task.read_training(0)
-    assert (len(training), len(validation), len(validation.photos)) == (38, 10, 5)
-    assert task.read_validation("", metadata).photos == validation.photos
+    assert (len(training), len(validation), len(validation.items)) == (38, 10, 5)
+    assert task.read_validation("", metadata).items == validation.items
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_splits_may_lie_under_images_or_be_drawn(tmp_path):
     task = Segment(data=source).resolved()
     training, validation, metadata = task.read_training(0)
     assert (len(training), len(validation)) == (4, 1)
-    assert list(task.read_validation("", metadata).pairs) == list(validation.pairs)
+    assert list(task.read_validation("", metadata).items) == list(validation.items)
     for kind in ("images", "masks"):
         for split in ("Training", "valid"):
             shutil.copytree(source / kind, tmp_path / "nested" / kind / split)

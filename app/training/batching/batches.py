@@ -7,8 +7,8 @@ import numpy as np
 
 from hornwork.core.errors import UserError
 from hornwork.training import devices
-from hornwork.training.feed import Source
-from hornwork.training.orders import Order
+from hornwork.training.batching.feed import Source
+from hornwork.training.batching.orders import Order
 
 _MOST_ROWS_IN_A_PART = 32
 

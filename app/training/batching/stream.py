@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from hornwork.core.console import Meter
 from hornwork.core.errors import UserError
-from hornwork.training import datasets, devices
-from hornwork.training.feed import Source
+from hornwork.training import devices
+from hornwork.training.batching import datasets
+from hornwork.training.batching.feed import Source
 
 _BATCHES_FOR_SHAPES = 3
 

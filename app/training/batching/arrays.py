@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from hornwork.core.errors import UserError
-from hornwork.training.datasets import is_dataset
+from hornwork.training.batching.datasets import is_dataset
 
 
 def packed(x: Any, y: Any = None, sample_weight: Any = None) -> Any:

@@ -1,0 +1,1 @@
+"""From examples to batches, and from batches to the training step."""
