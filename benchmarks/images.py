@@ -24,7 +24,7 @@ from hornwork.training import devices
 from hornwork.training.batching.feed import Feed
 from hornwork.training.supervisor import Supervisor
 
-_BATCH, _STEPS_IN_A_TURN, _TURNS = 64, 12, 5
+_BATCH, _STEPS_IN_A_TURN, _TURNS = 64, 20, 5
 _AUGMENTED: dict[str, Any] = {"flip": True, "crop_area": 0.5, "color_jitter": 0.2}
 _SMALL_NETWORK: dict[str, Any] = {"image_size": 16, "width": 4, "blocks": (1, 1), "epochs": 1}
 

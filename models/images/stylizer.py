@@ -79,7 +79,9 @@ class Stylizer(SumOfTerms):
             mean, variance = ops.moments(grey, (1, 2), keepdims=True)
             return (grey - mean) * ops.rsqrt(variance + 1)
 
-        maps, styles = self._maps(painted), self._maps(ops.convert_to_tensor(self.style))
+        # Without AVX-512, TensorFlow's oneDNN convolves one image far more slowly than two.
+        twice = ops.repeat(ops.convert_to_tensor(self.style), 2, axis=0)
+        maps, styles = self._maps(painted), [x[:1] for x in self._maps(twice)]
         wanted, colors = ops.stop_gradient(self._maps(content)[1]), maps[0]
         by_level = [style_loss(*pair, relative=True) for pair in zip(styles, maps, strict=True)]
         of_features = mean_square(maps[1] - wanted) / ops.maximum(mean_square(wanted), 1e-12)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
+import cv2
 import joblib
 import numpy as np
 import tensorflow as tf
@@ -53,6 +54,8 @@ class Feed:
         self.dataset = self._pipeline(steps)
 
     def __enter__(self) -> Self:
+        self._opencv_threads = cv2.getNumThreads()
+        cv2.setNumThreads(1)  # Its own would only spin beside ours.
         return self
 
     def __exit__(self, *_: Any) -> None:
@@ -65,6 +68,7 @@ class Feed:
         while self._calls or time.monotonic() < self._last_call + _SECONDS_OF_QUIET:
             time.sleep(_SECONDS_OF_QUIET / 10)
         self._made.clear()
+        cv2.setNumThreads(self._opencv_threads)
 
     def wait_for(self, step: int) -> None:
         parts = self._source.parts
