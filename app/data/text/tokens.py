@@ -23,19 +23,20 @@ RESERVED = 4
 
 
 class Record(TypedDict, total=False):
-    """A tokenizer as a run stores it: `characters`, or else the other three."""
+    """A tokenizer as a run stores it: `characters`, or else the next three."""
 
     characters: str
     layer: dict[str, Any]  # The config of a keras-nlp tokenizer,
     files: dict[str, str]  # and its assets in base 64.
     special_ids: list[int]
+    ends_between: int  # The end tokens between the texts of a pair, if not one.
 
 
 class Characters:
     """Needs nothing but TensorFlow."""
 
     pad, mask, start, end = PAD, UNKNOWN, START, END
-    resources = ()
+    resources, ends_between = (), 1
 
     def __init__(self, characters: str) -> None:
         self._points = np.array([0xFFFD] * RESERVED + [ord(x) for x in characters], "int32")
@@ -65,6 +66,7 @@ class Subwords:
         layer.build(None)
         self.size, self.resources = layer.vocabulary_size(), (layer,)
         self.pad, self.mask, self.start, self.end = record["special_ids"]
+        self.ends_between = record.get("ends_between", 1)
         # Outside a graph, keras-nlp would tokenize by other code, in Python.
         self.encode = tf.function(
             lambda texts: layer.tokenize(texts),

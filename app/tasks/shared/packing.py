@@ -18,12 +18,13 @@ def pack(
 
     keras-nlp's packer pads to one length, and would bring tensorflow-text to every SavedModel.
     """
-    room = limit - 1 - len(parts)
+    ends = tokenizer.ends_between if parts[1:] else 1
+    room = limit - ends - len(parts)
     first = parts[0].row_lengths()
     others = sum((x.row_lengths() for x in parts[1:]), tf.zeros_like(first))
     first = tf.minimum(first, tf.maximum(room - others, (room + 1) // 2))
     start, end = (tf.fill([parts[0].nrows(), 1], x) for x in (tokenizer.start, tokenizer.end))
-    pieces = [tf.concat([start, _first(parts[0], first), end], axis=1)]
+    pieces = [tf.concat([start, _first(parts[0], first), *[end] * ends], axis=1)]
     pieces += [tf.concat([_first(x, room - first), end], axis=1) for x in parts[1:]]
     ids = tf.concat(pieces, axis=1)
     segments = tf.concat([tf.zeros_like(x) + n for n, x in enumerate(pieces)], axis=1)

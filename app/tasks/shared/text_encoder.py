@@ -74,7 +74,10 @@ def tokenizer_for(task: EncoderTask, texts: Sequence[str]) -> tokens.Record:
         raise UserError(
             f"--encoder={task.encoder} has no mask token, so it is no encoder of BERT's kind."
         )
-    return tokens.describe(layer, ids)
+    record = tokens.describe(layer, ids)
+    if type(layer).__name__.endswith("RobertaTokenizer"):  # XLM-R's too.
+        record["ends_between"] = 2
+    return record
 
 
 def build_encoder(task: EncoderTask, record: tokens.Record) -> keras.Model:

@@ -10,7 +10,7 @@ import hornwork
 from hornwork.data.text import tokens
 from hornwork.tasks import ClassifyText, Tag
 from hornwork.tasks.shared import packing
-from hornwork.tasks.shared.text_encoder import build_encoder
+from hornwork.tasks.shared.text_encoder import build_encoder, tokenizer_for
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.orders import ByLength, Streams
@@ -116,6 +116,22 @@ def test_a_real_encoder_loads_by_name(tmp_path):
         inference.call(build_encoder(task, metadata["tokenizer"]), inputs).mean(axis=1)
     )
     assert features[0] @ features[1] > features[0] @ features[2] + 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"])
+def test_a_pair_has_the_ids_of_the_presets_own_tokenizer(name):
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    pair, peer = (
+        ["Müller's café, 你好", "It is so."],
+        Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")),
+    )
+    tokenizer = tokens.tokenizer(tokenizer_for(ClassifyText(encoder=f"hf://{name}"), []))
+    parts = [tokenizer.encode([x]) for x in pair]
+    assert packing.pack(parts, tokenizer, 64)["token_ids"].to_list() == [peer.encode(*pair).ids]
+    assert packing.pack(parts, tokenizer, 9)["token_ids"].row_lengths() == 9
 
 
 def test_a_mistyped_encoder_is_named(tmp_path):
