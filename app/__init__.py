@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hornwork import layers, losses, metrics, models, ops, tasks, training
-    from hornwork.commands import evaluate, export, load, predict, search, train
+    from hornwork.commands import enrol, evaluate, export, load, predict, search, train, verify
     from hornwork.core.errors import UserError
 
 __version__ = "0.1.0"
 __all__ = [
     "UserError",
+    "enrol",
     "evaluate",
     "export",
     "layers",
@@ -24,6 +25,7 @@ __all__ = [
     "tasks",
     "train",
     "training",
+    "verify",
 ]
 
 

@@ -1,6 +1,7 @@
 """Retrieval and verification scores for embeddings, a block of pairs at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,42 +39,113 @@ def nearest_others(
     return np.concatenate(found)
 
 
-def compare_all(
-    embeddings: np.ndarray, ids: np.ndarray, on_rows: Callable[[int], None] = lambda _: None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each one's nearest other, and histograms (2, bins) of the distances of false and true pairs.
+class Comparison(NamedTuple):
+    """What is kept of all pairs. All but the histograms have a row for each query."""
 
-    `on_rows` is told how many more embeddings are done.
+    histograms: np.ndarray  # (2, bins), of the distances of false and of true pairs.
+    average_precisions: np.ndarray  # NaN for a query with no true pair.
+    is_nearest_true: np.ndarray
+    nearest_false: np.ndarray  # Rows of the gallery.
+    farthest_true: np.ndarray
+
+
+def histograms_of(cosines: np.ndarray, is_true: np.ndarray) -> np.ndarray:
+    # Distance, unlike the cosine, spreads out the close pairs that set strict thresholds.
+    half_distance = np.sqrt(np.clip((1 - cosines) / 2, 0, 1))
+    bins = np.minimum((half_distance * _BINS).astype(np.int32), _BINS - 1)
+    bins[is_true] += _BINS
+    return np.bincount(bins, minlength=2 * _BINS).reshape(2, _BINS)
+
+
+def edge_cosines() -> np.ndarray:
+    """The cosines at the edges of the histograms' bins, from 1 down to −1."""
+    return 1 - 2 * np.square(np.arange(_BINS + 1) / _BINS)
+
+
+def compare(
+    queries: np.ndarray,
+    query_ids: np.ndarray,
+    gallery: np.ndarray,
+    gallery_ids: np.ndarray,
+    left_out: Callable[[np.ndarray], np.ndarray] | None = None,
+    on_rows: Callable[[int], None] = lambda _: None,
+) -> Comparison:
+    """`left_out(rows)` marks the pairs (rows, gallery) that do not count.
+
+    Without it, the queries are the gallery, and each pair of two counts once. `on_rows` is told
+    how many more queries are done.
     """
-    nearest, counts = np.zeros(len(ids), int), np.zeros(2 * _BINS, np.int64)
-    for rows, cosines in cosine_blocks(embeddings, embeddings):
-        later = np.arange(rows[0], len(ids))
-        # Distance, unlike the cosine, spreads out the close pairs that set strict thresholds.
-        half_distance = np.sqrt(np.clip((1 - cosines[:, rows[0] :]) / 2, 0, 1))
-        bins = np.minimum((half_distance * _BINS).astype(np.int32), _BINS - 1)
-        bins[ids[rows, None] == ids[later]] += _BINS
-        counts += np.bincount(bins[rows[:, None] < later], minlength=2 * _BINS)
-        cosines[np.arange(len(rows)), rows] = -np.inf
-        nearest[rows] = cosines.argmax(axis=1)
+    histograms, columns = np.zeros((2, _BINS), np.int64), np.arange(len(gallery))
+    parts: list[tuple] = []
+    for rows, cosines in cosine_blocks(queries, gallery):
+        is_used = ~left_out(rows) if left_out else rows[:, None] != columns
+        is_counted = is_used if left_out else rows[:, None] < columns
+        is_true = (query_ids[rows, None] == gallery_ids) & is_used
+        histograms += histograms_of(cosines[is_counted], is_true[is_counted])
+        cosines[~is_used] = -np.inf
+        parts += map(_ranked, cosines, is_true)
         on_rows(len(rows))
-    return nearest, counts.reshape(2, _BINS)
+    return Comparison(histograms, *map(np.array, zip(*parts, strict=True)))
 
 
-def scores_of(
-    ids: np.ndarray,
-    nearest: np.ndarray,
-    histograms: np.ndarray,
-    rates: Sequence[float] = _FALSE_ACCEPT_RATES,
-) -> dict[str, float]:
-    """`identity_scores` from what `compare_all` gave."""
-    impostors, genuine = histograms / histograms.sum(axis=1, keepdims=True)
-    false_accepts = np.cumsum(impostors)
-    scores = {
-        "recall_at_1": (ids[nearest] == ids)[np.bincount(ids)[ids] > 1].mean(),
-        "roc_auc": genuine @ (1 - false_accepts + impostors / 2),
-        **{f"tar_at_far_{x:g}": genuine[false_accepts <= x + 1e-12].sum() for x in rates},
+def _ranked(cosines: np.ndarray, is_true: np.ndarray) -> tuple[float, bool, int, int]:
+    """One query's row of a `Comparison`. It overwrites `cosines`."""
+    true_rows, is_nearest_true = np.flatnonzero(is_true), is_true[cosines.argmax()]
+    if not len(true_rows):
+        return np.nan, False, int(cosines.argmax()), 0
+    farthest, true = true_rows[cosines[true_rows].argmin()], np.sort(cosines[true_rows])
+    near = np.sort(cosines[cosines >= true[0]])
+    precisions = (len(true) - np.searchsorted(true, true)) / (
+        len(near) - np.searchsorted(near, true)
+    )
+    cosines[true_rows] = -np.inf
+    return precisions.mean(), is_nearest_true, int(cosines.argmax()), int(farthest)
+
+
+def accept_rates(histograms: np.ndarray) -> np.ndarray:
+    """(2, bins + 1): the shares of the false and of the true pairs above each `edge_cosines`."""
+    totals = np.pad(np.cumsum(histograms, axis=1), [(0, 0), (1, 0)])
+    return totals / totals[:, -1:]
+
+
+def retrieval_scores(comparison: Comparison) -> dict[str, float]:
+    """Over the queries that have a true pair."""
+    has_match = ~np.isnan(comparison.average_precisions)
+    return {
+        "recall_at_1": float(comparison.is_nearest_true[has_match].mean()),
+        "mean_ap": float(comparison.average_precisions[has_match].mean()),
     }
-    return {name: min(float(score), 1.0) for name, score in scores.items()}
+
+
+def roc_scores(
+    histograms: np.ndarray, rates: Sequence[float] = _FALSE_ACCEPT_RATES
+) -> dict[str, float]:
+    false, true = accept_rates(histograms)
+    return {
+        "roc_auc": min(float(np.diff(false) @ (true[1:] + true[:-1]) / 2), 1.0),
+        **{f"tar_at_far_{x:g}": float(true[_loosest_edge(false, x)]) for x in rates},
+    }
+
+
+def equal_error_rate(histograms: np.ndarray) -> float:
+    """Where the ROC, in straight lines between its points, rejects as it falsely accepts."""
+    false, true = accept_rates(histograms)
+    return float(np.interp(1, false + true, false))
+
+
+def threshold_at(histograms: np.ndarray, rate: float) -> float:
+    """A cosine that at most `rate` of the false pairs reach, and as many true ones as then can.
+
+    Of all such, it is the middle one, which leaves the most room on both sides.
+    """
+    false, true = accept_rates(histograms)
+    loosest = _loosest_edge(false, rate)
+    strictest = np.searchsorted(true, true[loosest])
+    return float(edge_cosines()[[loosest, strictest]].mean())
+
+
+def _loosest_edge(false_accepts: np.ndarray, rate: float) -> int:
+    return int(np.searchsorted(false_accepts, rate + 1e-12, side="right")) - 1
 
 
 def identity_scores(
@@ -103,4 +175,6 @@ def identity_scores(
     _, ids, sizes = np.unique(np.asarray(labels), return_inverse=True, return_counts=True)
     if len(sizes) < 2 or sizes.max() < 2:
         raise ValueError("`labels` must hold two identities or more, one of them twice or more.")
-    return scores_of(ids, *compare_all(vectors, ids), rates)
+    comparison = compare(vectors, ids, vectors, ids)
+    recall = retrieval_scores(comparison)["recall_at_1"]
+    return {"recall_at_1": recall, **roc_scores(comparison.histograms, rates)}

@@ -16,6 +16,8 @@ _COMMANDS = {
     "train": actions.train,
     "evaluate": actions.evaluate,
     "predict": actions.predict,
+    "enrol": actions.enrol,
+    "verify": actions.verify,
     "export": actions.export,
     "search": actions.search,
     "tasks": usage.list_tasks,

@@ -6,13 +6,14 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import hornwork
 from hornwork.cli import usage
 from hornwork.cli.options import (
+    EnrolOptions,
     EvaluateOptions,
     ExportOptions,
     OnRunOptions,
@@ -102,6 +103,24 @@ def predict(arguments: Sequence[str]) -> None:
         file.writelines(lines)
 
 
+def enrol(arguments: Sequence[str]) -> None:
+    if sum(x.lstrip("-").partition("=")[0] == "remove" for x in arguments if x[:1] == "-") > 1:
+        raise UserError("Give --remove once in each command.")  # Only the last would count.
+    if parsed := _parse_for_run("enrol", EnrolOptions, arguments):
+        options, flags, inputs = parsed
+        flags.update(identity=options.identity, remove=[options.remove] if options.remove else [])
+        counts = hornwork.enrol(options.run_dir, options.gallery, inputs, **flags)
+        _print_scores(counts, options.json)
+
+
+def verify(arguments: Sequence[str]) -> None:
+    if parsed := _parse_for_run("verify", OnRunOptions, arguments):
+        options, flags, inputs = parsed
+        if len(inputs) != 2:
+            raise UserError(f"Give two images after the flags, not {len(inputs)}.")
+        print(json.dumps(hornwork.verify(options.run_dir, inputs[0], inputs[1], **flags)))
+
+
 def export(arguments: Sequence[str]) -> None:
     if parsed := _parse_for_run("export", ExportOptions, arguments):
         options, flags, _ = parsed
@@ -147,7 +166,8 @@ def _with_stored_flags(arguments: list[str]) -> list[str]:
         return arguments
     if name not in files.PRESETS:
         raise UserError(f"Unknown preset {name!r}. The presets are {', '.join(files.PRESETS)}.")
-    return [*files.read(files.PRESETS[name]), *arguments]
+    path = files.PRESETS.get(f"{name}_{options.task}", files.PRESETS[name])  # Its form for a task.
+    return [*files.read(path), *arguments]
 
 
 def _is_own_run(options: TrainOptions) -> bool:
@@ -160,7 +180,8 @@ def _parse_for_run(
 ) -> tuple[Any, dict[str, Any], list[str]] | None:
     """Return the command's options, the flags that it changes and its inputs; or show its help."""
     typed, arguments = _typed_task(arguments), files.expand(arguments)
-    fields = fields_of(cls) + fields_of(Runtime, command=command)
+    kind = "predict" if command in ("enrol", "verify") else command
+    fields = fields_of(cls) + fields_of(Runtime, command=kind)
     early, _ = parsing.parse(arguments, fields, known_only=True)
     if "run_dir" not in early:
         if usage.wants_help(arguments):
@@ -171,12 +192,15 @@ def _parse_for_run(
     run = Run(early["run_dir"])
     run.read_record()
     frameworks.start(Runtime(**pick(Runtime, early)).backend)
-    fields += fields_of(stored.task_class(run, typed), command=command)
+    taken = {x.name for x in fields}
+    fields += [
+        x for x in fields_of(stored.task_class(run, typed), command=kind) if x.name not in taken
+    ]
     if usage.wants_help(arguments):
         usage.show_flags(command, fields)
         return None
     values, words = parsing.parse(arguments, fields)
-    if command != "predict":
+    if kind != "predict":
         parsing.refuse_words(words)
     own = pick(cls, values)
     return cls(**own), {name: x for name, x in values.items() if name not in own}, words
@@ -192,5 +216,5 @@ def _default_run_dir(name: str, resume: bool) -> str:
     return str(path(free - 1 if resume else free))
 
 
-def _print_scores(scores: dict[str, float], as_json: bool) -> None:
+def _print_scores(scores: Mapping[str, float], as_json: bool) -> None:
     print(json.dumps(scores) if as_json else console.table(scores))

@@ -40,6 +40,14 @@ class PredictOptions(OnRunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EnrolOptions(OnRunOptions):
+    gallery: str = flag("", "The file that keeps the embeddings. It is made if there is none.")
+    identity: str = flag("", "Whose images the inputs are, if they are no folders of identities.")
+    remove: str = flag("", "An identity to take out first, with all its images.")
+    json: bool = flag(False, "Print the counts as one JSON object.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ExportOptions(OnRunOptions):
     format: str = flag("saved_model", "The kind of model to write.", choices=tuple(FORMATS))
 

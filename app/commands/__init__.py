@@ -1,9 +1,20 @@
 """The commands, written once for all tasks and for notebooks."""
 
+from hornwork.commands.identities import enrol, verify
 from hornwork.commands.new_run import train
 from hornwork.commands.on_run import evaluate, predict, stream_predictions
 from hornwork.exporting.checked import export
 from hornwork.searching.study import search
 from hornwork.training.loading import load
 
-__all__ = ["evaluate", "export", "load", "predict", "search", "stream_predictions", "train"]
+__all__ = [
+    "enrol",
+    "evaluate",
+    "export",
+    "load",
+    "predict",
+    "search",
+    "stream_predictions",
+    "train",
+    "verify",
+]

@@ -115,6 +115,8 @@ def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> tuple[li
     if task.init_from and not start.step:
         transfer.start_from(model, _weights_to_start_from(task, data.metadata), task.init_from)
     task.fill(model, data.training)
+    if not start.step:
+        task.warm_start(model, data.training, data.metadata, runtime.seed)
     if is_chief:
         if not start.step:
             run.set_aside()
@@ -190,6 +192,8 @@ def _store(request: _Request, data: _Data, weights: list, history: list) -> dict
     with devices.current().scope():
         scores = task.score(model, data.validation, data.metadata)
         write_json(run.metrics, scores)
+        if task.kept_scores:
+            write_json(run.record, run.read_record() | {x: scores[x] for x in task.kept_scores})
         write_report(run, scores, history, task.illustrate(model, data.validation, data.metadata))
     export(run.path)
     run.finish()

@@ -22,7 +22,7 @@ def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[s
 
     `flags` are the task's and the runtime's. A task of your own must be named again as `task`.
     """
-    task, metadata, connected = _open(run_dir, "evaluate", flags)
+    task, metadata, connected = open_run(run_dir, "evaluate", flags)
     with connected.scope():
         return task.score(load(run_dir), task.read_validation(str(data), metadata), metadata)
 
@@ -45,16 +45,19 @@ def stream_predictions(
     overwrite: bool = False,
     **flags: Any,
 ) -> Iterator[dict[str, Any]]:
-    task, metadata, connected = _open(run_dir, "predict", flags)
+    task, metadata, connected = open_run(run_dir, "predict", flags)
     if output and not task.writes_files:
         raise UserError("This task writes no files, so it takes no `output`.")
-    given = [inputs] if isinstance(inputs, str | Path) else inputs
     files = Outputs(output, overwrite)
     with connected.scope():
-        yield from task.predict(load(run_dir), [str(x) for x in given], metadata, files)
+        yield from task.predict(load(run_dir), as_texts(inputs), metadata, files)
 
 
-def _open(run_dir: str | Path, command: str, flags: dict[str, Any]) -> tuple[Task, Any, Devices]:
+def as_texts(given: str | Path | Iterable[str | Path]) -> list[str]:
+    return [str(x) for x in ([given] if isinstance(given, str | Path) else given)]
+
+
+def open_run(run_dir: str | Path, command: str, flags: dict[str, Any]) -> tuple[Task, Any, Devices]:
     task, _, metadata = stored.read(Run(run_dir), flags.pop("task", ""))
     refuse_unknown(flags, fields_of(type(task), Runtime, command=command), command)
     runtime = Runtime(**pick(Runtime, flags))

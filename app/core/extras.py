@@ -35,7 +35,28 @@ def loading_preset(
         with contextlib.redirect_stdout(sys.stderr):
             yield hub
     except Exception as error:  # The hubs' clients raise errors of many classes.
-        raise UserError(
-            f"Cannot load {flag}={preset}{purpose}: {' '.join(str(error).split())[:300]} The "
-            f"built-in ones are {', '.join(built_in)}.{hint}"
-        ) from None
+        others = f" The built-in ones are {', '.join(built_in)}.{hint}" if built_in else ""
+        cause = _hubs_refusal(preset) or " ".join(str(error).split())[:300]
+        if "Unknown preset identifier" in cause:
+            cause = "it is no folder, no preset of keras-nlp, and no hf://OWNER/NAME."
+        raise UserError(f"Cannot load {flag}={preset}{purpose}: {cause}{others}") from None
+
+
+def _hubs_refusal(preset: str) -> str:
+    """Asked anew, since keras-nlp blames a missing file where the hub did not answer."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        if preset.startswith("hf://"):
+            hf_hub_download(preset.removeprefix("hf://"), "config.json")
+    except errors.GatedRepoError:
+        return "it is gated. Ask for access on its page, and set HF_TOKEN."
+    except errors.RepositoryNotFoundError:
+        return "the hub has no such model, or none that you may read."
+    except (OSError, ValueError, errors.EntryNotFoundError) as error:
+        responses = (getattr(x, "response", None) for x in (error, error.__cause__))
+        if status := max(getattr(x, "status_code", 0) for x in responses):
+            return f"it is not on this machine, and the hub answers with status {status}."
+        if isinstance(error, errors.LocalEntryNotFoundError):
+            return "it is not on this machine, and the hub cannot be reached."
+    return ""

@@ -48,6 +48,18 @@ def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.nda
     return held_out
 
 
+def hold_out_classes(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.ndarray:
+    """Mark all of `share` of the classes, and of two at least. Each has the `fewest` examples."""
+    sizes = np.bincount(labels)
+    large = np.flatnonzero(sizes >= fewest)
+    count = min(max(round(share * len(sizes)), 2), len(sizes) - 2, len(large))
+    if count < 2:
+        raise UserError(
+            f"To hold out two identities, the data needs four, of which two have {fewest} images."
+        )
+    return np.isin(labels, np.random.default_rng(seed).choice(large, count, replace=False))
+
+
 def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
     """Mark `share` of `count` examples that have no classes."""
     if count < 2:

@@ -11,27 +11,41 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.tasks.base import Endpoint
+from hornwork.tasks.base import Call, Endpoint
 from hornwork.training import devices, inference
 
 
 def write(endpoints: Mapping[str, Endpoint], path: Path) -> None:
     archive = keras.export.ExportArchive()
-    for name, endpoint in endpoints.items():
+    traced: dict[str, Callable] = {}
+    for name, endpoint in _with_metadata(endpoints).items():
         for resource in endpoint.resources:
             archive.track(resource)
-        archive.add_endpoint(name, in_graph(endpoint), list(endpoint.signature))
+        function = in_graph(endpoint, traced.get(endpoint.builds_on))
+        traced[name] = archive.add_endpoint(name, function, list(endpoint.signature))
     try:
         archive.write_out(str(path), verbose=False)
     except tf.errors.ResourceExhaustedError:  # TensorFlow's name for a full disk.
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
 
 
-def in_graph(endpoint: Endpoint) -> Callable[..., Any]:
+def _with_metadata(endpoints: Mapping[str, Endpoint]) -> Mapping[str, Endpoint]:
+    """TensorFlow Serving's REST API refuses a signature with no input, so one gives them all."""
+    if not (constants := {name: x for name, x in endpoints.items() if not x.signature}):
+        return endpoints
+
+    def metadata(call: Call, _: Any) -> dict[str, Any]:
+        return {name: x.function(call) for name, x in constants.items()}
+
+    added = Endpoint([tf.TensorSpec(None, tf.int32, "unused")], metadata)
+    return {**endpoints, "metadata": endpoints.get("metadata", added)}
+
+
+def in_graph(endpoint: Endpoint, base: Callable | None = None) -> Callable[..., Any]:
     def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
         return method(layer, x) if method else layer(x, training=False)
 
-    return lambda *request: endpoint.function(call, *request)
+    return lambda *request: endpoint.function(base or call, *request)
 
 
 def largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
@@ -41,7 +55,7 @@ def largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
         for name, endpoint in endpoints.items():
             for probe in endpoint.probes:
                 answer = getattr(served, name)(*probe)
-                if endpoint.is_compared:
+                if endpoint.is_compared and not endpoint.builds_on:
                     results = endpoint.function(inference.call, *probe), answer
                     parts = zip(*map(tf.nest.flatten, results), strict=True)
                     differences += [_difference(endpoint, *pair) for pair in parts]

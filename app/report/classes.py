@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.metrics import precision_recall_fscore_support
 
 from hornwork.data.file_set import FileSet
 from hornwork.report.sections import Section, card, cards, table, text
 
 _LARGEST_MATRIX = 30
 _SHOWN = 24
+_MOST_CLASSES = 100
 
 
 def confusion(
@@ -39,6 +41,24 @@ def confusion(
     body = "".join(map(row, range(len(names))))
     matrix = f'<table class="matrix"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>'
     return Section("Confusion", f"Labels by row, predictions by column.{source}", matrix)
+
+
+def by_class(
+    labels: np.ndarray, predicted: np.ndarray, names: Sequence[str], source: str = ""
+) -> Section:
+    """As for `confusion`."""
+    present = np.union1d(labels, predicted)
+    *scores, counts = precision_recall_fscore_support(labels, predicted, zero_division=np.nan)
+    rows = [
+        [
+            names[present[n]],
+            *("–" if np.isnan(x[n]) else f"{x[n]:.3f}" for x in scores),
+            int(counts[n]),
+        ]
+        for n in np.argsort(scores[-1], kind="stable")[:_MOST_CLASSES]
+    ]
+    note = f"{len(rows):,} of {len(names):,} classes, from the lowest F1 up.{source}"
+    return Section("Classes", note, table(["class", "precision", "recall", "F1", "examples"], rows))
 
 
 class Predictions(NamedTuple):

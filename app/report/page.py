@@ -47,7 +47,7 @@ def write_report(
     grids = [path for row in history if (path := run.sample_at(int(row["epoch"]))).exists()]
     sections = [
         Section("Scores", "Of the stored model, on validation.", table(list(scores), [values])),
-        Section("Curves", "By epoch. Training values include any augmentation.", _curves(history)),
+        _curves(history),
         *([samples.by_epoch(grids)] if grids else []),
         *pictures,
         Section("Flags", "As in run.flags.", f"<pre>{flags}</pre>"),
@@ -65,9 +65,19 @@ def write_report(
     )
 
 
-def _curves(history: Sequence[Mapping[str, float]]) -> str:
-    shown = [x for x in history[0] if x != "epoch" and "/" not in x]
-    names = list(dict.fromkeys(x.removeprefix("val_") for x in shown))
+def _curves(history: Sequence[Mapping[str, float]]) -> Section:
+    """A metric that never moves, such as top-5 of five classes, is named rather than drawn."""
+    values: dict[str, set[float]] = {}
+    for key in (x for x in history[0] if x != "epoch" and "/" not in x):
+        values.setdefault(key.removeprefix("val_"), set()).update(row[key] for row in history)
+    flat = {name: x for name, x in values.items() if len(x) == 1 and len(history) > 1}
+    note = "By epoch. Training values include any augmentation."
+    if flat:
+        note += f" Constant: {', '.join(f'{name} at {x:.4g}' for name, (x,) in flat.items())}."
+    return Section("Curves", note, _plot(history, [x for x in values if x not in flat]))
+
+
+def _plot(history: Sequence[Mapping[str, float]], names: Sequence[str]) -> str:
     rows = -(-len(names) // _COLUMNS)
     figure = Figure(figsize=(2.6 * _COLUMNS, 2.2 * rows), layout="constrained")
     epochs = [row["epoch"] for row in history]

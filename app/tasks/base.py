@@ -36,6 +36,7 @@ class Endpoint(NamedTuple):
     rounding: float = 0  # The difference that rounding to whole numbers may make.
     is_compared: bool = True  # Or else only run, since rounding can change all of its outputs.
     resources: Sequence[Any] = ()  # Layers whose lookup tables it uses.
+    builds_on: str = ""  # An earlier endpoint, which `function` gets in place of `call`.
 
 
 class Portable(NamedTuple):
@@ -76,6 +77,8 @@ class Task(Recipe, abc.ABC):
     head_facts: ClassVar[tuple[str, ...]] = ("class_names", "hierarchy", "keypoint_names", "style")
     # The keys of the metadata that a resumed run keeps, though a damaged file would change them.
     derived_facts: ClassVar[tuple[str, ...]] = ()
+    # The stored model's metrics that join the metadata, for `predict` and `serving`.
+    kept_scores: ClassVar[tuple[str, ...]] = ()
     # Whether `predict` gives pictures and the like, beside its records.
     writes_files: ClassVar[bool] = False
 
@@ -100,6 +103,14 @@ class Task(Recipe, abc.ABC):
 
     def fill(self, model: "keras.Model", examples: Any) -> None:
         """Put into a new model what it keeps of the training examples, such as a graph."""
+        return
+
+    def rate_scales(self, model: "keras.Model") -> Sequence[tuple["keras.Layer", float]]:
+        """Layers that learn at another share of the learning rate than 1. At 0 they are frozen."""
+        return []
+
+    def warm_start(self, model: "keras.Model", examples: Any, facts: Any, seed: int) -> None:
+        """Set weights from the training examples, before the first step of a new training."""
         return
 
     def trainer(self, model: "keras.Model", batch_size: int) -> "keras.Model":

@@ -8,6 +8,7 @@ import keras
 from hornwork.tasks.base import Task
 from hornwork.training import loop
 from hornwork.training.batching.batches import Batches
+from hornwork.training.optimizer import exact_optimizers
 
 
 class Prepared(NamedTuple):
@@ -28,6 +29,12 @@ def batches_of(task: Task, examples: Any, metadata: Any, seed: int) -> Batches:
 def prepare(task: Task, examples: Any, metadata: Any, seed: int) -> Prepared:
     batches = batches_of(task, examples, metadata, seed)
     model = task.build_model(metadata)
+    scales = task.rate_scales(model)
+    for layer in (layer for layer, scale in scales if not scale):
+        layer.trainable = False
     trainer = task.trainer(model, batches.size)
     loop.compile_model(trainer, task, batches, **task.objective(metadata))
+    for optimizer in exact_optimizers(trainer.optimizer):
+        for layer, scale in scales:
+            optimizer.scale_rate(layer.trainable_weights, scale)
     return Prepared(model, trainer, batches)

@@ -63,6 +63,12 @@ class ExactOptimizer(OptimizerWrapper):
         if average is not None:
             self.average = checks.number("average", average, at_least=0, below=1)
         self.records_norms = False
+        self._rate_scales: dict[int, float] = {}
+
+    def scale_rate(self, variables: Sequence[keras.Variable], scale: float) -> None:
+        """Give these variables a share of the learning rate. A saved optimizer forgets that."""
+        if scale != 1:
+            self._rate_scales.update(dict.fromkeys(map(id, variables), scale))
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -115,7 +121,10 @@ class ExactOptimizer(OptimizerWrapper):
             grads = [grad * ops.cast(factor, grad.dtype) for grad in grads]
         updates = ops.cast(self.inner_optimizer.iterations, "float32")
         grads = grads if copies == 1 else [grad / copies for grad in grads]
+        slower = [(x, ops.copy(x)) for x in self.model_variables if id(x) in self._rate_scales]
         self.inner_optimizer.apply(grads, list(self.model_variables))
+        for weight, before in slower:  # Keras' optimizers have one rate, so a step is shortened.
+            weight.assign(before + self._rate_scales[id(weight)] * (weight - before))
         if self.average is not None:
             share = 1 - ops.minimum(self.average, updates / (updates + 9))
             for average, weight in zip(self.averages, self.model_variables, strict=True):

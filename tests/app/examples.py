@@ -2,6 +2,7 @@
 
 import csv
 import importlib
+import io
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -43,6 +44,15 @@ def write_splits(root):
     write_classes(root / "train", 8)
     write_classes(root / "val", 3, seed=1)
     return root
+
+
+def noise(*shape):
+    return Image.fromarray(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
+
+
+def encoded(image, kind="png", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
 
 
 def write_table(path, rows):

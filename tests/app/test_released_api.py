@@ -25,6 +25,8 @@ def breaks(name, new, old):
         return new is None or not accepts(new, old)
     if " --" in name:  # A flag may gain choices and commands, but no limit.
         return new[0] != old[0] or set(old) - set(new) or any("=" in x for x in set(new) - set(old))
+    if name.startswith("--preset"):  # It may train for longer, as a resumed run may.
+        new, old = ([x for x in flags if not x.startswith("--epochs=")] for flags in (new, old))
     return new != old
 
 

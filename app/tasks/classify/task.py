@@ -20,7 +20,14 @@ from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable
 from hornwork.tasks.classify import distortions, mixing
-from hornwork.tasks.shared import backbone, classification, endpoints, labelled_images
+from hornwork.tasks.shared import (
+    backbone,
+    classification,
+    endpoints,
+    fine_tuning,
+    labelled_images,
+    linear_heads,
+)
 from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
 from hornwork.tasks.shared.folder_task import without_bad_files
 from hornwork.tasks.shared.labelled_images import (
@@ -28,7 +35,7 @@ from hornwork.tasks.shared.labelled_images import (
     for_devices,
     once_for_these_weights,
 )
-from hornwork.training import inference
+from hornwork.training import inference, state
 
 
 @final
@@ -51,6 +58,8 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.head_first and self.pooling == "flatten":
+            raise FlagError("--head_first cannot fit a classifier to all of --pooling=flatten.")
         if self.skip_alpha and self.backbone not in backbone.OWN_RESNETS:
             raise FlagError(
                 f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
@@ -58,16 +67,27 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         load = functools.partial(labelled_images.load, self)
-        return classification.read_training(self, labelled_images.layout(self), load, seed)
+        parts = classification.read_training(self, labelled_images.layout(self), load, seed)
+        fine_tuning.advise(self, parts[0], "finetune")
+        return parts
 
     def read_validation(self, data: str, facts: Metadata) -> ImageSet:
         entries = splits.files_to_score(labelled_images.layout(self), data, self.data, facts)
         return labelled_images.load(self, entries)
 
     def build_model(self, facts: Metadata) -> keras.Model:
-        pixels, features = backbone.last_features(self, self.skip_alpha)
-        x = keras.layers.GlobalAveragePooling2D(name="pool")(features)
-        return classification.with_head(pixels, x, facts)
+        pixels, features = backbone.pooled_features(self, self.pooling, self.skip_alpha)
+        return classification.with_head(pixels, features, facts)
+
+    def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
+        return fine_tuning.rate_scales(self, model)
+
+    def warm_start(self, model: keras.Model, examples: ImageSet, facts: Any, seed: int) -> None:
+        if self.head_first:
+            features, labels = labelled_images.features_and_labels(self, model, examples)
+            members = classification.tree_of(facts).members()
+            head = linear_heads.discriminant(features, labels, members)
+            state.write(model.get_layer(self.head).weights, head)
 
     def objective(self, facts: Metadata) -> dict[str, Any]:
         return classification.objective(self, facts)
@@ -146,5 +166,5 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
     def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
         classify = self.portable(model, facts).function
-        serve = endpoints.on_resized_images(classify, self.image_size, self.resize)
-        return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
+        served = endpoints.on_resized_images(classify, self.image_size, self.resize)
+        return endpoints.top_classes(served, "serve_encoded", facts["class_names"], self.top_k)

@@ -165,5 +165,5 @@ class ClassifyAudio(Classifier):
             (rng.standard_normal(shape, np.float32), np.int32(rate))
             for shape, rate in [((1, 900, 1), 44100), ((3, self._size + 9, 2), self.sampling_rate)]
         ]
-        names = endpoints.names(facts["class_names"])
-        return {"serve": Endpoint(signature, serve, probes), "class_names": names}
+        served = {"serve": Endpoint(signature, serve, probes)}
+        return endpoints.top_classes(served, "serve", facts["class_names"], self.top_k)

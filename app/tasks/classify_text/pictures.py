@@ -20,6 +20,7 @@ def mistakes(
     shown = f"{len(examples):,} evenly spaced examples"
     note, header = f"{len(rows):,} of {shown} are wrong.", [*columns, "label", "taken for"]
     return [
+        classes.by_class(ids, guesses, names, f" Of {shown}."),
         classes.confusion(ids, guesses, names, f" Of {shown}."),
         texts.examples("Worst mistakes", note, header, rows),
     ]

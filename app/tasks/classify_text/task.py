@@ -255,7 +255,7 @@ class ClassifyText(EncoderTask):
             [(x, x[::-1])[: len(signature)] for (x,) in TEXT_PROBES],
             resources=tokenizer_of(facts).resources,
         )
-        return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
+        return endpoints.top_classes({"serve": serve}, "serve", facts["class_names"], self.top_k)
 
 
 def _encode(items: Sequence[Sequence[str]], metadata: Metadata) -> list[tf.RaggedTensor]:

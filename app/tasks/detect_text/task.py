@@ -173,4 +173,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
             }
 
     def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
-        return {"serve": endpoints.on_images(functools.partial(self._run, model), self.image_size)}
+        return {
+            "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
+            "serve_encoded": endpoints.one_by_one(tf.float32),
+        }

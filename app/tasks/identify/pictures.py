@@ -1,18 +1,22 @@
 """Pictures of an embedding space."""
 
+import functools
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from sklearn.manifold import TSNE
 
 from hornwork.data.images.image_set import ImageSet
-from hornwork.metrics.identity import nearest_others
+from hornwork.metrics.identity import Comparison, accept_rates, edge_cosines, nearest_others
 from hornwork.report.sections import Section, card, cards, plot
 
 _MAPPED_CLASSES = 20
 _MAPPED_PER_CLASS = 40
 _QUERIES = 5
 _NEIGHBOURS = 6
+_PAIRS = 4
+_BARS = 80
 
 
 def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
@@ -58,13 +62,11 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
     return Section("Embeddings", note, plot(figure, note))
 
 
-def neighbours(examples: ImageSet, embeddings: np.ndarray, nearest: np.ndarray) -> list[Section]:
+def neighbours(examples: ImageSet, embeddings: np.ndarray, comparison: Comparison) -> list[Section]:
     """The nearest others of some random queries, and of those that are most surely wrong."""
     labels, count = examples.labels, min(_NEIGHBOURS, len(examples) - 1)
 
-    def picture(row: int, caption: str, style: str = "") -> str:
-        entry = examples.entries[row]
-        return card(examples.pixels([row])[0], entry.name, [entry.class_name, caption], style)
+    picture = functools.partial(_picture, examples)
 
     def line(query: int) -> str:
         found = [picture(query, "query")]
@@ -74,7 +76,7 @@ def neighbours(examples: ImageSet, embeddings: np.ndarray, nearest: np.ndarray) 
         return cards(found)
 
     queries = np.flatnonzero(np.bincount(labels)[labels] > 1)
-    wrong = queries[labels[nearest[queries]] != labels[queries]]
+    wrong, nearest = queries[~comparison.is_nearest_true[queries]], comparison.nearest_false
     wrong = wrong[np.argsort(-(embeddings[wrong] * embeddings[nearest[wrong]]).sum(axis=1))]
     sample = np.random.default_rng(0).permutation(queries)[:_QUERIES]
     return [
@@ -89,3 +91,54 @@ def neighbours(examples: ImageSet, embeddings: np.ndarray, nearest: np.ndarray) 
             "".join(map(line, wrong[:_QUERIES])),
         ),
     ]
+
+
+def _picture(examples: ImageSet, row: int, caption: str, style: str = "") -> str:
+    entry = examples.entries[row]
+    return card(examples.pixels([row])[0], entry.name, [entry.class_name, caption], style)
+
+
+def verification(histograms: np.ndarray, threshold: float) -> Section:
+    """The ROC, and the cosines of true and false pairs, both with the threshold."""
+    edges, (false, true) = edge_cosines(), accept_rates(histograms)
+    at, (false_pairs, true_pairs) = np.abs(edges - threshold).argmin(), histograms.sum(axis=1)
+    figure = Figure(figsize=(9.4, 3.6), layout="constrained")
+    roc, spread = figure.subplots(1, 2, width_ratios=(2, 3))
+    least = 0.5 / false_pairs  # A rate of 0 has no place on the axis.
+    roc.semilogx(np.maximum(false, least), true)
+    roc.plot(max(false[at], least), true[at], "ko", label="threshold")
+    roc.set(xlabel="false-accept rate", ylabel="true-accept rate", ylim=(0, 1.03))
+    bars = np.linspace(edges[1:][histograms.any(axis=0)].min(), 1, _BARS + 1)
+    for counts, label, color in zip(histograms, ["two", "one"], ["C3", "C2"], strict=True):
+        shares, _ = np.histogram(edges[1:], bars, weights=counts / counts.sum())
+        spread.stairs(shares, bars, fill=True, alpha=0.5, color=color, label=f"pairs of {label}")
+    spread.axvline(threshold, color="k", label="threshold")
+    spread.set(xlabel="cosine", ylabel="share of the pairs")
+    for axes in (roc, spread):
+        axes.legend(frameon=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    note = (
+        f"The threshold of {threshold:.3f} accepts {true[at]:.1%} of the {true_pairs:,} pairs of "
+        f"one identity, and {round(false[at] * false_pairs):,} of the {false_pairs:,} of two."
+    )
+    return Section("Verification", note, plot(figure, "The ROC, and the cosines of pairs"))
+
+
+def hardest_pairs(examples: ImageSet, embeddings: np.ndarray, comparison: Comparison) -> Section:
+    def line(rows: np.ndarray, others: np.ndarray, sign: int, style: str) -> str:
+        pairs = np.unique(np.sort(np.c_[rows, others[rows]], axis=1), axis=0)
+        cosines = (embeddings[pairs[:, 0]] * embeddings[pairs[:, 1]]).sum(axis=1)
+        return cards(
+            _picture(examples, row, f"pair {number}: {cosines[n]:.2f}", style)
+            for number, n in enumerate(np.argsort(sign * cosines)[:_PAIRS], 1)
+            for row in pairs[n]
+        )
+
+    queries = np.flatnonzero(~np.isnan(comparison.average_precisions))
+    false = line(np.arange(len(examples)), comparison.nearest_false, -1, "wrong")
+    true = line(queries, comparison.farthest_true, 1, "right")
+    note = (
+        "The closest pairs of two identities in red, and the farthest of one in green, with their "
+        "cosines. Wrong labels show here first."
+    )
+    return Section("Hardest pairs", note, false + true)

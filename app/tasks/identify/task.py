@@ -3,28 +3,29 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, NotRequired, final
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from hornwork.core.console import Meter
+from hornwork.core.console import Meter, say
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
 from hornwork.data import folders, splits
-from hornwork.data.entries import Entry
 from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import ORIENTATIONS, Augmentation
 from hornwork.data.images.image_set import ImageSet
-from hornwork.flags.fields import PREDICT, FlagError, flag, sides, with_default
-from hornwork.metrics.identity import compare_all, cosine_blocks, scores_of
+from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag, sides, with_default
+from hornwork.metrics.identity import Comparison, compare, retrieval_scores
 from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
 from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Endpoint, Portable
-from hornwork.tasks.identify import pictures
-from hornwork.tasks.shared import backbone, endpoints, labelled_images
+from hornwork.tasks.identify import embedding, enrolment, head, pictures, protocols, scores
+from hornwork.tasks.identify.protocols import Pairs, Retrieval
+from hornwork.tasks.shared import backbone, endpoints, fine_tuning, labelled_images
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.folder_task import (
     ClassMetadata,
@@ -33,16 +34,21 @@ from hornwork.tasks.shared.folder_task import (
 )
 from hornwork.tasks.shared.labelled_images import (
     LabelledImages,
-    for_devices,
     once_for_these_weights,
 )
 from hornwork.training import inference
+
+NO_THRESHOLD = "The run stores no threshold. Give the one of `hornwork evaluate` as --threshold."
+
+
+class Metadata(ClassMetadata):
+    threshold: NotRequired[float]  # Once the run has finished.
 
 
 class _Validation(NamedTuple):
     scores: dict[str, float]
     embeddings: np.ndarray
-    nearest: np.ndarray  # Each one's nearest other.
+    comparison: Comparison
 
 
 @final
@@ -51,6 +57,7 @@ class Identify(Augmentation, LabelledImages):
     """Learns embeddings that tell identities apart."""
 
     non_local_after: tuple[int, ...] = with_default(Backbone, "non_local_after", (2,))
+    pooling: str = with_default(LabelledImages, "pooling", "flatten")
     embedding_size: int = flag(128, "The length of an embedding.", at_least=2)
     angular_margin: float = flag(0.5, "ArcFace's margin, in radians.", at_least=0, at_most=1.57)
     cosine_margin: float = flag(0.0, "CosFace's margin, taken off the label's cosine.", at_least=0)
@@ -67,12 +74,39 @@ class Identify(Augmentation, LabelledImages):
     turned_classes: bool = flag(
         False, "Train on each quarter turn and mirror image as a new identity, as suits symbols."
     )
+    hold_out_identities: bool = flag(
+        False, "With no validation part, hold out whole identities rather than images of each."
+    )
+    false_accept_rate: float = flag(
+        0.001,
+        "The share of the pairs of two identities that may reach the threshold.",
+        above=0,
+        below=1,
+        also_for=("evaluate", *RESUME),
+    )
+    threshold: float = flag(
+        0.0,
+        "The least cosine of two images of one identity. 0 is the one that validation gave.",
+        at_least=-1,
+        at_most=1,
+        also_for=LATER,
+    )
     gallery: str = flag(
-        "", "A folder of identities for `predict` to match against.", also_for=PREDICT, is_path=True
+        "",
+        "What to match against: a folder of identities, or a file that `enrol` wrote.",
+        also_for=LATER,
+        is_path=True,
+    )
+    query: str = flag(
+        "", "A folder of images for `evaluate` to look up in --gallery.", also_for=("evaluate",)
+    )
+    pairs: str = flag(
+        "", "A file in LFW's form, of the pairs for `evaluate` to score.", also_for=("evaluate",)
     )
     top_k: int = flag(5, "How many identities `predict` names.", at_least=1, also_for=PREDICT)
 
     head: ClassVar[str] = "head"
+    kept_scores: ClassVar[tuple[str, ...]] = ("threshold",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,18 +122,36 @@ class Identify(Augmentation, LabelledImages):
                 "--sparse_updates cannot take --accumulate, --ema_momentum or --optimizer=adadelta."
             )
 
-    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, ClassMetadata]:
+    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
+        if self.query or self.pairs:
+            raise UserError("--query and --pairs are for `hornwork evaluate`.")
         layout, load = labelled_images.layout(self), functools.partial(labelled_images.load, self)
-        training, validation, metadata = read_classes(self, layout, load, seed, fewest=2)
-        return training, _with_pairs(validation), metadata
+        choose = splits.hold_out_classes if self.hold_out_identities else splits.hold_out
+        training, validation, classes = read_classes(self, layout, load, seed, 2, choose)
+        false_pairs = scores.false_pairs(_with_pairs(validation).labels)
+        fine_tuning.advise(self, training, "finetune")
+        scores.warn_of_few_pairs(false_pairs, self.false_accept_rate)
+        if not set(validation.class_names).isdisjoint(training.class_names):
+            remedy = " --hold_out_identities mends that." if "held_out" in classes else ""
+            say(f"Validation has identities that train, which flatters the threshold.{remedy}")
+        return training, validation, {**classes}
 
-    def read_validation(self, data: str, facts: ClassMetadata) -> ImageSet:
+    def read_validation(self, data: str, facts: Metadata) -> ImageSet | Retrieval | Pairs:
+        if self.query and (self.pairs or data or not self.gallery):
+            raise UserError("--query needs --gallery, and takes neither --data nor --pairs.")
+        if self.query:
+            return protocols.read_retrieval(self, self.query, self.gallery)
+        if self.gallery:
+            say("Not using --gallery, since there is no --query.")
+        if self.pairs:
+            return protocols.read_pairs(self, self.pairs, absolute(data or self.data))
         entries = splits.files_to_score(labelled_images.layout(self), data, self.data, facts)
-        return _with_pairs(labelled_images.load(self, entries))
+        examples = _with_pairs(labelled_images.load(self, entries))
+        scores.warn_of_few_pairs(scores.false_pairs(examples.labels), self.false_accept_rate)
+        return examples
 
-    def build_model(self, facts: ClassMetadata) -> keras.Model:
-        pixels, features = backbone.last_features(self)
-        x = keras.layers.Flatten(name="flatten")(features)  # Where a feature lies matters.
+    def build_model(self, facts: Metadata) -> keras.Model:
+        pixels, x = backbone.pooled_features(self, self.pooling)
         x = keras.layers.Dense(self.embedding_size, use_bias=False, name="embedding")(x)
         model = MarginClassifier(
             keras.Model(pixels, batch_norm("embedding_norm")(x), name="backbone"),
@@ -115,6 +167,13 @@ class Identify(Augmentation, LabelledImages):
         )
         model.build(pixels.shape)
         return model
+
+    def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
+        return fine_tuning.rate_scales(self, model.backbone)
+
+    def warm_start(self, model: keras.Model, examples: ImageSet, facts: Any, seed: int) -> None:
+        if self.head_first:
+            head.fit(model, *labelled_images.features_and_labels(self, model.backbone, examples))
 
     def training_batch(
         self,
@@ -134,27 +193,13 @@ class Identify(Augmentation, LabelledImages):
         pixels, ids = examples.augmented(indices[part], maps, colors)
         return pixels, ids + orientations * len(examples.class_names)
 
-    def _embed(self, model: keras.Model, examples: ImageSet) -> np.ndarray:
-        def embed(rows: np.ndarray) -> np.ndarray:
-            return inference.call(model, for_devices(examples, rows))
-
-        return inference.collect(embed, len(examples), self.batch_size, phase="Embedding")
-
-    def _embed_readable(self, model: keras.Model, entries: Sequence[Entry]) -> tuple:
-        examples = labelled_images.load(self, entries)
-        embeddings = self._embed(model, examples)
-        return examples.readable(), embeddings[examples.is_good()]
-
     @once_for_these_weights
-    def _validate(
-        self, model: keras.Model, examples: ImageSet, facts: ClassMetadata
-    ) -> _Validation:
-        embeddings, meter = (
-            self._embed(model, _with_pairs(examples)),
-            Meter("Scoring", len(examples)),
-        )
-        nearest, histograms = compare_all(embeddings, examples.labels, meter.advance)
-        scores = scores_of(examples.labels, nearest, histograms)
+    def _validate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> _Validation:
+        embeddings, labels = embedding.embed(self, model, _with_pairs(examples)), examples.labels
+        meter = Meter("Scoring", len(examples))
+        comparison = compare(embeddings, labels, embeddings, labels, on_rows=meter.advance)
+        found = retrieval_scores(comparison)
+        found |= scores.verification(comparison.histograms, self.false_accept_rate)
         if set(examples.class_names) <= set(facts["class_names"]):  # Others have no centres.
             ids = examples.labels_among(facts["class_names"])
 
@@ -162,41 +207,56 @@ class Identify(Augmentation, LabelledImages):
                 return inference.call(model.head, (embeddings[rows], ids[rows]), _unpacking)
 
             loss = inference.collect(losses, len(ids), self.batch_size, phase="Scoring").mean()
-            scores = {"loss": float(loss), **scores}
-        return _Validation(scores, embeddings, nearest)
+            found = {"loss": float(loss), **found}
+        return _Validation(found, embeddings, comparison)
 
     @without_bad_files
-    def score(
-        self, model: keras.Model, examples: ImageSet, facts: ClassMetadata
+    def _score_all_pairs(
+        self, model: keras.Model, examples: ImageSet, facts: Metadata
     ) -> dict[str, float]:
         return dict(self._validate(model, examples, facts).scores)
 
+    def score(
+        self, model: keras.Model, examples: ImageSet | Retrieval | Pairs, facts: Metadata
+    ) -> dict[str, float]:
+        limits = self.false_accept_rate, threshold_of(self, facts)
+        if isinstance(examples, Retrieval):
+            return scores.of_retrieval(self, model, examples, *limits)
+        if isinstance(examples, Pairs):
+            return scores.of_pairs(self, model, examples, *limits)
+        return self._score_all_pairs(model, examples, facts)
+
     @without_bad_files
     def illustrate(self, model: keras.Model, examples: ImageSet, facts: Any) -> list[Section]:
-        _, embeddings, nearest = self._validate(model, examples, facts)
-        neighbours = pictures.neighbours(examples, embeddings, nearest)
-        return [pictures.layout(examples, embeddings), *neighbours]
+        found, embeddings, comparison = self._validate(model, examples, facts)
+        return [
+            pictures.verification(comparison.histograms, found["threshold"]),
+            pictures.hardest_pairs(examples, embeddings, comparison),
+            pictures.layout(examples, embeddings),
+            *pictures.neighbours(examples, embeddings, comparison),
+        ]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Any, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         listed = folders.list_inputs(inputs, layouts.IMAGES)
-        queries, embeddings = self._embed_readable(model, listed)
-        if not self.gallery:
-            for entry, embedding in zip(queries.entries, embeddings, strict=True):
-                yield {"input": entry.name, "embedding": embedding.tolist()}
+        known = enrolment.open_gallery(self, model, self.gallery) if self.gallery else None
+        rows, embeddings = embedding.embed_readable(self, model, listed)
+        if known is None:
+            for row, own in zip(rows, embeddings, strict=True):
+                yield {"input": listed[row].name, "embedding": own.tolist()}
             return
-        layout = labelled_images.layout(self)
-        parts = filter(None, layout.find(absolute(self.gallery)))
-        gallery, known = self._embed_readable(model, [x for y in parts for x in layout.files_in(y)])
-        for rows, cosines in cosine_blocks(embeddings, known):
-            for row, to_gallery in zip(rows, cosines, strict=True):
-                matches = _matches(gallery, to_gallery, self.top_k)
-                yield {"input": queries.entries[row].name, "matches": matches}
+        if (threshold := threshold_of(self, facts)) is None:
+            say(f"Nobody is marked unknown. {NO_THRESHOLD}")
+        for row, matches in zip(rows, known.matches(embeddings, self.top_k), strict=True):
+            yield {"input": listed[row].name, **_verdict(matches[0], threshold), "matches": matches}
 
-    def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
         embed = self.portable(model, facts).function
-        return {"serve": endpoints.on_resized_images(embed, self.image_size, self.resize)}
+        served = endpoints.on_resized_images(embed, self.image_size, self.resize)
+        if (threshold := threshold_of(self, facts)) is not None:
+            served["threshold"] = Endpoint([], lambda _: tf.constant([threshold]))
+        return served
 
     def portable(self, model: keras.Model, facts: Any) -> Portable:
         size = sides(self.image_size)
@@ -217,15 +277,12 @@ def _unpacking(head: keras.Layer, arguments: tuple) -> Any:
     return head(*arguments, training=False)
 
 
-def _matches(gallery: ImageSet, cosines: np.ndarray, count: int) -> list[dict[str, Any]]:
-    """The nearest identities, each by its nearest image."""
-    order = np.argsort(-cosines, kind="stable")
-    _, firsts = np.unique(gallery.labels[order], return_index=True)
-    return [
-        {
-            "identity": gallery.entries[row].class_name,
-            "similarity": float(cosines[row]),
-            "image": gallery.entries[row].name,
-        }
-        for row in order[np.sort(firsts)[:count]]
-    ]
+def threshold_of(task: Identify, metadata: Metadata) -> float | None:
+    return task.threshold or metadata.get("threshold")
+
+
+def _verdict(nearest: dict[str, Any], threshold: float | None) -> dict[str, Any]:
+    if threshold is None:
+        return {}
+    is_unknown = nearest["similarity"] < threshold
+    return {"identity": None if is_unknown else nearest["identity"], "unknown": is_unknown}

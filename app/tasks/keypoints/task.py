@@ -199,6 +199,7 @@ class Keypoints(Backbone, Augmentation, FolderTask):
         probes = [(x, _whole(x) * 0.8) for (x,) in serve.probes]
         return {
             "serve": serve,
+            "serve_encoded": endpoints.one_by_one(tf.float32),
             "serve_boxes": Endpoint(signature, in_boxes, probes, serve.steady),
             "keypoint_names": endpoints.names(facts["keypoint_names"]),
         }

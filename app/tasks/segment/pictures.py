@@ -1,7 +1,6 @@
 """Pictures of masks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -9,6 +8,8 @@ from PIL import Image
 
 from hornwork.report.sections import Section, cards, picture, text
 from hornwork.tasks.segment.class_ids import IGNORED
+
+_ALSO_KNOWN_AS = {"dice": "dice (F1)", "accuracy": "accuracy (recall)"}
 
 
 def palette(colors: list[list[int]] | None) -> np.ndarray:
@@ -40,25 +41,23 @@ def class_table(
         cells = "".join(f"<td>{text(cell)}</td>" for cell in (index, names[index], *values))
         return f"<tr>{swatch}{cells}</tr>"
 
-    header = "".join(f"<th>{name}</th>" for name in ("", "id", "class", *scores))
+    titles = [_ALSO_KNOWN_AS.get(name, name) for name in ("", "id", "class", *scores)]
+    header = "".join(f"<th>{title}</th>" for title in titles)
     html = f"<table><tr>{header}</tr>{''.join(map(row, range(len(names))))}</table>"
     return Section("Classes", "A dash marks a score that has no pixel to go by.", html)
 
 
-def comparisons(
-    examples: Iterable[tuple[Path, np.ndarray, np.ndarray, np.ndarray]], palette: np.ndarray
-) -> Section:
-    """Each example is a path, its pixels, its labels and the prediction."""
+def comparisons(title: str, note: str, examples: Iterable[tuple], palette: np.ndarray) -> Section:
+    """Each example is a path, the share that is wrong, pixels, labels and the prediction."""
     rows = [
         cards(
             [
                 picture(Image.fromarray(pixels), path.name),
                 picture(colored(labels, palette), "labels"),
-                picture(colored(predicted, palette), "prediction"),
+                picture(colored(predicted, palette), f"prediction, {error:.1%} wrong"),
                 picture(overlay(pixels, predicted, palette), "prediction over the image"),
             ]
         )
-        for path, pixels, labels, predicted in examples
+        for path, error, pixels, labels, predicted in examples
     ]
-    note = "Evenly spaced through the validation images. Ignored pixels are black."
-    return Section("Masks", note, "".join(rows))
+    return Section(title, f"{note} Ignored pixels are black.", "".join(rows))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, final
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from hornwork.core.console import Meter, say
 from hornwork.core.errors import UserError
@@ -21,18 +22,19 @@ from hornwork.flags.fields import RESUME, FlagError, Size, flag, sides, with_def
 from hornwork.models.images.decoder import decode
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
-from hornwork.tasks.segment import masks, pictures
+from hornwork.tasks.segment import head, masks, pictures
 from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import PixelTally
-from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
+from hornwork.tasks.shared import backbone, endpoints, fine_tuning, labels, whole_images
 from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared.fine_tuning import FineTuning
 from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
-_SHOWN = 6
+_SHOWN = 4
 
 
 class Metadata(masks.Classes, splits.HeldOut):
@@ -41,12 +43,13 @@ class Metadata(masks.Classes, splits.HeldOut):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Segment(WholeImages, Backbone, Augmentation, FolderTask):
+class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
     """Gives each pixel a class."""
 
     image_size: Size = with_default(Backbone, "image_size", 128)
     batch_size: int = with_default(Task, "batch_size", 8)
     decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
+    head_epochs: int = flag(10, "The decoder's passes over its crops in --head_first.", at_least=1)
     ignore_class: int = flag(255, "The id of the pixels that have no label.")
     num_classes: int = flag(
         0, "The number of classes. 0 goes by their names, or by the masks.", at_least=0, at_most=255
@@ -112,6 +115,7 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
         if np.count_nonzero(pixels) < 2:
             raise UserError(f"The training masks of {self.data} hold one class; it needs two.")
         labels.announce(names)
+        fine_tuning.advise(self, training, "finetune")
         for index in np.flatnonzero(pixels == 0):
             if index != self.ignore_class:
                 say(f"Warning: no training mask holds class {index}, {names[index]}.")
@@ -125,6 +129,13 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
         pixels, pyramid = backbone.features(self, any_size=True)
         logits = decode(pyramid, self.decoder_width, len(facts["class_names"]), 1, name=self.head)
         return keras.Model(pixels, logits, name="segmenter")
+
+    def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
+        return fine_tuning.rate_scales(self, model)
+
+    def warm_start(self, model: keras.Model, examples: MaskSet, facts: Any, seed: int) -> None:
+        if self.head_first:
+            head.fit(self, model, examples, facts, seed, self.head_epochs)
 
     def objective(self, facts: Metadata) -> dict[str, Any]:
         power = self.balance_classes
@@ -148,7 +159,11 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
         network, stride = functools.partial(call, model), backbone.largest_stride(self)
         return whole_images.probabilities(self, network, stride, model.output.shape[-1], pixels)
 
-    def _tally(self, model: keras.Model, examples: MaskSet, names: list[str]) -> PixelTally:
+    def _tally(
+        self, model: keras.Model, examples: MaskSet, names: list[str]
+    ) -> tuple[PixelTally, np.ndarray]:
+        """With the share of each image that is wrong."""
+
         def run(rows: np.ndarray) -> tuple:
             # A bad file's stand-in may have another shape. That pass is made again anyway.
             arrays = examples.arrays(rows)
@@ -157,33 +172,43 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
             return ids, self._run(model, inference.call, pixels)
 
         tally, meter = PixelTally(names, self.ignore_class), Meter("Scoring", len(examples))
+        errors = np.zeros(len(examples))
         shapes = np.array([summary.shape for summary in examples.summaries])
         for shape in np.unique(shapes, axis=0):
             alike = np.flatnonzero((shapes == shape).all(axis=1))
             at_once = min(max(self._batch_pixels // shape.prod(), 1), len(alike))
             for some in inference.batch_rows(len(alike), at_once):
                 # Repeats fill the last batch, so that one shape is compiled.
-                tally.add(*inference.first_rows(len(some), run(np.resize(alike[some], at_once))))
+                outputs = run(np.resize(alike[some], at_once))
+                errors[alike[some]] = tally.add(*inference.first_rows(len(some), outputs))
                 meter.advance(len(some))
-        return tally
+        return tally, errors
 
     @without_bad_files
     def score(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> dict[str, float]:
-        return self._tally(model, examples, facts["class_names"]).scores()
+        return self._tally(model, examples, facts["class_names"])[0].scores()
 
     def _mask(self, model: keras.Model, pixels: np.ndarray) -> np.ndarray:
         return self._run(model, inference.call, pixels[None])[0].numpy().argmax(-1).astype(np.uint8)
 
     @without_bad_files
     def illustrate(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> list[Section]:
-        rows, names = spaced(len(examples), _SHOWN), facts["class_names"]
-        shown = [
-            (examples.items[row].image, pixels, mask, self._mask(model, pixels))
-            for row, (pixels, mask) in zip(rows, examples.arrays(rows), strict=True)
+        names, palette = facts["class_names"], pictures.palette(facts.get("colors"))
+        tally, errors = self._tally(model, examples, names)
+
+        def compared(title: str, note: str, rows: np.ndarray) -> Section:
+            shown = [
+                (examples.items[row].image, errors[row], pixels, mask, self._mask(model, pixels))
+                for row, (pixels, mask) in zip(rows, examples.arrays(rows), strict=True)
+            ]
+            return pictures.comparisons(title, note, shown, palette)
+
+        worst, even = np.argsort(-errors, kind="stable")[:_SHOWN], spaced(len(examples), _SHOWN)
+        return [
+            pictures.class_table(names, palette, tally.by_class()),
+            compared("Worst images", "By the share of their labelled pixels that is wrong.", worst),
+            compared("Masks", "Evenly spaced through the validation images.", even),
         ]
-        palette = pictures.palette(facts.get("colors"))
-        table = pictures.class_table(names, palette, self._tally(model, examples, names).by_class())
-        return [table, pictures.comparisons(shown, palette)]
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
@@ -201,8 +226,15 @@ class Segment(WholeImages, Backbone, Augmentation, FolderTask):
             }
 
     def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        serve = endpoints.on_images(functools.partial(self._run, model), self.image_size)
-        return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
+        def ids(probabilities: Any) -> Any:
+            return tf.cast(tf.argmax(probabilities, axis=-1), tf.uint8)[..., None]
+
+        return {
+            "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
+            "serve_encoded": endpoints.one_by_one(tf.float32),
+            "serve_png": endpoints.as_png(ids),
+            "class_names": endpoints.names(facts["class_names"]),
+        }
 
     def portable(self, model: keras.Model, facts: Metadata) -> Portable:
         height, width = self.input_size or sides(self.image_size)

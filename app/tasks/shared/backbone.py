@@ -15,6 +15,11 @@ from hornwork.models.backbones.convnet import convnet_pyramid
 from hornwork.models.backbones.mobilenet import Stage, mobilenet_pyramid
 from hornwork.models.backbones.resnet import Pyramid, default_stem_stride, non_local, resnet_pyramid
 from hornwork.models.backbones.staged import staged_pyramid
+from hornwork.models.backbones.vision_transformer import (
+    VisionTransformer,
+    is_vision_transformer,
+    patch_size,
+)
 from hornwork.tasks.shared import networks
 
 # Those whose size is set by --width and --blocks.
@@ -22,6 +27,7 @@ _ADJUSTABLE = ("resnet", "convnet", "mobilenet")
 _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *networks.APPLICATIONS)
 OWN_RESNETS = ("resnet", *_RESNETS)
+POOL = "pool"
 
 
 def _is_file(backbone: str) -> bool:
@@ -79,9 +85,14 @@ class Backbone(Flags):
     non_local_after: tuple[int, ...] = flag(
         (), "The stages, counted from 1, that end in a non-local block.", at_least=1
     )
+    pixel_mean: tuple[float, ...] = flag(
+        (), "What a preset backbone takes off red, green and blue of 0 to 1. By default its own."
+    )
+    pixel_std: tuple[float, ...] = flag((), "What it then divides them by.", above=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_normalisation(self)
         if not self.blocks:
             raise FlagError("--blocks must name at least one stage.")
         if self.stem_stride not in (0, 1, 2, 4, 8):
@@ -93,6 +104,17 @@ class Backbone(Flags):
                 raise FlagError(f"--{name} needs --backbone=mobilenet, not {self.backbone}.")
             if len(getattr(self, name)) != len(self.blocks):
                 raise FlagError(f"--{name} must name {len(self.blocks)} stages, as --blocks does.")
+
+
+def _check_normalisation(flags: Backbone) -> None:
+    if not (flags.pixel_mean or flags.pixel_std):
+        return
+    if flags.backbone in BUILT_IN or _is_file(flags.backbone):
+        raise FlagError(f"--pixel_mean is for a preset, not for --backbone={flags.backbone}.")
+    if {len(flags.pixel_mean), len(flags.pixel_std)} - {1, 3}:
+        raise FlagError("--pixel_mean and --pixel_std must each have one value or three.")
+    if max(*flags.pixel_mean, *flags.pixel_std) > 1:
+        raise FlagError("--pixel_mean and --pixel_std are of pixels from 0 to 1. Divide by 255.")
 
 
 def _check_stages(flags: Backbone, stages: int, source: str) -> None:
@@ -143,9 +165,12 @@ def largest_stride(flags: Backbone) -> int:
 
 
 def features(
-    flags: Backbone, any_size: bool = False, skip_alpha: float = 0.0
+    flags: Backbone, any_size: bool = False, skip_alpha: float = 0.0, pooling: str = ""
 ) -> tuple[Any, Pyramid]:
-    """The network's symbolic input, of pixels from 0 to 255, and its feature maps."""
+    """The network's symbolic input, of pixels from 0 to 255, and its feature maps.
+
+    `pooling` says how the last map becomes a vector, if no decoder follows.
+    """
     side, size = _side(flags), None if any_size else sides(flags.image_size)
     pixels = keras.Input((*(size or (None, None)), 3), name="pixels")
     if blocks := _blocks(flags):
@@ -163,17 +188,37 @@ def features(
     if flags.backbone in networks.APPLICATIONS:
         network, ends, rescale = networks.application(flags.backbone)
     else:
-        network, ends, rescale = networks.preset(flags.backbone, size, BUILT_IN)
+        network, ends = networks.preset(flags.backbone, size, BUILT_IN)
+        rescale = networks.normalisation(flags.backbone, flags.pixel_mean, flags.pixel_std)
+    if is_vision_transformer(network):
+        return pixels, _transformer_maps(flags, network, rescale(pixels), pooling)
     _check_stages(flags, len(ends) or 1, flags.backbone)
     if ends := dict(sorted(ends.items())[: flags.stages or None]):
         return pixels, staged_pyramid(network, ends, rescale(pixels), side, flags.non_local_after)
     return pixels, _single_map(flags, network, rescale(pixels))
 
 
-def last_features(flags: Backbone, skip_alpha: float = 0.0) -> tuple[Any, Any]:
-    """The network's symbolic input and its last feature map."""
-    pixels, pyramid = features(flags, skip_alpha=skip_alpha)
-    return pixels, pyramid[max(pyramid)]
+def pooled_features(flags: Backbone, pooling: str, skip_alpha: float = 0.0) -> tuple[Any, Any]:
+    """The network's symbolic input, and a vector for each image."""
+    pixels, pyramid = features(flags, skip_alpha=skip_alpha, pooling=pooling)
+    pool = keras.layers.Flatten if pooling == "flatten" else keras.layers.GlobalAveragePooling2D
+    return pixels, pool(name=POOL)(pyramid[max(pyramid)])
+
+
+def _transformer_maps(flags: Backbone, network: keras.Model, x: Any, pooling: str) -> Pyramid:
+    if flags.stages > 1:
+        raise FlagError(f"--stages cannot shorten {flags.backbone}, a vision transformer.")
+    patch, any_size = patch_size(network), x.shape[1] is None
+    stride = patch if pooling else 2 ** math.ceil(math.log2(patch))  # A decoder only doubles.
+    *earlier, last, token = VisionTransformer(network, stride, name="vision_transformer")(x)
+    if pooling == "token":
+        return {_side(flags): token}
+    pyramid = {stride: non_local(last, 1, _side(flags) / stride) if flags.non_local_after else last}
+    if any_size:  # Masks need finer maps, which earlier blocks stand in for (Ranftl et al., 2021).
+        for factor, x in [(2, earlier[-1]), (4, earlier[-2])]:
+            if factor < stride:
+                pyramid[stride // factor] = keras.layers.UpSampling2D(factor)(x)
+    return pyramid
 
 
 def _own_maps(flags: Backbone, pixels: Any) -> Pyramid:
@@ -188,7 +233,8 @@ def _own_maps(flags: Backbone, pixels: Any) -> Pyramid:
 
 
 def _single_map(flags: Backbone, network: keras.Model, x: Any) -> Pyramid:
-    """Of a network that names no stages, such as a vision transformer."""
+    """Of a network that names no stages."""
+    network.name = "stage1"
     x = network(keras.tree.pack_sequence_as(network.input, [x]))
     if len(x.shape) == 3 and (patch := getattr(network, "patch_size", None)):
         rows, columns = (np.array(sides(flags.image_size)) // patch).tolist()

@@ -34,6 +34,11 @@ class ClassTree:
             tf.reduce_sum(tf.gather(tf.pad(steps, [(1, 0), (0, 0)]), paths), axis=1)
         )
 
+    def members(self) -> np.ndarray:
+        """(outputs, classes): whether the output is that class or one of its ancestors."""
+        paths = self._tree.ancestors[: self._classes]
+        return (np.arange(self.size)[:, None, None] == paths).any(axis=-1)
+
     def rivals(self, labels: np.ndarray) -> np.ndarray:
         """(labels, classes): all but the label itself, its ancestors and its descendants."""
         own, others = self._tree.ancestors[labels, None], self._tree.ancestors[: self._classes]

@@ -106,6 +106,7 @@ def mistakes(
     """`thumbnail(row)` gives an example as uint8 pixels."""
     names = metadata["class_names"]
     return [
+        pictures.by_class(predictions.labels, predictions.guesses, names),
         pictures.confusion(predictions.labels, predictions.guesses, names),
         pictures.worst_mistakes(examples, thumbnail, predictions, names),
     ]

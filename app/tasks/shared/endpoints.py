@@ -1,12 +1,14 @@
 """Pieces of the functions that SavedModels serve."""
 
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
-from hornwork.data.images import resizing
+from hornwork.data.images import in_graph, resizing
 from hornwork.flags.fields import Size, sides
 from hornwork.tasks.base import Call, Endpoint
 
@@ -34,8 +36,79 @@ def on_images(function: Callable[[Call, Any], Any], size: Size, **options: Any) 
     return Endpoint([IMAGES], function, probes, **options)
 
 
-def on_resized_images(function: Callable[[Call, Any], Any], size: Size, mode: str) -> Endpoint:
-    """`function` gets the request's images in float32 and at that `size`."""
-    return on_images(
-        lambda call, x: function(call, tf.cast(resizing.resize(x, size, mode), tf.float32)), size
-    )
+def on_resized_images(
+    function: Callable[[Call, Any], Any], size: Size, mode: str
+) -> dict[str, Endpoint]:
+    """`serve` and `serve_encoded`. `function` gets the images in float32 and at that `size`."""
+
+    def resized(content: Any) -> Any:
+        return resizing.resize(in_graph.decode(content), size, mode)
+
+    def serve(call: Call, pixels: Any) -> Any:
+        return function(call, tf.cast(resizing.resize(pixels, size, mode), tf.float32))
+
+    def serve_encoded(serve: Callable, files: Any) -> Any:
+        return serve(_each(resized, files, tf.TensorSpec((*sides(size), 3), tf.uint8)))
+
+    return {"serve": on_images(serve, size), "serve_encoded": _on_files(serve_encoded)}
+
+
+def one_by_one(dtype: tf.DType) -> Endpoint:
+    """`serve_encoded`, where `serve` gives values of `dtype` for images at their own size.
+
+    Zeros at the bottom and on the right fill each result up to the largest.
+    """
+
+    def serve_encoded(serve: Callable, files: Any) -> Any:
+        def run(content: Any) -> tuple[Any, Any]:
+            result = serve(in_graph.decode(content)[None])[0]
+            return tf.io.serialize_tensor(result), tf.shape(result)  # A loop stacks only one shape.
+
+        def filled(result: Any) -> Any:
+            result = tf.io.parse_tensor(result, dtype)
+            missing = tf.reduce_max(shapes, axis=0) - tf.shape(result)
+            return tf.pad(result, tf.stack([0 * missing, missing], axis=1))
+
+        results, shapes = _each(run, files, (tf.string, tf.int32))
+        return tf.ensure_shape(_each(filled, results, dtype), [None] * (1 + shapes.shape[1]))
+
+    return _on_files(serve_encoded)
+
+
+def as_png(to_pixels: Callable[[Any], Any] = tf.identity) -> Endpoint:
+    """From files to files. `to_pixels` makes uint8 (height, width, 1 or 3) of a served result."""
+
+    def serve_png(serve: Callable, files: Any) -> dict[str, Any]:
+        def run(content: Any) -> Any:
+            return tf.io.encode_png(to_pixels(serve(in_graph.decode(content)[None])[0]))
+
+        # TensorFlow Serving sends an output in base 64 if its name ends so.
+        return {"png_bytes": _each(run, files, tf.string)}
+
+    return _on_files(serve_png)
+
+
+def top_classes(
+    served: dict[str, Endpoint], base: str, class_names: Sequence[str], count: int
+) -> dict[str, Endpoint]:
+    """`served` with `class_names`, and `top_classes` of the probabilities that `base` gives."""
+    listed = names(class_names)
+
+    def named(probabilities: Callable, *request: Any) -> dict[str, Any]:
+        scores, ids = tf.math.top_k(probabilities(*request), min(count, len(class_names)))
+        return {"classes": tf.gather(listed.function(None), ids), "scores": scores}
+
+    top = Endpoint(served[base].signature, named, served[base].probes[:1], builds_on=base)
+    return {**served, "class_names": listed, "top_classes": top}
+
+
+def _each(function: Callable, items: Any, result: Any) -> Any:
+    return tf.map_fn(function, items, fn_output_signature=result, parallel_iterations=1)
+
+
+def _on_files(function: Callable[[Callable, Any], Any]) -> Endpoint:
+    files = [io.BytesIO(), io.BytesIO()]
+    Image.new("RGB", (7, 5), "teal").save(files[0], "jpeg")
+    Image.new("L", (3, 9)).save(files[1], "png")
+    probe = (np.array([x.getvalue() for x in files], object),)
+    return Endpoint([strings("image_bytes")], function, [probe], builds_on="serve")

@@ -46,11 +46,12 @@ def read_classes(
     load: Callable[[Sequence], Files],
     seed: int,
     fewest: int = 1,
+    choose: Callable = splits.hold_out,
 ) -> tuple[Files, Files, ClassMetadata]:
     """The same for class folders. A split takes the `fewest` files from a class, or none."""
     share = task.validation_split
     training, validation, held_out = splits.read_training(
-        layout, task.data, load, lambda x: splits.hold_out(x.labels, share, fewest, seed)
+        layout, task.data, load, lambda x: choose(x.labels, share, fewest, seed)
     )
     names = labels.class_names(training.class_names, task.data)
     if not len(validation):

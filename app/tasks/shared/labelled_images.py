@@ -16,13 +16,22 @@ from hornwork.data.images import layouts
 from hornwork.data.images.image_set import ImageSet
 from hornwork.data.images.shard_formats import Columns
 from hornwork.flags.fields import LATER, flag
-from hornwork.tasks.shared.backbone import Backbone
+from hornwork.tasks.shared import backbone
+from hornwork.tasks.shared.fine_tuning import FineTuning
 from hornwork.tasks.shared.folder_task import FolderTask
 from hornwork.training import inference, state
 
+_MOST_FEATURE_VALUES = 2**27
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledImages(Backbone, FolderTask):
+class LabelledImages(FineTuning, FolderTask):
+    pooling: str = flag(
+        "average",
+        "How the last feature map becomes a vector. flatten keeps where each feature lies, and "
+        "token takes a vision transformer's class token, or else the average.",
+        choices=("average", "flatten", "token"),
+    )
     resize: str = flag(
         "stretch",
         "How an image comes to --image_size. crop keeps its middle, and pad fits it on black.",
@@ -58,6 +67,24 @@ def for_devices(examples: ImageSet, rows: np.ndarray) -> np.ndarray:
     if len(own):
         pixels[own] = examples.pixels(rows[own])
     return pixels
+
+
+def features_and_labels(
+    task: LabelledImages, network: keras.Model, examples: ImageSet
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pooled features of the images, or of as many of each class as fit in memory."""
+    trunk = keras.Model(network.input, network.get_layer(backbone.POOL).output)
+    most = max(_MOST_FEATURE_VALUES // trunk.output.shape[-1] // len(examples.class_names), 2)
+    by_class = np.argsort(examples.labels, kind="stable")
+    in_order = examples.labels[by_class]
+    rows = by_class[np.arange(len(examples)) - np.searchsorted(in_order, in_order) < most]
+
+    def run(some: np.ndarray) -> np.ndarray:
+        return inference.call(trunk, for_devices(examples, rows[some]))
+
+    found = inference.collect(run, len(rows), task.batch_size, phase="Computing features")
+    is_good = examples.is_good(rows)
+    return found[is_good], examples.labels[rows[is_good]]
 
 
 def once_for_these_weights(validate: Callable) -> Callable:

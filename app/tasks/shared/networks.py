@@ -1,6 +1,9 @@
 """Backbones from elsewhere: Keras' applications, keras-nlp's presets and users' files."""
 
+import contextlib
+import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -9,10 +12,13 @@ import numpy as np
 from hornwork.core import extras
 from hornwork.core.errors import UserError
 from hornwork.models.backbones.resnet import Pyramid
+from hornwork.models.backbones.vision_transformer import is_vision_transformer
 from hornwork.training.loading import load
 from hornwork.training.sublayers import sublayers
 
 STRIDES = (4, 8, 16, 32)
+OWN_NAME = "own_backbone"
+_IMAGE_PROCESSOR = "preprocessor_config.json"
 # Keras' own networks, and the layers at which their stages end.
 APPLICATIONS = {
     "resnet50": ("ResNet50", "conv2_block3_out conv3_block4_out conv4_block6_out conv5_block3_out"),
@@ -35,24 +41,68 @@ def application(backbone: str) -> tuple[keras.Model, Pyramid, keras.Layer]:
 
 def preset(
     backbone: str, size: tuple[int, int] | None, built_in: Sequence[str]
-) -> tuple[keras.Model, Pyramid, keras.Layer]:
+) -> tuple[keras.Model, Pyramid]:
     purpose = f" for images of {size[0]} × {size[1]}" if size else " for images of any size"
+    shape = (*(size or (None, None)), 3)
     with extras.loading_preset("--backbone", backbone, built_in, purpose) as hub:
-        converter = hub.layers.ImageConverter.from_preset(backbone)
-        shape = (*(size or (None, None)), 3)
-        network = hub.models.Backbone.from_preset(backbone, image_shape=shape)
-    if converter is None:
-        raise UserError(
-            f"keras-nlp has no image converter for --backbone={backbone}, so its "
-            "normalisation is unknown. Use one of keras-nlp's own presets, or one of timm's."
-        )
+        network = hub.models.Backbone.from_preset(backbone)
+        if is_vision_transformer(network):
+            return network, {}
+        if [len(x.shape) for x in network.inputs] != [4]:
+            raise ValueError(f"A {type(network).__name__} does not take images alone.")
+        if network.inputs[0].shape[1:] not in (shape, (None, None, 3)):
+            network = hub.models.Backbone.from_preset(backbone, image_shape=shape)
     levels = getattr(network, "pyramid_outputs", {})
-    scale, offset = (
-        np.asarray(default if x is None else x, float).tolist()
-        for x, default in [(converter.scale, 1), (converter.offset, 0)]
-    )
-    rescale = keras.layers.Rescaling(scale, offset, name="rescale")
-    return network, {2 ** int(name[1:]): x for name, x in levels.items()}, rescale
+    return network, {2 ** int(name[1:]): x for name, x in levels.items()}
+
+
+def normalisation(backbone: str, mean: Sequence[float], std: Sequence[float]) -> keras.Layer:
+    """From pixels of 0 to 255 to what a preset takes: by the flags, or else by its own files."""
+    if mean:
+        scale, offset = _scale_and_offset(mean, std)
+    else:
+        with extras.loading_preset("--backbone", backbone, (), "'s normalisation") as hub:
+            found = _of_converter(hub, backbone) or _of_image_processor(backbone)
+        if not found:
+            raise UserError(
+                f"--backbone={backbone} does not say how its images are normalised. Give "
+                "--pixel_mean and --pixel_std."
+            )
+        scale, offset = found
+    scale, offset = (np.asarray(x, float).tolist() for x in (scale, offset))
+    return keras.layers.Rescaling(scale, offset, name="rescale")
+
+
+def _scale_and_offset(mean: Any, std: Any, unit: float = 1 / 255) -> tuple[Any, Any]:
+    return np.divide(unit, std), -np.divide(mean, std)
+
+
+def _of_converter(hub: Any, backbone: str) -> tuple[Any, Any] | None:
+    with contextlib.suppress(FileNotFoundError):
+        if converter := hub.layers.ImageConverter.from_preset(backbone):
+            scale, offset = converter.scale, converter.offset
+            return 1 if scale is None else scale, 0 if offset is None else offset
+    return None
+
+
+def _of_image_processor(backbone: str) -> tuple[Any, Any] | None:
+    """That of Hugging Face's Transformers, which keras-nlp does not read for most networks."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        if backbone.startswith("hf://"):
+            path = Path(hf_hub_download(backbone.removeprefix("hf://"), _IMAGE_PROCESSOR))
+        else:
+            path = Path(backbone, _IMAGE_PROCESSOR)
+        config = json.loads(path.read_bytes())
+    except (FileNotFoundError, errors.EntryNotFoundError):
+        return None
+    unit = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
+    if not config.get("do_normalize", True):
+        return unit, 0
+    if "image_mean" not in config or "image_std" not in config:
+        return None
+    return _scale_and_offset(config["image_mean"], config["image_std"], unit)
 
 
 def from_file(path: str, pixels: Any, size: tuple[int, int]) -> Pyramid:
@@ -60,7 +110,7 @@ def from_file(path: str, pixels: Any, size: tuple[int, int]) -> Pyramid:
     network = load(path, compile=False)
     for layer in sublayers(network):  # It computes, and is stored, as the rest of the model.
         layer.dtype_policy = keras.config.dtype_policy()
-    network.name, is_free = "own_backbone", pixels.shape[1] is None
+    network.name, is_free = OWN_NAME, pixels.shape[1] is None
     shapes = [tuple(x.shape[1:]) for x in getattr(network, "inputs", None) or ()]
     if shapes not in ([(None, None, 3)], [pixels.shape[1:]]):
         other = "" if is_free else f", or by --image_size of {pixels.shape[1:]}"

@@ -140,7 +140,11 @@ class Stylize(Backbone, Augmentation, FolderTask):
 
     def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
         paint = functools.partial(_paint, model)
-        return {"serve": endpoints.on_images(paint, self.image_size, rounding=1)}
+        return {
+            "serve": endpoints.on_images(paint, self.image_size, rounding=1),
+            "serve_encoded": endpoints.one_by_one(tf.uint8),
+            "serve_png": endpoints.as_png(),
+        }
 
 
 def _style(metadata: Metadata) -> np.ndarray:

@@ -158,7 +158,12 @@ class TranslateImages(Augmentation, FolderTask):
             translate = functools.partial(self._translate, model, to)
             return endpoints.on_images(translate, self.image_size, rounding=1)
 
-        return {"serve": endpoint(1), "to_a": endpoint(0)}
+        return {
+            "serve": endpoint(1),
+            "serve_encoded": endpoints.one_by_one(tf.uint8),
+            "serve_png": endpoints.as_png(),
+            "to_a": endpoint(0),
+        }
 
 
 def _translate_squares(model: keras.Model, to: int, call: Call, pixels: Any) -> tuple[Any, Any]:

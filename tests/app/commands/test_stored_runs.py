@@ -20,11 +20,12 @@ RESUMABLE = ["identify", "classify"]
 def test_a_run_of_format_version_1_opens_and_resumes(name, command, data, tmp_path):
     run = shutil.copytree(VERSION_1 / name, tmp_path / "run")
     expected = json.loads((run / "metrics.json").read_text())
-    assert hornwork.evaluate(run, data / "val") == pytest.approx(expected, abs=1e-4)
+    scores = hornwork.evaluate(run, data / "val")
+    assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=1e-4)
     assert hornwork.predict(run, data / "val")
     status, output, _ = command("train", "--run_dir=run", "--resume", f"--data={data}", "--json")
     assert status == 0
-    assert json.loads(output) == pytest.approx(expected, abs=1e-4)
+    assert json.loads(output) == pytest.approx(scores, abs=1e-4)
 
 
 @pytest.mark.slow
@@ -39,6 +40,19 @@ def test_a_model_of_format_version_1_scores_as_it_did(name, tiny_tasks, tmp_path
     task, _, metadata = stored.read(Run(run))
     built, loaded = task.build_model(metadata), hornwork.load(run)
     assert [x.shape for x in built.weights] == [x.shape for x in loaded.weights]
+
+
+def test_a_run_from_before_thresholds_marks_nobody_until_it_has_one(command, data, tmp_path):
+    run = shutil.copytree(VERSION_1 / "identify", tmp_path / "run")
+    query = next((data / "val").rglob("*.png"))
+    (record,) = hornwork.predict(run, query, gallery=data / "train")
+    assert set(record) == {"input", "matches"}
+    with pytest.raises(hornwork.UserError, match="stores no threshold"):
+        hornwork.verify(run, query, query)
+    assert hornwork.verify(run, query, query, threshold=0.9)["same"]
+
+    assert command("train", "--run_dir=run", "--resume", f"--data={data}", "--epochs=30")[0] == 0
+    assert hornwork.verify(run, query, query)["same"]
 
 
 def test_a_model_that_needs_a_missing_extra_names_it(command, monkeypatch):

@@ -1,7 +1,7 @@
 from hornwork.tasks import Classify
 from tests.app.examples import COLOURS, TINY, write_splits
 
-IN_REPORT = list(COLOURS)
+IN_REPORT = [*COLOURS, "F1", "Constant: top5 at 1."]
 
 
 def make(root):

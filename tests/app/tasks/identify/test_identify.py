@@ -6,7 +6,8 @@ import pytest
 import hornwork
 from hornwork.flags.fields import FlagError
 from hornwork.tasks import Identify
-from tests.app.examples import assert_serves, predict_images
+from hornwork.tasks.identify import embedding
+from tests.app.examples import Page, assert_serves, predict_images, write_classes
 
 
 def test_the_saved_model_equals_predict(runs, tiny_tasks):
@@ -36,7 +37,35 @@ def test_identify_learns_with_sparse_updates(tiny_tasks, tmp_path):
 
 
 def test_validation_is_embedded_once_for_each_epoch(tiny_tasks, tmp_path):
-    with mock.patch.object(Identify, "_embed", autospec=True, side_effect=Identify._embed) as embed:
+    with mock.patch.object(embedding, "embed", wraps=embedding.embed) as embed:
         scores = hornwork.train(dataclasses.replace(tiny_tasks["identify"], epochs=2), tmp_path)
     assert embed.call_count == 2
     assert hornwork.evaluate(tmp_path) == pytest.approx(scores, abs=1e-5)
+
+
+def test_whole_identities_are_held_out(tmp_path, capsys):
+    data = write_classes(tmp_path, 3, {str(n): (n + 20, 50, 50) for n in range(10)})
+    task = Identify(data=data, hold_out_identities=True, validation_split=0.3)
+    training, validation, metadata = task.read_training(0)
+    assert (len(training), len(validation)) == (21, 9)
+    assert len({*metadata["class_names"], *validation.class_names}) == 10
+    assert task.read_validation("", metadata).keys == validation.keys
+    warnings = capsys.readouterr().err
+    assert "too few pairs for --false_accept_rate=0.001: 27 of two identities" in warnings
+    assert "flatters" not in warnings
+
+    dataclasses.replace(task, false_accept_rate=0.2, hold_out_identities=False).read_training(0)
+    warnings = capsys.readouterr().err
+    assert "too few pairs" not in warnings
+    assert "--hold_out_identities mends that" in warnings
+
+
+def test_three_identities_are_too_few_to_hold_two_out(data):
+    with pytest.raises(hornwork.UserError, match="needs four"):
+        Identify(data=data / "train", hold_out_identities=True).read_training(0)
+
+
+def test_the_report_shows_the_threshold_and_the_hardest_pairs(runs):
+    texts = Page(runs("identify") / "report.html").texts
+    assert "Hardest pairs" in texts
+    assert any("of the 9 pairs of one identity, and 0 of the 27 of two" in x for x in texts)

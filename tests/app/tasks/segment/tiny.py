@@ -5,7 +5,8 @@ from hornwork.tasks import Segment
 from tests.app.examples import COLOURS, TINY
 
 IN_REPORT = list(COLOURS)
-VARIANT = ("jax", ["--precision=mixed_float16", "--devices=2", "--loss=edge_ohem"])
+FINE_TUNING = ["--head_first", "--head_epochs=1", "--backbone_rate=0.5", "--freeze_norms"]
+VARIANT = ("jax", ["--precision=mixed_float16", "--devices=2", "--loss=edge_ohem", *FINE_TUNING])
 
 
 def write_masks(root, masks):

@@ -1,4 +1,6 @@
 import dataclasses
+import json
+from unittest import mock
 
 import keras
 import numpy as np
@@ -6,9 +8,15 @@ import pytest
 
 import hornwork
 from hornwork import UserError
+from hornwork.flags.fields import FlagError
+from hornwork.models.backbones.vision_transformer import resized
 from hornwork.tasks import Classify
-from hornwork.tasks.shared.backbone import features, largest_stride
-from tests.support import assert_close
+from hornwork.tasks.shared.backbone import features, largest_stride, pooled_features
+from tests.app.examples import served
+from tests.support import assert_close, normal, randomize
+
+# Of Dinov2Model in Transformers 4.57, for the first of the images below.
+DINOV2_TOKEN = [1.7563, 0.6229, 3.1021, 0.1293]
 
 
 @pytest.mark.parametrize("backbone", ["convnet", "resnet18", "resnet50", "mobilenet_v2"])
@@ -36,13 +44,84 @@ def test_a_pretrained_backbone_keeps_its_weights_and_normalisation(tmp_path):
         features(Classify(backbone="resnet-18"))
 
 
-def test_a_vision_transformers_patches_become_a_map(tmp_path):
-    import keras_nlp
+def save_transformer(family, folder, side):
+    """A tiny one with patches of 3, whose normalisation is in Transformers' file."""
+    from keras_nlp import models
 
-    network = keras_nlp.models.ViTBackbone((16, 16, 3), 4, 1, 2, 8, 8)
-    network.save_to_preset(tmp_path)
-    keras_nlp.layers.ViTImageConverter(scale=[0.01] * 3, offset=[-1] * 3).save_to_preset(tmp_path)
-    pixels, pyramid = features(Classify(backbone=tmp_path, image_size=16))
-    images = np.random.default_rng(0).uniform(0, 255, (1, 16, 16, 3)).astype("float32")
-    expected = network(images / 100 - 1)[:, 1:].numpy().reshape(1, 4, 4, 8)
-    assert_close(keras.Model(pixels, pyramid[4])(images), expected, 1e-4)
+    if family == "vit":
+        network = models.ViTBackbone((side, side, 3), 3, 2, 2, 8, 8)
+    else:
+        sizes = {"image_shape": (side, side, 3), "position_embedding_shape": (side, side)}
+        network = models.DINOV2Backbone(3, 2, 8, 2, 8, num_register_tokens=2, **sizes)
+    randomize(network).save_to_preset(folder)
+    config = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(config))
+    return models.Backbone.from_preset(str(folder))
+
+
+@pytest.mark.parametrize("family", ["vit", "dinov2"])
+def test_a_vision_transformer_is_keras_nlps_at_its_own_size(family, tmp_path):
+    network = save_transformer(family, tmp_path, 12)
+    images = np.random.default_rng(0).uniform(0, 255, (2, 12, 12, 3)).astype("float32")
+    normalised = ((images / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.3, 0.4]).astype("float32")
+    tokens = network(keras.tree.pack_sequence_as(network.input, [normalised])).numpy()
+    task = Classify(backbone=tmp_path, image_size=12)
+    for pooling, expected in [("flatten", tokens[:, -16:].reshape(2, -1)), ("token", tokens[:, 0])]:
+        assert_close(keras.Model(*pooled_features(task, pooling))(images), expected, 1e-4)
+
+    (tmp_path / "preprocessor_config.json").unlink()
+    with pytest.raises(UserError, match="Give --pixel_mean and --pixel_std"):
+        features(task)
+    task = dataclasses.replace(task, pixel_mean=(0.4, 0.5, 0.6), pixel_std=(0.2, 0.3, 0.4))
+    assert_close(keras.Model(*pooled_features(task, "token"))(images), tokens[:, 0], 1e-4)
+
+
+@pytest.mark.parametrize("size", [(3, 11), (8, 4)])
+def test_positions_are_stretched_as_pytorch_does(size):
+    import torch
+
+    grid = normal(1, 5, 6, 2)
+    expected = torch.nn.functional.interpolate(
+        torch.tensor(grid).permute(0, 3, 1, 2), size, mode="bicubic"
+    )
+    assert_close(resized(keras.ops.array(grid), *size), expected.permute(0, 2, 3, 1).numpy(), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_vision_transformer_segments_at_any_size_and_is_stored_whole(tiny_tasks, tmp_path):
+    save_transformer("dinov2", tmp_path / "preset", 12)
+    flags = {"backbone": tmp_path / "preset", "image_size": 32, "epochs": 1, "freeze_stages": 2}
+    scores = hornwork.train(dataclasses.replace(tiny_tasks["segment"], **flags), tmp_path / "run")
+    assert hornwork.evaluate(tmp_path / "run") == pytest.approx(scores, abs=1e-5)
+    model = served(tmp_path / "run")
+    assert model.serve(np.zeros((1, 70, 9, 3), "uint8")).shape[:3] == (1, 70, 9)
+
+
+@pytest.mark.slow
+def test_dinov2_gives_the_class_token_of_transformers_at_another_size():
+    task = Classify(backbone="hf://facebook/dinov2-small", image_size=(56, 84))
+    images = np.random.default_rng(0).uniform(0, 255, (2, 56, 84, 3)).astype("float32")
+    token = keras.Model(*pooled_features(task, "token"))(images)[0, :4]
+    assert_close(token, DINOV2_TOKEN, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        ({"pixel_mean": (0.5,)}, "each have one value or three"),
+        ({"pixel_mean": (124,), "pixel_std": (58,)}, "Divide by 255"),
+        ({"pixel_mean": (0.5,), "pixel_std": (0.5,), "backbone": "resnet"}, "for a preset"),
+    ],
+)
+def test_a_doubtful_normalisation_is_refused(flags, problem):
+    with pytest.raises(FlagError, match=problem):
+        Classify(**{"backbone": "hf://a/b", **flags})
+
+
+def test_a_hub_that_does_not_answer_is_not_taken_for_a_missing_file(monkeypatch):
+    import huggingface_hub
+
+    offline = mock.Mock(side_effect=huggingface_hub.errors.LocalEntryNotFoundError("offline"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(UserError, match="not on this machine, and the hub cannot be reached"):
+        features(Classify(backbone="hf://a/b"))

@@ -1,0 +1,66 @@
+"""The commands that only a run of `identify` has."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from hornwork.commands.on_run import as_texts, open_run
+from hornwork.core.errors import UserError
+from hornwork.data import folders
+from hornwork.data.images import layouts
+from hornwork.tasks.identify import embedding, enrolment
+from hornwork.tasks.identify.task import NO_THRESHOLD, Identify, threshold_of
+from hornwork.training.devices import Devices
+from hornwork.training.loading import load
+
+
+def verify(
+    run_dir: str | Path, first: str | Path, second: str | Path, **flags: Any
+) -> dict[str, Any]:
+    """Whether two images show one identity: `same`, with their `similarity` and the `threshold`.
+
+    `flags` are those of `predict`, such as `threshold`.
+    """
+    task, metadata, connected = _open(run_dir, "verify", flags)
+    if (threshold := threshold_of(task, metadata)) is None:
+        raise UserError(NO_THRESHOLD)
+    if any(Path(x).expanduser().is_dir() for x in (first, second)):
+        raise UserError("`verify` takes two images, and no folder.")
+    entries = folders.list_inputs([str(first), str(second)], layouts.IMAGES)
+    with connected.scope():
+        rows, embeddings = embedding.embed_readable(task, load(run_dir), entries)
+    if len(rows) < 2:
+        raise UserError("`verify` cannot skip an image.")
+    similarity = float(embeddings[0] @ embeddings[1])
+    return {"same": similarity >= threshold, "similarity": similarity, "threshold": threshold}
+
+
+def enrol(
+    run_dir: str | Path,
+    gallery: str | Path,
+    inputs: str | Path | Iterable[str | Path] = (),
+    *,
+    identity: str = "",
+    remove: str | Iterable[str] = (),
+    **flags: Any,
+) -> dict[str, int]:
+    """Make or change the file `gallery`, which `predict` then matches against.
+
+    `inputs` are folders of identities, or else images of the one `identity`. Those to `remove` go
+    first. It returns how many `identities` and `images` the file has, and how many images were
+    `added` and `removed`. `flags` are those of `predict`.
+    """
+    task, _, connected = _open(run_dir, "enrol", flags)
+    if not os.fspath(gallery):
+        raise UserError("--gallery is required: the file to keep the embeddings in.")
+    change = as_texts(inputs), identity, as_texts(remove)
+    with connected.scope():
+        return enrolment.update(task, load(run_dir), Path(gallery).expanduser(), *change)
+
+
+def _open(run_dir: str | Path, command: str, flags: dict) -> tuple[Identify, Any, Devices]:
+    task, metadata, connected = open_run(run_dir, "predict", flags)
+    if not isinstance(task, Identify):
+        raise UserError(f"`{command}` needs a run of identify, not of {metadata['task']}.")
+    return task, metadata, connected

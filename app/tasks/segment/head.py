@@ -1,0 +1,58 @@
+"""The first phase of fine-tuning: the decoder alone, on the stored feature maps of some crops."""
+
+import math
+import re
+from typing import Any
+
+import keras
+import numpy as np
+
+from hornwork.core.console import say
+from hornwork.tasks.base import Task
+from hornwork.tasks.segment.masks import MaskSet
+from hornwork.training import inference, loop, state
+from hornwork.training.batching.batches import Batches
+from hornwork.training.recipe import Recipe
+
+_MOST_BYTES = 2**30
+_FEWEST_CROPS = 256  # A few images give several crops each.
+_READS_THE_BACKBONE = re.compile(r"decoder(_top|\d+_side)")  # As `top_down` names them.
+_LEARNING_RATE = 0.01
+
+
+def fit(
+    task: Task, model: keras.Model, examples: MaskSet, metadata: Any, seed: int, epochs: int
+) -> None:
+    maps = [x.input for x in model.layers if _READS_THE_BACKBONE.fullmatch(x.name)]
+    features, masks = _of_crops(task, keras.Model(model.input, maps), examples, metadata, seed)
+
+    def batch(rows: np.ndarray, _: np.random.Generator) -> tuple:
+        return tuple(x[rows] for x in features), masks[rows]
+
+    # A copy trains, since a backend may bind a model's layers to the step that it has compiled.
+    decoder = keras.Model(tuple(maps), model.output)
+    copy = keras.models.clone_model(decoder)
+    state.write(copy.weights, state.read(decoder.weights))
+    recipe = Recipe(epochs=epochs, learning_rate=_LEARNING_RATE)
+    batches = Batches(batch, len(masks), task.batch_size, seed)
+    say(f"Training the decoder alone, on the features of {len(masks):,} crops.")
+    loop.compile_model(copy, recipe, batches, **task.objective(metadata))
+    start = loop.starting_point(copy, recipe, batches, None, resume=False)
+    loop.train(copy, recipe, batches, dict, None, start)
+    state.write(decoder.weights, state.read(copy.weights))
+    say("Training the whole network.")
+
+
+def _of_crops(
+    task: Task, trunk: keras.Model, examples: MaskSet, metadata: Any, seed: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    rng, size = np.random.default_rng([seed, 2]), task.batch_size
+    steps = math.ceil(max(len(examples), _FEWEST_CROPS) / size)
+    parts: list[list[np.ndarray]] = []
+    for rows in np.resize(rng.permutation(len(examples)), (steps, size)):
+        crops, masks = task.training_batch(examples, rows, rng, metadata)
+        parts.append([*keras.tree.flatten(inference.call(trunk, crops.astype("float32"))), masks])
+        if len(parts) * sum(x.nbytes for x in parts[0]) > _MOST_BYTES:
+            break
+    *features, masks = map(np.concatenate, zip(*parts, strict=True))
+    return features, masks
