@@ -109,13 +109,14 @@ def verification(histograms: np.ndarray, threshold: float) -> Section:
     roc.plot(max(false[at], least), true[at], "ko", label="threshold")
     roc.set(xlabel="false-accept rate", ylabel="true-accept rate", ylim=(0, 1.03))
     bars = np.linspace(edges[1:][histograms.any(axis=0)].min(), 1, _BARS + 1)
-    for counts, label, color in zip(histograms, ["two", "one"], ["C3", "C2"], strict=True):
+    kinds = [("two identities", "C3"), ("one identity", "C2")]
+    for counts, (label, color) in zip(histograms, kinds, strict=True):
         shares, _ = np.histogram(edges[1:], bars, weights=counts / counts.sum())
-        spread.stairs(shares, bars, fill=True, alpha=0.5, color=color, label=f"pairs of {label}")
+        spread.stairs(shares, bars, fill=True, alpha=0.5, color=color, label=label)
     spread.axvline(threshold, color="k", label="threshold")
     spread.set(xlabel="cosine", ylabel="share of the pairs")
-    for axes in (roc, spread):
-        axes.legend(frameon=False)
+    for axes, place in [(roc, "lower right"), (spread, "best")]:
+        axes.legend(frameon=False, loc=place)
         axes.spines[["top", "right"]].set_visible(False)
     note = (
         f"The threshold of {threshold:.3f} accepts {true[at]:.1%} of the {true_pairs:,} pairs of "

@@ -28,6 +28,7 @@ _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *networks.APPLICATIONS)
 OWN_RESNETS = ("resnet", *_RESNETS)
 POOL = "pool"
+_SMOOTH_ROOT = 0.01  # A true root has no finite slope at 0.
 
 
 def _is_file(backbone: str) -> bool:
@@ -201,8 +202,16 @@ def features(
 def pooled_features(flags: Backbone, pooling: str, skip_alpha: float = 0.0) -> tuple[Any, Any]:
     """The network's symbolic input, and a vector for each image."""
     pixels, pyramid = features(flags, skip_alpha=skip_alpha, pooling=pooling)
-    pool = keras.layers.Flatten if pooling == "flatten" else keras.layers.GlobalAveragePooling2D
-    return pixels, pool(name=POOL)(pyramid[max(pyramid)])
+    maps = [pyramid[stride] for stride in sorted(pyramid)]
+    if pooling == "flatten":
+        return pixels, keras.layers.Flatten(name=POOL)(maps[-1])
+    if pooling == "average" or len(maps) == 1:
+        return pixels, keras.layers.GlobalAveragePooling2D(name=POOL)(maps[-1])
+    # The last stage has specialised in the pretraining's classes. The root keeps a few strong
+    # features from drowning the rest (Perronnin, Sánchez and Mensink, 2010).
+    means = [keras.layers.GlobalAveragePooling2D()(x) for x in maps[-2:]]
+    roots = [x * keras.ops.rsqrt(keras.ops.abs(x) + _SMOOTH_ROOT) for x in means]
+    return pixels, keras.layers.Concatenate(name=POOL)(roots)
 
 
 def _transformer_maps(flags: Backbone, network: keras.Model, x: Any, pooling: str) -> Pyramid:
@@ -211,7 +220,7 @@ def _transformer_maps(flags: Backbone, network: keras.Model, x: Any, pooling: st
     patch, any_size = patch_size(network), x.shape[1] is None
     stride = patch if pooling else 2 ** math.ceil(math.log2(patch))  # A decoder only doubles.
     *earlier, last, token = VisionTransformer(network, stride, name="vision_transformer")(x)
-    if pooling == "token":
+    if pooling == "transfer":
         return {_side(flags): token}
     pyramid = {stride: non_local(last, 1, _side(flags) / stride) if flags.non_local_after else last}
     if any_size:  # Masks need finer maps, which earlier blocks stand in for (Ranftl et al., 2021).

@@ -11,6 +11,7 @@ from PIL import Image
 from hornwork.data.images import in_graph, resizing
 from hornwork.flags.fields import Size, sides
 from hornwork.tasks.base import Call, Endpoint
+from hornwork.training import devices
 
 IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, name="images")
 TEXT_PROBES = [
@@ -31,7 +32,7 @@ def names(values: Sequence[str]) -> Endpoint:
 def on_images(function: Callable[[Call, Any], Any], size: Size, **options: Any) -> Endpoint:
     """It takes uint8 images of any size. `size` is that of training, which its probes go by."""
     rng, (height, width) = np.random.default_rng(0), sides(size)
-    shapes = [(1, 5, 7, 3), (3, height, width + 9, 3)]
+    shapes = [(devices.current().fewest_images, 5, 7, 3), (3, height, width + 9, 3)]
     probes = [(rng.integers(0, 256, shape, np.uint8),) for shape in shapes]
     return Endpoint([IMAGES], function, probes, **options)
 

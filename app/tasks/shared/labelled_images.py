@@ -28,9 +28,9 @@ _MOST_FEATURE_VALUES = 2**27
 class LabelledImages(FineTuning, FolderTask):
     pooling: str = flag(
         "average",
-        "How the last feature map becomes a vector. flatten keeps where each feature lies, and "
-        "token takes a vision transformer's class token, or else the average.",
-        choices=("average", "flatten", "token"),
+        "How the last feature map becomes a vector. flatten keeps where each feature lies. "
+        "transfer suits a pretrained network: it adds the stage before, or takes a class token.",
+        choices=("average", "flatten", "transfer"),
     )
     resize: str = flag(
         "stretch",

@@ -44,6 +44,16 @@ def test_a_pretrained_backbone_keeps_its_weights_and_normalisation(tmp_path):
         features(Classify(backbone="resnet-18"))
 
 
+def test_pooling_for_transfer_takes_the_roots_of_two_stages():
+    pixels, vector = pooled_features(Classify(image_size=8, width=2), "transfer")
+    model = randomize(keras.Model(pixels, vector))
+    pools = [x for x in model.layers if isinstance(x, keras.layers.GlobalAveragePooling2D)]
+    images = 255 * np.abs(normal(2, 8, 8, 3))
+    means = np.hstack(keras.Model(pixels, [x.output for x in pools])(images))
+    assert means.shape == (2, 4 + 8)
+    np.testing.assert_allclose(model(images), np.sqrt(means), atol=0.04)
+
+
 def save_transformer(family, folder, side):
     """A tiny one with patches of 3, whose normalisation is in Transformers' file."""
     from keras_nlp import models
@@ -66,14 +76,17 @@ def test_a_vision_transformer_is_keras_nlps_at_its_own_size(family, tmp_path):
     normalised = ((images / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.3, 0.4]).astype("float32")
     tokens = network(keras.tree.pack_sequence_as(network.input, [normalised])).numpy()
     task = Classify(backbone=tmp_path, image_size=12)
-    for pooling, expected in [("flatten", tokens[:, -16:].reshape(2, -1)), ("token", tokens[:, 0])]:
+    for pooling, expected in [
+        ("flatten", tokens[:, -16:].reshape(2, -1)),
+        ("transfer", tokens[:, 0]),
+    ]:
         assert_close(keras.Model(*pooled_features(task, pooling))(images), expected, 1e-4)
 
     (tmp_path / "preprocessor_config.json").unlink()
     with pytest.raises(UserError, match="Give --pixel_mean and --pixel_std"):
         features(task)
     task = dataclasses.replace(task, pixel_mean=(0.4, 0.5, 0.6), pixel_std=(0.2, 0.3, 0.4))
-    assert_close(keras.Model(*pooled_features(task, "token"))(images), tokens[:, 0], 1e-4)
+    assert_close(keras.Model(*pooled_features(task, "transfer"))(images), tokens[:, 0], 1e-4)
 
 
 @pytest.mark.parametrize("size", [(3, 11), (8, 4)])
@@ -101,7 +114,7 @@ def test_a_vision_transformer_segments_at_any_size_and_is_stored_whole(tiny_task
 def test_dinov2_gives_the_class_token_of_transformers_at_another_size():
     task = Classify(backbone="hf://facebook/dinov2-small", image_size=(56, 84))
     images = np.random.default_rng(0).uniform(0, 255, (2, 56, 84, 3)).astype("float32")
-    token = keras.Model(*pooled_features(task, "token"))(images)[0, :4]
+    token = keras.Model(*pooled_features(task, "transfer"))(images)[0, :4]
     assert_close(token, DINOV2_TOKEN, 1e-3)
 
 
