@@ -116,7 +116,7 @@ def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> tuple[li
         transfer.start_from(model, _weights_to_start_from(task, data.metadata), task.init_from)
     task.fill(model, data.training)
     if not start.step:
-        task.warm_start(model, data.training, data.metadata, runtime.seed)
+        task.set_starting_weights(model, data.training, data.metadata, runtime.seed)
     if is_chief:
         if not start.step:
             run.set_aside()

@@ -122,7 +122,7 @@ def _train_briefly(
     with numerics(runtime.precision, runtime.seed):
         model, _, batches = fitting.prepare(task, training, metadata, runtime.seed)
         start = loop.starting_point(model, task, batches, None, resume=False)
-        task.warm_start(model, training, metadata, runtime.seed)
+        task.set_starting_weights(model, training, metadata, runtime.seed)
         validate = functools.partial(task.score, model, validation, metadata)
         history = loop.train(model, task, batches, validate, None, start)
     return history[Selection(task).best_epoch(history) - 1]["val_top1"]

@@ -109,7 +109,9 @@ class Task(Recipe, abc.ABC):
         """Layers that learn at another share of the learning rate than 1. At 0 they are frozen."""
         return []
 
-    def warm_start(self, model: "keras.Model", examples: Any, facts: Any, seed: int) -> None:
+    def set_starting_weights(
+        self, model: "keras.Model", examples: Any, facts: Any, seed: int
+    ) -> None:
         """Set weights from the training examples, before the first step of a new training."""
         return
 

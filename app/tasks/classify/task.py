@@ -82,7 +82,9 @@ class Classify(Augmentation, LabelledImages, Classifier):
     def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
         return fine_tuning.rate_scales(self, model)
 
-    def warm_start(self, model: keras.Model, examples: ImageSet, facts: Any, seed: int) -> None:
+    def set_starting_weights(
+        self, model: keras.Model, examples: ImageSet, facts: Any, seed: int
+    ) -> None:
         if self.head_first:
             features, labels = labelled_images.features_and_labels(self, model, examples)
             members = classification.tree_of(facts).members()

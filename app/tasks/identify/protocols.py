@@ -79,7 +79,7 @@ def _with_identities(task: LabelledImages, path: Path) -> list[Entry]:
                 f"{nameless[0]} is in no identity's folder, nor named as in Market-1501: "
                 "0001_c1s1_001051_00.jpg."
             )
-        entries = [x._replace(class_name=str(int(_name_parts(x)[1]))) for x in entries]
+        entries = [x._replace(class_name=_name_parts(x)[1]) for x in entries]
     if not (entries := [x for x in entries if not (x.class_name == _JUNK and _name_parts(x))]):
         raise UserError(f"{path} holds only junk, which is the identity {_JUNK}.")
     return entries
@@ -91,7 +91,10 @@ def read_pairs(task: LabelledImages, file: str, data: str) -> Pairs:
     text = table_files.read_text(path)
     separator = guess_separator(text, "\t,; ", lambda cells: _pair_in(cells) is not None)
     lines = [(n, list(filter(None, x))) for n, x in read_rows(path, text, separator)]
-    start = next((n for n, (_, cells) in enumerate(lines) if _pair_in(cells)), None)
+    # A title or a header may come first. A line that names an identity is neither.
+    start = next(
+        (n for n, (_, x) in enumerate(lines) if _pair_in(x) or (x[2:] and x[0] in numbered)), None
+    )
     if start is None:
         raise UserError(f"{path} has no line such as NAME 1 4, or NAME 1 OTHER 2.")
 
@@ -120,8 +123,6 @@ def _folds(path: Path, above: list[list[str]], pairs: int) -> int:
     """The line above the pairs may give the folds, and how many of each kind a fold has."""
     words = " ".join(above[-1]).split() if above else []
     if len(words) not in (1, 2) or not "".join(words).isdecimal():
-        if any(x[1].isdecimal() for x in above if len(x) > 1):  # No title, but a mistyped pair.
-            raise UserError(f"{path}: its first pair is not NAME 1 4, or NAME 1 OTHER 2.")
         return 1
     *_, folds, each = 1, *map(int, words)
     if pairs != 2 * folds * each:

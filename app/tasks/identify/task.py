@@ -171,7 +171,9 @@ class Identify(Augmentation, LabelledImages):
     def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
         return fine_tuning.rate_scales(self, model.backbone)
 
-    def warm_start(self, model: keras.Model, examples: ImageSet, facts: Any, seed: int) -> None:
+    def set_starting_weights(
+        self, model: keras.Model, examples: ImageSet, facts: Any, seed: int
+    ) -> None:
         if self.head_first:
             head.fit(model, *labelled_images.features_and_labels(self, model.backbone, examples))
 

@@ -133,7 +133,9 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
     def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
         return fine_tuning.rate_scales(self, model)
 
-    def warm_start(self, model: keras.Model, examples: MaskSet, facts: Any, seed: int) -> None:
+    def set_starting_weights(
+        self, model: keras.Model, examples: MaskSet, facts: Any, seed: int
+    ) -> None:
         if self.head_first:
             head.fit(self, model, examples, facts, seed, self.head_epochs)
 

@@ -99,7 +99,7 @@ def test_pairs_in_lfws_form(runs, tmp_path, save):
         ("name,imagenum1,imagenum2,\n" + PAIRS[4:].replace("\t", ","), 1),
         ("2" + PAIRS[3:], 1),
         ("3" + PAIRS[1:], "announces 6 pairs, and has 4"),
-        ("Cy\t1\tx\n" + PAIRS[4:], "first pair"),
+        ("Cy\tn/a\t2\n" + PAIRS[4:], "line 1: a pair is"),
         (PAIRS + "Cy\t1\n", "line 6: a pair is"),
         (PAIRS + "cy\t1\t2\n", "no identity 'cy'"),
         (PAIRS + "Cy\t1\t9\n", "0 images with the number 9"),

@@ -98,7 +98,7 @@ def test_the_head_alone_learns_and_leaves_the_backbone_be(name, flags, metric, t
     training, validation, metadata = task.read_training(0)
     model = task.build_model(metadata)
     before, untrained = model.get_weights(), task.score(model, validation, metadata)
-    task.warm_start(model, training, metadata, 0)
+    task.set_starting_weights(model, training, metadata, 0)
     scores = task.score(model, validation, metadata)
     assert scores[metric] > 0.8
     assert scores["loss"] < untrained["loss"] / 2
