@@ -19,6 +19,7 @@ from sklearn.datasets import load_sample_image
 import hornwork
 from hornwork.data.images import decoding
 from hornwork.tasks import Classify, Identify, fitting
+from hornwork.tasks.identify import embedding
 from hornwork.tasks.identify import task as identify
 from hornwork.training import devices
 from hornwork.training.batching.feed import Feed
@@ -136,8 +137,8 @@ def validation(count: int) -> dict[str, float]:
     with (
         _photos(count, 64, 48, ("train", "val")) as root,
         tempfile.TemporaryDirectory() as run,
-        mock.patch.object(Identify, "_embed", autospec=True, side_effect=Identify._embed) as embed,
-        mock.patch.object(identify, "compare_all", wraps=identify.compare_all) as compare,
+        mock.patch.object(embedding, "embed", wraps=embedding.embed) as embed,
+        mock.patch.object(identify, "compare", wraps=identify.compare) as compare,
     ):
         hornwork.train(Identify(data=root, **_SMALL_NETWORK), run)
     return {"embedded": embed.call_count, "compared": compare.call_count}
