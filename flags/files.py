@@ -11,7 +11,12 @@ from typing import Any
 
 from hornwork.flags.fields import FlagError
 
-PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.flags"))}
+_FOLDER = Path(__file__).with_name("presets")
+# A preset's forms for other tasks are NAME/TASK.flags, and are named NAME_TASK.
+PRESETS = {
+    "_".join(path.relative_to(_FOLDER).with_suffix("").parts): path
+    for path in sorted(_FOLDER.rglob("*.flags"))
+}
 
 _LINE = re.compile(r"--?(?P<name>[\w-]+)(?:(?:\s*=\s*|\s+)(?P<value>.*))?")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
