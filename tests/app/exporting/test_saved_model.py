@@ -13,7 +13,8 @@ def test_a_wrong_export_is_refused_and_the_old_one_kept(runs, tmp_path, monkeypa
 
     def write_negated(endpoints, path):
         serve = endpoints["serve"]
-        write({"serve": serve._replace(function=lambda *x: -serve.function(*x))}, path)
+        negated = serve._replace(function=lambda *x: -serve.function(*x))
+        write({**endpoints, "serve": negated}, path)
 
     monkeypatch.setattr(saved_model, "write", write_negated)
     with pytest.raises(hornwork.UserError, match="differs from the Keras model"):

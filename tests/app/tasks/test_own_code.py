@@ -12,7 +12,7 @@ import pytest
 import hornwork
 from hornwork import UserError
 from hornwork.tasks import Classify, Segment, outside
-from hornwork.tasks.shared.backbone import features, last_features
+from hornwork.tasks.shared.backbone import features, pooled_features
 from tests.support import TESTS, python
 
 FLAGS = ["--data=points.txt", "--run_dir=run", "--epochs=8", "--batch_size=4", "--repeats=4"]
@@ -110,7 +110,7 @@ def test_an_own_backbones_strides_and_precision(tmp_path, precision):
 
 def test_a_backbone_that_does_not_fit_is_refused(tmp_path):
     pooled = save_network(tmp_path / "pooled.keras", pooled=True)
-    assert last_features(Classify(backbone=pooled))[1].shape == (None, 1, 1, 5)
+    assert pooled_features(Classify(backbone=pooled), "average")[1].shape == (None, 5)
     with pytest.raises(UserError, match="must be feature maps"):
         features(Segment(backbone=pooled), any_size=True)
     with pytest.raises(UserError, match=r"--image_size.*\(16, 16, 3\)"):
