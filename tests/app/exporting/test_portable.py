@@ -74,4 +74,6 @@ def test_the_command_exports_quietly_from_another_backend(runs, tmp_path):
         "-m", "hornwork", "export", f"--run_dir={run}", "--format=litert", backend="jax"
     )
     assert result.stdout == f"{run / 'model.tflite'}\n"
-    assert result.stderr.startswith("The LiteRT model matches")
+    phase, verdict = result.stderr.splitlines()
+    assert phase == "Exporting the LiteRT model."
+    assert verdict.startswith("The LiteRT model matches")
