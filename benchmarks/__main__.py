@@ -19,7 +19,8 @@ from absl import app, flags
 from benchmarks.measure import disagreement, processor
 from benchmarks.workloads import WORKLOADS
 
-_PARTS = ["table", "dense", "small", "scale", "sparse", "growth", "runner", "files", "decoding"]
+_PARTS = ["table", "dense", "small", "scale", "sparse", "window", "growth"]
+_PARTS += ["runner", "files", "decoding"]
 _INSTALLED = [x for x in ("tensorflow", "jax", "torch") if importlib.util.find_spec(x)]
 _FLAGS = flags.FLAGS
 flags.DEFINE_list("parts", _PARTS, "What to measure.")
@@ -162,6 +163,13 @@ def sparse(backends: Sequence[str], names: Sequence[str]) -> None:
         _row(backend, _cost(few), _cost(many), f"{many['seconds'] / few['seconds']:.2f}")
 
 
+def window(backends: Sequence[str], names: Sequence[str]) -> None:
+    _header("Attention at length 8,192", "Window of 512", "No window", "Time ÷")
+    for backend in backends:
+        part, full = _measure(backend, "window", length=8192, reach=512).values()
+        _row(backend, f"{part:.2f} s", f"{full:.2f} s", f"{part / full:.2f}")
+
+
 def growth(backends: Sequence[str], names: Sequence[str]) -> None:
     from matplotlib.figure import Figure
 
@@ -231,7 +239,7 @@ def main(arguments: Sequence[str]) -> None:
     if arguments[1:]:
         raise app.UsageError(f"Unexpected argument {arguments[1]!r}.")
     print(f"On {os.cpu_count()} cores of an {processor()}.")
-    for part in (table, dense, small, scale, sparse, growth, runner, files, decoding):
+    for part in (table, dense, small, scale, sparse, window, growth, runner, files, decoding):
         if part.__name__ in _FLAGS.parts:
             part(_FLAGS.backends, _FLAGS.workloads)
 

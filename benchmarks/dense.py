@@ -46,6 +46,15 @@ def margin(problem: Problem) -> Callable:
 
 
 @_in_precision
+def softmax(problem: Problem) -> Callable:
+    def loss(w: dict, constants: dict) -> object:
+        logits = ops.cast(ops.matmul(w["x"], w["kernel"]) + w["bias"], "float32")
+        return ops.mean(ops.sparse_categorical_crossentropy(constants["labels"], logits, True))
+
+    return loss
+
+
+@_in_precision
 def ohem(problem: Problem) -> Callable:
     def loss(w: dict, constants: dict) -> object:
         labels = ops.reshape(constants["labels"], (-1,))

@@ -149,6 +149,29 @@ def fit_step(classes: int, sample_rate: float, width: int = 128, is_sparse: bool
     return {"seconds": float(np.median(np.diff(ends))), "bytes": _process_bytes()[1]}
 
 
+def window(length: int, reach: int) -> dict:
+    """Causal attention with distances, at 8 heads of 64 and without its projections."""
+    from keras import ops
+
+    from hornwork.ops.kernels.attention import Attention, attend
+    from hornwork.ops.kernels.pairs import ByDistance, ByKey
+    from hornwork.ops.kernels.scores import Band
+
+    rng = np.random.default_rng(0)
+    shapes = dict.fromkeys("xpkv", (1, 8, length, 64)) | {"r": (8, 2 * length, 64)}
+    floats = {name: rng.standard_normal(x, np.float32) / 8 for name, x in shapes.items()}
+
+    def loss(band: Band | None, w: dict, _: dict) -> object:
+        terms = (w["x"], w["p"]), (ByKey(w["k"]), ByDistance(w["r"], length)), (ByKey(w["v"]),)
+        return ops.sum(ops.square(attend(Attention(*terms, causal_offset=0, band=band))))
+
+    def seconds(band: Band | None) -> float:
+        step = make_step(functools.partial(loss, band), Problem(floats, {}, {}, 0))
+        return median_seconds(step.run, 1)
+
+    return {"window": seconds(Band(reach, 0)), "full": seconds(None)}
+
+
 def runner_step() -> dict:
     from benchmarks import runner
 
@@ -171,6 +194,6 @@ def decode() -> dict:
 
 
 if __name__ == "__main__":
-    functions = (take_turns, memory, small, floor, fit_step, runner_step, images, decode)
+    functions = (take_turns, memory, small, floor, fit_step, window, runner_step, images, decode)
     function = {x.__name__: x for x in functions}[sys.argv[1]]
     print(json.dumps(function(**json.loads(sys.argv[2]))))

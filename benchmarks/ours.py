@@ -30,6 +30,10 @@ def ohem(problem: Problem) -> Callable:
     return lambda floats, constants: loss(constants["labels"], ops.cast(floats["x"], problem.dtype))
 
 
+def softmax(problem: Problem) -> Callable:
+    return _through(layers.LinearSoftmaxHead(len(problem.floats["bias"])), problem, ops.mean)
+
+
 def relative(problem: Problem) -> Callable:
     return _through(layers.RelativeAttention(8, 64), problem, mean_square)
 

@@ -44,6 +44,17 @@ def ohem(size: int, small: bool) -> Problem:
     return Problem({"x": logits}, {"labels": labels}, {"min_kept": min_kept}, 0)
 
 
+def softmax(size: int, small: bool) -> Problem:
+    rng, tokens = np.random.default_rng(0), 256 if small else 4096
+    floats = {
+        "x": _normal(rng, tokens, 512),
+        "kernel": _normal(rng, 512, size, fan_in=512),
+        "bias": _normal(rng, size),
+    }
+    labels = rng.integers(size, size=tokens, dtype=np.int32)
+    return Problem(floats, {"labels": labels}, {}, 6 * tokens * size * 512)
+
+
 def _projections(rng: np.random.Generator, names: list[str], depth: int) -> dict[str, np.ndarray]:
     width = 8 * depth
     kernels = {f"{name}_kernel": _normal(rng, width, 8, depth, fan_in=width) for name in names}
@@ -99,6 +110,7 @@ class Workload:
 WORKLOADS = {
     "margin": Workload("margin", margin, 102_400, 1000, "classes", "dense, `torch.compile`"),
     "ohem": Workload("ohem", ohem, 512, 64, "image width", "`kthvalue`, `torch.compile`"),
+    "softmax": Workload("softmax", softmax, 50_257, 1000, "words", None),
     "relative": Workload(
         "relative", relative, 4096, 128, "length", "fused attention, no position term", True
     ),

@@ -17,6 +17,7 @@ from hornwork.layers.layer_instance_normalization import (
     AdaptiveLayerInstanceNormalization,
     LayerInstanceNormalization,
 )
+from hornwork.layers.linear_softmax_head import LinearSoftmaxHead
 from hornwork.layers.margin_softmax_head import MarginSoftmaxHead
 from hornwork.layers.non_local import NonLocal
 from hornwork.layers.relational_attention import RelationalAttention
@@ -41,6 +42,7 @@ __all__ = [
     "HeatmapEncoder",
     "HistoryAttention",
     "LayerInstanceNormalization",
+    "LinearSoftmaxHead",
     "MarginSoftmaxHead",
     "NonLocal",
     "RelationalAttention",

@@ -8,8 +8,7 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
-from hornwork.ops.backends import native
-from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
+from hornwork.ops.kernels.cross_entropy import Linear, linear_cross_entropy
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.types import Shape, Tensor
 
@@ -89,25 +88,21 @@ class AdaptiveSoftmax(keras.Layer):
     def _cast(self, x: Tensor) -> Tensor:
         return ops.cast(x, self.compute_dtype)
 
-    def _head(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The head's inputs and kernel, with any bias as the weights of a constant input."""
-        kernel = self._cast(self.head_kernel)
-        if not self.use_head_bias:
-            return rows, kernel
-        rows = ops.concatenate([rows, ops.ones_like(rows[:, :1])], axis=1)
-        return rows, ops.concatenate([kernel, self._cast(self.head_bias)[None]], axis=0)
+    def _head(self) -> Linear:
+        bias = ops.cast(self.head_bias, "float32") if self.use_head_bias else None
+        return Linear(self._cast(self.head_kernel), bias)
 
-    def _tail(self, rows: Tensor, n: int) -> tuple[Tensor, Tensor]:
-        return ops.matmul(rows, self._cast(self.tail_projections[n])), self._cast(
-            self.tail_kernels[n]
-        )
+    def _tail(self, rows: Tensor, n: int) -> tuple[Tensor, Linear]:
+        projected = ops.matmul(rows, self._cast(self.tail_projections[n]))
+        return projected, Linear(self._cast(self.tail_kernels[n]))
 
     def _log_probabilities(self, rows: Tensor) -> Tensor:
-        head = ops.log_softmax(native.product("rd,dc->rc", *self._head(rows)))
+        head = ops.log_softmax(self._head().logits(rows))
         shortlist = head.shape[1] - len(self.cutoffs)
         parts = [head[:, :shortlist]]
         for n in range(len(self.cutoffs)):
-            tail = ops.log_softmax(native.product("rd,dc->rc", *self._tail(rows, n)))
+            projected, linear = self._tail(rows, n)
+            tail = ops.log_softmax(linear.logits(projected))
             parts.append(head[:, shortlist + n, None] + tail)
         return ops.concatenate(parts, axis=1)
 
@@ -118,7 +113,7 @@ class AdaptiveSoftmax(keras.Layer):
             head_ids = ops.where(ids >= first, self.cutoffs[0] + n, head_ids)
             tail_ids = ops.where(in_tail, ids - first, 0)
             losses = losses + linear_cross_entropy(*self._tail(rows, n), tail_ids, in_tail)
-        return losses + linear_cross_entropy(*self._head(rows), head_ids, is_present)
+        return losses + linear_cross_entropy(rows, self._head(), head_ids, is_present)
 
     def compute_output_spec(
         self, x: Tensor, labels: Tensor | None = None, x_mask: Tensor | None = None

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from hornwork.layers.centers import add_centers
+from hornwork.layers.parts.centers import add_centers
 from hornwork.ops import checks
 from hornwork.ops.kernels.cosines import class_cosines
 from hornwork.ops.types import Shape, Tensor

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.layers.multi_head import sequence_width
+from hornwork.layers.parts.multi_head import sequence_width
 from hornwork.ops import checks, graphs
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.types import Shape, Tensor

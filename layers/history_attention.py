@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.layers.multi_head import all_present, sequence_width, without_padding
+from hornwork.layers.parts.multi_head import all_present, sequence_width, without_padding
 from hornwork.ops import checks
 from hornwork.ops.kernels.attention import Attention, attend
 from hornwork.ops.kernels.pairs import ByKey

@@ -6,12 +6,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.layers.centers import add_centers
+from hornwork.layers.parts.adaptive_margin import AdaptiveMargin
+from hornwork.layers.parts.centers import add_centers
 from hornwork.ops import checks
 from hornwork.ops.kernels import cosines
 from hornwork.ops.kernels.comparison import Comparison, compare
 from hornwork.ops.labels import class_ids, nan_unless
-from hornwork.ops.margins import Margins
+from hornwork.ops.margins import Margins, check_angle
 from hornwork.ops.sampling import sample_classes
 from hornwork.ops.types import Shape, Tensor
 
@@ -39,6 +40,10 @@ class MarginSoftmaxHead(keras.Layer):
             al., 2022). The batch's own are always kept, even past that share.
         label_smoothing: the share of the target that is spread over the softmax's classes.
         seed: for the sampling.
+        adaptive_margin: AdaFace's m (Kim, Jain and Liu, 2022), in place of the other two margins.
+            The true class's cosine becomes cos(θ − m·q) − m·(q + 1). In training, q from −1 to 1
+            is a third of the z-score of the embedding's length, by moving averages over the global
+            batches. Otherwise q is 0, so that validation losses compare across epochs.
     """
 
     def __init__(
@@ -52,6 +57,7 @@ class MarginSoftmaxHead(keras.Layer):
         sample_rate: float = 1.0,
         label_smoothing: float = 0.0,
         seed: int | None = None,
+        adaptive_margin: float = 0.0,
         **kwargs: Any,
     ) -> None:
         # Autocasting would round labels that come as floats.
@@ -63,6 +69,12 @@ class MarginSoftmaxHead(keras.Layer):
         self._margins = Margins(angular_margin, cosine_margin, scale, easy_margin, label_smoothing)
         self._budget = max(round(self.sample_rate * self.num_classes), 1)
         self._seeds = keras.random.SeedGenerator(seed) if self.sample_rate < 1 else None
+        self.adaptive_margin = check_angle("adaptive_margin", adaptive_margin)
+        if self.adaptive_margin:
+            if angular_margin or cosine_margin:
+                expected = "0 unless `angular_margin=0` and `cosine_margin=0`"
+                checks.refuse("adaptive_margin", expected, adaptive_margin)
+            self.adaptation = AdaptiveMargin(self.adaptive_margin, name="adaptation")
 
     def build(self, embeddings_shape: Shape) -> None:
         checks.shape("embeddings", embeddings_shape, (None, None))
@@ -84,17 +96,22 @@ class MarginSoftmaxHead(keras.Layer):
             )
             centers = cosines.take_classes(centers, classes, self.sub_centers)
             centers = ops.reshape(centers, (-1, width))
-        loss, hits = self._losses_and_hits(embeddings, centers, labels, used)
+        loss, hits = self._losses_and_hits(embeddings, centers, labels, used, training)
         loss = nan_unless(is_valid, loss)
         return (loss, ops.cast(is_valid & hits, "float32")) if return_hits else loss
 
     def _losses_and_hits(
-        self, embeddings: Tensor, centers: Tensor, labels: Tensor, used: Tensor | None
+        self,
+        embeddings: Tensor,
+        centers: Tensor,
+        labels: Tensor,
+        used: Tensor | None,
+        training: bool,
     ) -> tuple[Tensor, Tensor]:
         """The losses over the first `used` classes of `centers`, and which labels are nearest."""
-        embeddings = cosines.unit_length(embeddings)
+        units = cosines.unit_length(embeddings)
         comparison = Comparison(
-            ops.cast(embeddings, self.compute_dtype),
+            ops.cast(units, self.compute_dtype),
             centers,
             labels,
             self._margins.scale,
@@ -103,9 +120,11 @@ class MarginSoftmaxHead(keras.Layer):
             used_classes=used,
         )
         own_centers, negatives = compare(comparison)
-        own_cosines = ops.sum(cosines.unit_length(own_centers) * embeddings[:, None], axis=-1)
-        own_cosine = ops.max(own_cosines, axis=-1)
-        loss = self._margins.loss(own_cosine, negatives, self.num_classes if used is None else used)
+        own_cosines = ops.sum(cosines.unit_length(own_centers) * units[:, None], axis=-1)
+        target = own_cosine = ops.max(own_cosines, axis=-1)
+        if self.adaptive_margin:
+            target = self.adaptation(own_cosine, embeddings, training=training)
+        loss = self._margins.loss(target, negatives, self.num_classes if used is None else used)
         return loss, own_cosine > negatives.best
 
     def compute_output_spec(
@@ -122,4 +141,5 @@ class MarginSoftmaxHead(keras.Layer):
             "sub_centers": self.sub_centers,
             "sample_rate": self.sample_rate,
             "seed": self.seed,
+            "adaptive_margin": self.adaptive_margin,
         }

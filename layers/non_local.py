@@ -1,12 +1,14 @@
 """The non-local block."""
 
 import math
+import warnings
 from typing import Any
 
 import keras
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.attention import Attention, attend
 from hornwork.ops.kernels.linear_attention import dot_product_mean, rectified_sum_mean
 from hornwork.ops.kernels.pairs import ByKey
@@ -42,6 +44,13 @@ class NonLocal(keras.Layer):
             first (time) is not pooled.
         use_scale: divide by √I in "embedded_gaussian".
         norm: None, "batch" or "layer", applied after the output projection.
+        data_format: "channels_last", which None means too, or "channels_first". The weights are
+            the same for both.
+
+    Call arguments:
+        x: (batch, ..., channels), or (batch, channels, ...).
+        mask: (batch, ...), such as Keras' padding mask. Hidden positions are no keys, and do not
+            count in M. With `sub_sample`, a key is hidden if any of its positions is.
     """
 
     def __init__(
@@ -51,6 +60,7 @@ class NonLocal(keras.Layer):
         sub_sample: bool = False,
         use_scale: bool = True,
         norm: str | None = None,
+        data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -59,13 +69,23 @@ class NonLocal(keras.Layer):
         self.sub_sample = checks.boolean("sub_sample", sub_sample)
         self.use_scale = checks.boolean("use_scale", use_scale)
         self.norm = checks.choice("norm", norm, (None, *_NORMS))
+        checks.choice("data_format", data_format, (None, "channels_last", "channels_first"))
+        if data_format is None and keras.config.image_data_format() == "channels_first":
+            warnings.warn(
+                "NonLocal takes the last axis for the channels, but Keras is set to "
+                "channels_first. Give the layer a `data_format`.",
+                stacklevel=2,
+            )
+        self.data_format = data_format or "channels_last"
+        self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) - 2 not in _POOLS:
             checks.refuse("x.shape", "(batch, one to three axes, channels)", tuple(input_shape))
-        channels = checks.integer("x.shape[-1]", input_shape[-1])
+        axis = 1 if self.data_format == "channels_first" else -1
+        channels = checks.integer(f"x.shape[{axis}]", input_shape[axis])
         depth = max(channels // self.reduction, 1)
-        self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={-1: channels})
+        self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={axis: channels})
         if self.mode != "gaussian":
             self.query_kernel, self.query_bias = self._add_affine("query", channels, depth)
             self.key_kernel, self.key_bias = self._add_affine("key", channels, depth)
@@ -79,7 +99,7 @@ class NonLocal(keras.Layer):
             self.output_norm = _NORMS[self.norm](
                 gamma_initializer="zeros", dtype=self.dtype_policy, name="output_norm"
             )
-            self.output_norm.build(input_shape)
+            self.output_norm.build((*[None] * (len(input_shape) - 1), channels))
 
     def _add_affine(
         self, name: str, inputs: int, outputs: int, initializer: str = "glorot_uniform"
@@ -89,34 +109,56 @@ class NonLocal(keras.Layer):
             self.add_weight((outputs,), "zeros", name=f"{name}_bias"),
         )
 
-    def call(self, x: Tensor, training: bool = False) -> Tensor:
-        queries = keys = x
+    def call(self, x: Tensor, training: bool = False, mask: Tensor | None = None) -> Tensor:
+        if self.data_format == "channels_last":
+            return x + self._change(x, mask, training)
+        return x + ops.moveaxis(self._change(ops.moveaxis(x, 1, -1), mask, training), -1, 1)
+
+    def _change(self, x: Tensor, mask: Tensor | None, training: bool) -> Tensor:
+        is_key = None
+        if mask is not None:
+            checks.shape("mask", mask.shape, x.shape[:-1])
+            is_key = ops.cast(mask, "bool")[..., None]
+        queries = keys = x = tiles.masked(x, is_key)
         if self.mode != "gaussian":
             queries = ops.matmul(x, self.query_kernel) + self.query_bias
             keys = ops.matmul(x, self.key_kernel) + self.key_bias
         values = ops.matmul(x, self.value_kernel) + self.value_bias
         if self.sub_sample:
             keys, values = _pool(keys), _pool(values)
+            is_key = None if is_key is None else ~_pool(~is_key)
 
-        mixed = self._mix(_flatten(queries), _flatten(keys), _flatten(values))
+        mixed = self._mix(*(_flatten(x) for x in (queries, keys, values, is_key) if x is not None))
         mixed = ops.reshape(mixed, (*ops.shape(x)[:-1], values.shape[-1]))
         change = ops.matmul(ops.cast(mixed, x.dtype), self.output_kernel) + self.output_bias
-        if self.norm is not None:
-            change = self.output_norm(change, training=training)
-        return x + change
+        if self.norm == "batch" and mask is not None:
+            return self.output_norm(change, training=training, mask=mask)
+        return change if self.norm is None else self.output_norm(change, training=training)
 
-    def _mix(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        if self.mode == "dot_product":
-            return dot_product_mean(queries, keys, values)
-        if self.mode == "concatenation":
-            for_query, for_key = ops.split(ops.cast(self.concat_kernel, "float32"), 2)
-            a = ops.matmul(ops.cast(queries, "float32"), for_query)[..., 0]
-            b = ops.matmul(ops.cast(keys, "float32"), for_key)[..., 0]
-            return rectified_sum_mean(a, b, values)
+    def _mix(
+        self, queries: Tensor, keys: Tensor, values: Tensor, is_key: Tensor | None = None
+    ) -> Tensor:
+        if "gaussian" not in self.mode:
+            mean = self._mean(queries, keys, tiles.masked(values, is_key))
+            if is_key is None:
+                return mean
+            share = ops.mean(ops.cast(is_key, "float32"), axis=1, keepdims=True)
+            return ops.cast(mean, "float32") / ops.where(share > 0, share, 1.0)
         if self.mode == "embedded_gaussian" and self.use_scale:
             queries = queries * (1 / math.sqrt(queries.shape[-1]))
         queries, keys, values = (x[:, None] for x in (queries, keys, values))  # One head.
-        return ops.squeeze(attend(Attention((queries,), (ByKey(keys),), (ByKey(values),))), axis=1)
+        masks = () if is_key is None else (is_key[:, None, None, :, 0],)
+        return ops.squeeze(
+            attend(Attention((queries,), (ByKey(keys),), (ByKey(values),), masks)), 1
+        )
+
+    def _mean(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        if self.mode == "dot_product":
+            return dot_product_mean(queries, keys, values)
+        for_query, for_key = ops.split(ops.cast(self.concat_kernel, "float32"), 2)
+        a = ops.matmul(ops.cast(queries, "float32"), for_query)[..., 0]
+        b = ops.matmul(ops.cast(keys, "float32"), for_key)[..., 0]
+        return rectified_sum_mean(a, b, values)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -129,6 +171,7 @@ class NonLocal(keras.Layer):
             "sub_sample": self.sub_sample,
             "use_scale": self.use_scale,
             "norm": self.norm,
+            "data_format": self.data_format,
         }
 
 

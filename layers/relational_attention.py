@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.layers import multi_head
-from hornwork.layers.multi_head import Cache, MultiHead
+from hornwork.layers.parts import multi_head
+from hornwork.layers.parts.multi_head import Cache, MultiHead
 from hornwork.ops import checks
 from hornwork.ops.kernels.attention import Attention
 from hornwork.ops.kernels.pairs import ByKey, ByPair, ByRelation, Pairs
@@ -101,6 +101,7 @@ class RelationalAttention(MultiHead):
         x_mask: Tensor | None = None,
         context_mask: Tensor | None = None,
     ) -> Any:
+        check_relations(relations)
         checks.shape("x", x.shape, (None, None, self.query_kernel.shape[0]))
         if cache is None and cache_update_index is not None:
             checks.refuse("cache", "given with `cache_update_index`", cache)
@@ -170,8 +171,15 @@ class RelationalAttention(MultiHead):
         return_attention_scores: bool = False,
         **others: Any,
     ) -> Any:
+        check_relations(relations)
         keys = (x if context is None else context).shape[1]
         return self._output_spec(x, keys, cache, return_attention_scores)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "num_relations": self.num_relations}
+
+
+def check_relations(relations: Any) -> None:
+    if relations is None:
+        expected = "ids (batch, length, keys) or vectors, since the attention is relational"
+        checks.refuse("relations", expected, relations)

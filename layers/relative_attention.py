@@ -1,4 +1,4 @@
-"""Transformer-XL's attention."""
+"""Attention by content and distance: Transformer-XL's, T5's and ALiBi."""
 
 import functools
 import math
@@ -8,14 +8,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from hornwork.layers import multi_head
-from hornwork.layers.multi_head import Cache, MultiHead
+from hornwork.layers.parts import multi_head
+from hornwork.layers.parts.distance_biases import alibi_slopes, bucket_table
+from hornwork.layers.parts.multi_head import Cache, MultiHead
 from hornwork.ops import checks
 from hornwork.ops.kernels.attention import Attention
 from hornwork.ops.kernels.pairs import ByDistance, ByKey
+from hornwork.ops.kernels.scores import Band
 from hornwork.ops.types import Index, Shape, Tensor
 
 _FARTHEST_TABULATED = 1024
+_BIASES = ("buckets", "alibi")
+_FARTHEST_BUCKET = 128  # As in T5.
 
 
 def _waves(library: Any, distances: Any, width: int) -> Any:
@@ -39,22 +43,33 @@ class RelativeAttention(MultiHead):
     - "sinusoid": (q_i + content_bias) · k_j + (q_i + position_bias) · (sinusoid(d) position_kernel)
     - "learned": (q_i + content_bias) · k_j + q_i · distance_table[d] + distance_bias[d]
 
+    or it is q_i · k_j / √head_dim plus
+
+    - "buckets": bucket_bias[bucket(d)], as in T5 (Raffel et al., 2020)
+    - "alibi": −slope · |d|, with a fixed slope for each head (Press, Smith and Lewis, 2022)
+
     It has no residual sum or norm; `TransformerBlock` adds those. Keras padding masks on `x` and
     `memory` hide keys, and a query with no allowed key gives zeros.
 
-    >>> x = keras.ops.ones((2, 5, 16))
-    >>> tuple(RelativeAttention(num_heads=2, head_dim=8)(x, memory=x).shape)
+    >>> x, earlier = keras.ops.ones((2, 5, 16)), keras.ops.ones((2, 3, 16))
+    >>> tuple(RelativeAttention(num_heads=2, head_dim=8)(x, memory=earlier).shape)
     (2, 5, 16)
 
     Args:
         num_heads: the number of heads.
         head_dim: the depth of each.
-        positions: "sinusoid" or "learned".
+        positions: one of the four above.
         max_distance: farther keys count as this far. "learned" needs it: its tables have a row for
             each distance from 0 and, unless causal, for each negative one counted from the end.
+            For "buckets" it is 128 by default.
         causal: hide later keys.
         dropout: the rate at which weights are dropped in training.
         seed: for the dropout.
+        window: a query sees only the keys less than this many places away, and the tiles outside
+            are skipped (Beltagy, Peters and Cohan, 2020).
+        num_key_value_heads: runs of heads share this many keys and values, and the cache shrinks
+            to match (Ainslie et al., 2023). It divides `num_heads`, which is the default.
+        num_buckets: the rows of `bucket_bias`. Unless causal, half are for later keys.
 
     Call arguments:
         x: (batch, length, width).
@@ -80,13 +95,27 @@ class RelativeAttention(MultiHead):
         causal: bool = True,
         dropout: float = 0.0,
         seed: int | None = None,
+        window: int | None = None,
+        num_key_value_heads: int | None = None,
+        num_buckets: int = 32,
         **kwargs: Any,
     ) -> None:
         super().__init__(num_heads, head_dim, causal, dropout, seed, **kwargs)
-        self.positions = checks.choice("positions", positions, ("sinusoid", "learned"))
+        self.positions = checks.choice("positions", positions, ("sinusoid", "learned", *_BIASES))
+        self.num_buckets, nearest = checks.integer("num_buckets", num_buckets, minimum=4), 0
+        if positions == "buckets":
+            max_distance = _FARTHEST_BUCKET if max_distance is None else max_distance
+            nearest = num_buckets // (2 if causal else 4) + 1
         if max_distance is not None or positions == "learned":
-            max_distance = checks.integer("max_distance", max_distance, minimum=0)
+            max_distance = checks.integer("max_distance", max_distance, minimum=nearest)
         self.max_distance = max_distance
+        self.window = None if window is None else checks.integer("window", window)
+        if num_key_value_heads is not None:
+            self.num_key_value_heads = checks.integer("num_key_value_heads", num_key_value_heads)
+            if num_heads % num_key_value_heads:
+                checks.refuse(
+                    "num_key_value_heads", f"a divisor of {num_heads}", num_key_value_heads
+                )
 
     def build(self, x_shape: Shape) -> None:
         width = multi_head.sequence_width("x", x_shape)
@@ -95,17 +124,21 @@ class RelativeAttention(MultiHead):
         self.key_kernel = self._add_kernel("key", width)
         self.value_kernel = self._add_kernel("value", width)
         self.output_kernel = self._add_kernel("output", width, is_output=True)
-        self.content_bias = self._add_bias("content")
+        if self.positions not in _BIASES:
+            self.content_bias = self._add_bias("content")
         if self.positions == "sinusoid":
             self.position_kernel = self._add_kernel("position", width)
             self.position_bias = self._add_bias("position")
-        else:
+        elif self.positions == "learned":
             shape = ((1 if self.causal else 2) * (self.max_distance or 0) + 1, self.num_heads)
             small = keras.initializers.RandomNormal(stddev=0.02)
             self.distance_table = self.add_weight(
                 (*shape, self.head_dim), small, name="distance_table"
             )
             self.distance_bias = self.add_weight(shape, "zeros", name="distance_bias")
+        elif self.positions == "buckets":
+            shape = (self.num_buckets, self.num_heads)
+            self.bucket_bias = self.add_weight(shape, "zeros", autocast=False, name="bucket_bias")
 
     def call(
         self,
@@ -148,17 +181,31 @@ class RelativeAttention(MultiHead):
             offset = ops.cast(cache_update_index, "int32")
 
         position_queries, by_distance = self._position_term(queries, ops.shape(keys)[2], offset)
-        scale = 1 / math.sqrt(self.head_dim)
+        if self.positions not in _BIASES:
+            queries = queries + self._cast(self.content_bias)[:, None]
+            position_queries = position_queries * self._scale
         attention = Attention(
-            ((queries + self._cast(self.content_bias)[:, None]) * scale, position_queries * scale),
-            (ByKey(keys), by_distance),
-            (ByKey(values),),
+            (queries * self._scale, position_queries),
+            (ByKey(self._for_each_head(keys)), by_distance),
+            (ByKey(self._for_each_head(values)),),
             causal_offset=offset if self.causal else None,
+            band=None if self.window is None else Band(self.window, offset),
         )
         return multi_head.results(
             *self._attend(attention, attention_mask, is_present, training, return_attention_scores),
             cache,
         )
+
+    @property
+    def _scale(self) -> float:
+        return 1 / math.sqrt(self.head_dim)
+
+    def _for_each_head(self, x: Tensor) -> Tensor:
+        if self.num_key_value_heads == self.num_heads:
+            return x
+        batch, _, length, depth = ops.shape(x)
+        copies = ops.stack([x] * (self.num_heads // self.num_key_value_heads), axis=2)
+        return ops.reshape(copies, (batch, self.num_heads, length, depth))
 
     def _position_term(
         self, queries: Tensor, keys: Index, offset: Index
@@ -170,8 +217,8 @@ class RelativeAttention(MultiHead):
         if self.max_distance is not None:
             lowest = 0 if self.causal else -self.max_distance
             distances = ops.clip(distances, lowest, self.max_distance)
-        term = self._sinusoid_term if self.positions == "sinusoid" else self._learned_term
-        queries, table = term(queries, distances)
+        terms = {"sinusoid": self._sinusoid_term, "learned": self._learned_term}
+        queries, table = terms.get(self.positions, self._bias_term)(queries, distances)
         if self.causal:
             table = ops.pad(table, [[0, 0]] * (len(table.shape) - 2) + [[0, length - 1], [0, 0]])
         return queries, ByDistance(table, length)
@@ -202,6 +249,17 @@ class RelativeAttention(MultiHead):
         )
         return ops.concatenate([queries, ops.ones_like(queries[..., :1])], axis=-1), table
 
+    def _bias_term(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
+        """A table of depth 1 against ones. It is float32, since ALiBi's biases have no bound."""
+        if self.positions == "alibi":
+            slopes = ops.convert_to_tensor(alibi_slopes(self.num_heads))
+            biases = -slopes[:, None] * ops.cast(ops.abs(distances), "float32")
+        else:
+            table = bucket_table(self.num_buckets, self.max_distance, self.causal)
+            buckets = ops.take(table, distances + self.max_distance)
+            biases = ops.take(ops.transpose(self.bucket_bias), buckets, axis=1)
+        return ops.ones_like(queries[..., :1], "float32"), biases[..., None]
+
     def compute_output_spec(
         self,
         x: Tensor,
@@ -217,5 +275,5 @@ class RelativeAttention(MultiHead):
         return self._output_spec(x, keys, cache, return_attention_scores)
 
     def get_config(self) -> dict[str, Any]:
-        options = {"positions": self.positions, "max_distance": self.max_distance}
-        return {**super().get_config(), **options}
+        names = ("positions", "max_distance", "window", "num_key_value_heads", "num_buckets")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

@@ -6,14 +6,15 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from hornwork.layers import multi_head
-from hornwork.layers.multi_head import Cache, MultiHead
+from hornwork.layers.parts import multi_head
+from hornwork.layers.parts.multi_head import Cache, MultiHead, SelfAttending
+from hornwork.layers.relational_attention import RelationalAttention, check_relations
 from hornwork.ops import checks
 from hornwork.ops.types import Index, Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class TransformerBlock(keras.Layer):
+class TransformerBlock(SelfAttending):
     """Attention and then a feed-forward network, each with a residual sum and a layer norm.
 
     It takes the attention layer's call arguments, by name, and returns what that does. `memory`
@@ -62,6 +63,7 @@ class TransformerBlock(keras.Layer):
         return self.attention.empty_cache(batch_size, length)
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
+        self._check_arguments(context=context_shape)
         width, dtype = multi_head.sequence_width("x", x_shape), self.dtype_policy
         self.attention_norm, self.feed_forward_norm = (
             keras.layers.LayerNormalization(epsilon=1e-5, dtype=dtype, name=f"{name}_norm")
@@ -95,6 +97,7 @@ class TransformerBlock(keras.Layer):
         memory_mask: Tensor | None = None,
         context_mask: Tensor | None = None,
     ) -> Any:
+        self._check_arguments(relations=relations, memory=memory, context=context)
         x, is_pre = ops.cast(x, self.compute_dtype), self.norm == "pre"
         arguments = _given(
             relations=relations,
@@ -121,9 +124,22 @@ class TransformerBlock(keras.Layer):
         x = x + self.branch_dropout(change, training=training)
         return multi_head.results(x if is_pre else self.feed_forward_norm(x), *extras)
 
+    def _check_arguments(self, **arguments: Any) -> None:
+        is_relational = isinstance(self.attention, RelationalAttention)
+        for name in _given(**arguments):
+            if (name == "memory") == is_relational:
+                raise ValueError(
+                    f"This block's {type(self.attention).__name__} takes no `{name}`. "
+                    "RelativeAttention takes `memory`, by name. RelationalAttention takes "
+                    "`relations`, and `context` for attention to another sequence."
+                )
+        if is_relational and "relations" in arguments:
+            check_relations(arguments["relations"])
+
     def compute_output_spec(
         self, x: Tensor, relations: Any = None, memory: Tensor | None = None, **others: Any
     ) -> Any:
+        self._check_arguments(relations=relations, memory=memory, context=others.get("context"))
         arguments = _given(relations=relations, memory=memory, **others)
         return self.attention.compute_output_spec(x, **arguments)
 
@@ -140,7 +156,7 @@ class TransformerBlock(keras.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         attention = keras.saving.deserialize_keras_object(config["attention"])
-        return cls(**{**config, "attention": attention})
+        return super().from_config({**config, "attention": attention})
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -11,8 +11,11 @@ from hornwork.losses.binarization import (
 from hornwork.losses.gan import GANLoss, gan_loss
 from hornwork.losses.gradient_penalties import gradient_penalty, r1_penalty
 from hornwork.losses.keypoints import KeypointMSE, LandmarkLoss, keypoint_mse, landmark_loss
+from hornwork.losses.lovasz import LovaszSoftmax, lovasz_softmax
 from hornwork.losses.margin import ArcFace, CosFace, MarginSoftmax, margin_softmax
 from hornwork.losses.ohem import OHEMCrossEntropy, ohem_cross_entropy
+from hornwork.losses.pairs import SupCon, Triplet, supcon_loss, triplet_loss
+from hornwork.losses.precomputed import Precomputed
 from hornwork.losses.semantic import SemanticSoftmax, semantic_softmax
 from hornwork.losses.set_matching import SetMatchingLoss, set_matching_loss
 from hornwork.losses.soft_targets import SoftCrossEntropy, soft_cross_entropy
@@ -25,19 +28,24 @@ __all__ = [
     "GANLoss",
     "KeypointMSE",
     "LandmarkLoss",
+    "LovaszSoftmax",
     "MarginSoftmax",
     "MaskedDice",
     "MaskedL1",
     "OHEMCrossEntropy",
+    "Precomputed",
     "SemanticSoftmax",
     "SetMatchingLoss",
     "SoftCrossEntropy",
     "StyleLoss",
+    "SupCon",
+    "Triplet",
     "balanced_loss",
     "gan_loss",
     "gradient_penalty",
     "keypoint_mse",
     "landmark_loss",
+    "lovasz_softmax",
     "margin_softmax",
     "masked_dice",
     "masked_l1",
@@ -47,4 +55,6 @@ __all__ = [
     "set_matching_loss",
     "soft_cross_entropy",
     "style_loss",
+    "supcon_loss",
+    "triplet_loss",
 ]

@@ -6,6 +6,9 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.kernels import tiles
+from hornwork.ops.logits import warn_of_probabilities
+from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
 
 MEAN = "sum_over_batch_size"
@@ -24,6 +27,16 @@ class Float32Loss(keras.Loss):
     def get_config(self) -> dict[str, Any]:
         # Keras 3.16's own config adds the dtype, which is no argument of these losses.
         return {"name": self.name, "reduction": self.reduction, **self._options}
+
+
+class LogitsLoss(Float32Loss):
+    """A loss of logits, which it checks before Keras casts them."""
+
+    def __call__(
+        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        warn_of_probabilities("y_pred", y_pred)
+        return super().__call__(y_true, y_pred, sample_weight)
 
 
 class MinedLoss(Float32Loss):
@@ -59,3 +72,15 @@ def leading_weights(weights: Tensor, shape: tuple[int | None, ...]) -> Tensor:
         weights = ops.squeeze(weights, axis=-1)
     checks.shape("sample_weight", weights.shape, shape[: len(weights.shape)])
     return weights[(..., *[None] * (len(shape) - len(weights.shape)))]
+
+
+def counted_pixels(
+    labels: Tensor, logits: Tensor, ignore_class: int | None, weights: Tensor | None
+) -> Tensor:
+    """Those that are not ignored, hidden by a Keras mask, or of weight 0."""
+    return tiles.all_of(
+        ops.ones_like(labels, "bool"),
+        keras_mask(logits),
+        None if ignore_class is None else ops.not_equal(ops.cast(labels, "int32"), ignore_class),
+        None if weights is None else ops.not_equal(weights, 0),
+    )

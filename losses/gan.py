@@ -3,9 +3,10 @@
 import keras
 from keras import ops
 
-from hornwork.losses.base import MEAN, Float32Loss
+from hornwork.losses.base import MEAN, LogitsLoss
 from hornwork.ops import checks
 from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.types import Tensor
 
 _MODES = ("vanilla", "lsgan", "wgan", "wgangp", "hinge", "logistic")
@@ -60,6 +61,7 @@ def gan_loss(
         Float32 losses (batch,), each the mean over its patches.
     """
     _checked(mode, role, real_label, fake_label)
+    warn_of_probabilities("logits", logits)
     z = ops.cast(logits, "float32")
     ids, is_valid = class_ids(is_real, z.shape[:1], 2, name="is_real")
     real = ops.cast(ids, "float32") if role == "discriminator" else ops.ones_like(ids, "float32")
@@ -77,7 +79,7 @@ def gan_loss(
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class GANLoss(Float32Loss):
+class GANLoss(LogitsLoss):
     """`gan_loss` of `(is_real, logits)`."""
 
     def __init__(

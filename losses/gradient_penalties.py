@@ -21,8 +21,8 @@ def r1_penalty(
 ) -> Tensor:
     """‖∇ₓ critic(x)‖² at each real sample; R1 is γ/2 times its mean (Mescheder et al., 2018).
 
-    A critic's patch outputs are averaged first. Its samples must not affect each other, so it
-    should not use batch normalisation. Hornwork's layers in it take their dense paths.
+    A critic's patches are averaged first, and then its outputs. Its samples must not affect each
+    other, so it should not use batch normalisation. Hornwork's layers take their dense paths in it.
 
     >>> float(r1_penalty(lambda x: 3 * x, keras.ops.ones((1, 1)))[0])
     9.0
@@ -43,7 +43,8 @@ def r1_penalty(
             outputs = call_unchanged(critic, inputs, training=training)
         else:
             outputs = critic(inputs)
-        return ops.mean(_rows(ops.cast(outputs, "float32")), axis=1)
+        means = [ops.mean(_rows(ops.cast(x, "float32")), 1) for x in keras.tree.flatten(outputs)]
+        return sum(means) / len(means)
 
     with settings.always_dense():
         gradients = native.input_gradient(score, ops.cast(real, "float32"))

@@ -10,6 +10,7 @@ from hornwork.ops import checks
 from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.cosines import summarize
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
+from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.margins import Margins, check_angle
 from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
@@ -46,6 +47,7 @@ def margin_softmax(
         Float32 losses (...).
     """
     margins = Margins(angular_margin, cosine_margin, scale, easy_margin, label_smoothing)
+    warn_of_probabilities("cosines", cosines, by_value=False)  # (1, 0) are cosines too.
     cosines = ops.cast(cosines, "float32")
     classes = ops.shape(cosines)[-1]
     ids, is_valid = class_ids(labels, cosines.shape[:-1], classes)
@@ -63,6 +65,7 @@ class _MarginLoss(Float32Loss):
     def __call__(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
+        warn_of_probabilities("y_pred", y_pred, by_value=False)
         # Padding may have any label, and Keras would multiply its NaN by 0.
         y_pred = ops.convert_to_tensor(y_pred)
         shape = y_pred.shape[:-1]

@@ -7,11 +7,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.losses.base import MinedLoss, batch_mean, leading_weights
+from hornwork.losses.base import MinedLoss, batch_mean, counted_pixels, leading_weights
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import tiles
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
+from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.masks import keras_mask
 from hornwork.ops.selection import among_largest, global_mean
 from hornwork.ops.types import Tensor
@@ -20,14 +21,12 @@ from hornwork.ops.types import Tensor
 def _checked(
     threshold: float, min_kept: int, ignore_class: int | None, class_weight: Sequence[float] | None
 ) -> dict[str, Any]:
-    if ignore_class is not None:
-        ignore_class = checks.integer("ignore_class", ignore_class, minimum=-(2**31))
     if class_weight is not None:
         class_weight = checks.numbers("class_weight", class_weight, at_least=0)
     return {
         "threshold": checks.number("threshold", threshold, at_least=0, at_most=1),
         "min_kept": checks.integer("min_kept", min_kept, minimum=0),
-        "ignore_class": ignore_class,
+        "ignore_class": checks.ignored_class(ignore_class),
         "class_weight": class_weight,
     }
 
@@ -65,19 +64,15 @@ def ohem_cross_entropy(
         A float32 scalar. On several replicas, the mean of their results is the loss.
     """
     class_weight = _checked(threshold, min_kept, ignore_class, class_weight)["class_weight"]
+    warn_of_probabilities("logits", logits)
     logits = ops.convert_to_tensor(logits)
-    is_present, shape, classes = keras_mask(logits), logits.shape[:-1], logits.shape[-1]
+    shape, classes = logits.shape[:-1], logits.shape[-1]
     labels = without_last_axis(labels, len(shape))
     ids, is_class = class_ids(labels, shape, classes)
     losses = nan_unless(is_class, native.cross_entropy(ops.cast(logits, "float32"), ids))
 
     weights = None if sample_weight is None else leading_weights(sample_weight, shape)
-    is_valid = tiles.all_of(
-        ops.ones_like(is_class),
-        is_present,
-        None if ignore_class is None else ops.not_equal(ops.cast(labels, "int32"), ignore_class),
-        None if weights is None else ops.not_equal(weights, 0),
-    )
+    is_valid = counted_pixels(labels, logits, ignore_class, weights)
     is_easy = losses <= (-math.log(threshold) if threshold else math.inf)
     is_kept = (is_valid & ~is_easy) | among_largest(losses, is_valid, min(min_kept, 2**31 - 1))
     if class_weight is not None:

@@ -6,11 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from hornwork.losses.base import MEAN, Float32Loss
+from hornwork.losses.base import MEAN, LogitsLoss
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.hierarchy import Hierarchy
 from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.types import Tensor
 
 _LARGEST_DEFAULT_WEIGHT = 20
@@ -58,6 +59,7 @@ def semantic_softmax(
     tree = Hierarchy(parents)
     weights = _weights(tree, level_weights)
     smoothing = checks.number("label_smoothing", label_smoothing, at_least=0, below=1)
+    warn_of_probabilities("logits", logits)
     labels, logits = ops.convert_to_tensor(labels), ops.cast(logits, "float32")
     checks.shape("logits", logits.shape, (None, tree.size))
     if len(labels.shape) == 2 and labels.shape[1] != 1:
@@ -83,7 +85,7 @@ def semantic_softmax(
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class SemanticSoftmax(Float32Loss):
+class SemanticSoftmax(LogitsLoss):
     """`semantic_softmax` of `(labels, logits)`."""
 
     def __init__(

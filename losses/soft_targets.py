@@ -3,8 +3,9 @@
 import keras
 from keras import ops
 
-from hornwork.losses.base import MEAN, Float32Loss
+from hornwork.losses.base import MEAN, LogitsLoss
 from hornwork.ops import checks
+from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.types import Tensor
 
 
@@ -26,6 +27,8 @@ def soft_cross_entropy(target_logits: Tensor, logits: Tensor, temperature: float
         Float32 losses (...).
     """
     temperature = checks.number("temperature", temperature, above=0)
+    warn_of_probabilities("target_logits", target_logits)
+    warn_of_probabilities("logits", logits)
     target_logits, logits = ops.cast(target_logits, "float32"), ops.cast(logits, "float32")
     checks.shape("target_logits", target_logits.shape, logits.shape)
     target = ops.softmax(ops.stop_gradient(target_logits) / temperature)
@@ -34,7 +37,7 @@ def soft_cross_entropy(target_logits: Tensor, logits: Tensor, temperature: float
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class SoftCrossEntropy(Float32Loss):
+class SoftCrossEntropy(LogitsLoss):
     """`soft_cross_entropy` of `(target_logits, logits)`."""
 
     def __init__(

@@ -29,9 +29,7 @@ class PixelCounts(keras.Metric):
         self, num_classes: int, ignore_class: int | None, shape: tuple[int, ...], name: str
     ) -> None:
         super().__init__("float32", name)
-        if ignore_class is not None:
-            ignore_class = checks.integer("ignore_class", ignore_class, minimum=-(2**31))
-        self.num_classes, self.ignore_class = num_classes, ignore_class
+        self.num_classes, self.ignore_class = num_classes, checks.ignored_class(ignore_class)
         self._digits = self.add_variable((3, *shape), "zeros", name="digits")
         self._bad_values = self.add_variable((), "zeros", name="bad_values")
 

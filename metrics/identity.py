@@ -10,7 +10,7 @@ from hornwork.ops import checks
 
 _PAIRS_AT_ONCE = 2**22
 _BINS = 2**16
-_FALSE_ACCEPT_RATES = (0.01, 0.001)
+FALSE_ACCEPT_RATES = (0.01, 0.001)
 
 
 def _unit(x: np.ndarray) -> np.ndarray:
@@ -118,7 +118,7 @@ def retrieval_scores(comparison: Comparison) -> dict[str, float]:
 
 
 def roc_scores(
-    histograms: np.ndarray, rates: Sequence[float] = _FALSE_ACCEPT_RATES
+    histograms: np.ndarray, rates: Sequence[float] = FALSE_ACCEPT_RATES
 ) -> dict[str, float]:
     false, true = accept_rates(histograms)
     return {
@@ -151,7 +151,7 @@ def _loosest_edge(false_accepts: np.ndarray, rate: float) -> int:
 def identity_scores(
     embeddings: ArrayLike,
     labels: ArrayLike,
-    false_accept_rates: Sequence[float] = _FALSE_ACCEPT_RATES,
+    false_accept_rates: Sequence[float] = FALSE_ACCEPT_RATES,
 ) -> dict[str, float]:
     """How well cosines between embeddings (n, width) tell identities (n,) apart.
 
@@ -166,15 +166,30 @@ def identity_scores(
     >>> identity_scores([[1, 0], [1, 0.1], [0, 1], [0.1, 1]], ["a", "a", "b", "b"], [0.01])
     {'recall_at_1': 1.0, 'roc_auc': 1.0, 'tar_at_far_0.01': 1.0}
     """
+    scores = all_identity_scores(embeddings, labels, false_accept_rates)
+    return {name: x for name, x in scores.items() if name != "mean_ap"}
+
+
+def all_identity_scores(
+    embeddings: ArrayLike, labels: ArrayLike, false_accept_rates: Sequence[float]
+) -> dict[str, float]:
     vectors = np.asarray(embeddings, np.float32)
     checks.shape("embeddings", vectors.shape, (None, None))
     checks.shape("labels", np.shape(labels), vectors.shape[:1])
-    rates = [checks.number("false_accept_rates", x, above=0, below=1) for x in false_accept_rates]
+    rates = checked_rates(false_accept_rates)
     if not np.isfinite(vectors).all():
         raise ValueError("`embeddings` must be finite. Received NaN or infinity.")
+    ids = identity_ids(labels)
+    comparison = compare(vectors, ids, vectors, ids)
+    return retrieval_scores(comparison) | roc_scores(comparison.histograms, rates)
+
+
+def checked_rates(rates: Sequence[float]) -> list[float]:
+    return [checks.number("false_accept_rates", x, above=0, below=1) for x in rates]
+
+
+def identity_ids(labels: ArrayLike) -> np.ndarray:
     _, ids, sizes = np.unique(np.asarray(labels), return_inverse=True, return_counts=True)
     if len(sizes) < 2 or sizes.max() < 2:
         raise ValueError("`labels` must hold two identities or more, one of them twice or more.")
-    comparison = compare(vectors, ids, vectors, ids)
-    recall = retrieval_scores(comparison)["recall_at_1"]
-    return {"recall_at_1": recall, **roc_scores(comparison.histograms, rates)}
+    return ids

@@ -6,8 +6,10 @@ import keras
 from keras import ops
 
 from hornwork.metrics.counts import PixelCounts, histogram
+from hornwork.metrics.monitoring import mark_higher_as_better
 from hornwork.metrics.segmentation import mean_of_known
 from hornwork.ops import checks
+from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
 
@@ -65,8 +67,11 @@ class SegmentationAUC(PixelCounts):
         bins = checks.integer("bins", bins, minimum=2)
         super().__init__(num_classes, ignore_class, (num_classes, 2, bins), name)
         self.from_logits, self.bins = checks.boolean("from_logits", from_logits), bins
+        mark_higher_as_better(self)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        if self.from_logits:
+            warn_of_probabilities("y_pred", y_pred)
         y_pred = ops.convert_to_tensor(y_pred)
         mask, y_pred = keras_mask(y_pred), ops.cast(y_pred, "float32")
         checks.shape("y_pred", y_pred.shape, (*y_pred.shape[:-1], self.num_classes))

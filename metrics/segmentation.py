@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from hornwork.metrics.counts import PixelCounts, histogram
+from hornwork.metrics.monitoring import name_among_its_kind
 from hornwork.ops import checks
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.masks import keras_mask
@@ -55,6 +56,9 @@ class SegmentationScores(PixelCounts):
     whose `sample_weight` is 0, or that a Keras mask hides, is left out, and any other counts once.
     An id that is neither a class nor ignored makes the scores NaN.
 
+    If a model is compiled with several of these, each score's name starts with that of its output,
+    as in `road_mean_iou`; or with the metric's own `name`, where one output has several.
+
     >>> scores = SegmentationScores(3, sparse_y_pred=True)
     >>> round(float(scores([0, 0, 1, 255], [0, 1, 1, 2])["mean_iou"]), 2)
     0.5
@@ -75,8 +79,10 @@ class SegmentationScores(PixelCounts):
         num_classes = checks.integer("num_classes", num_classes, minimum=2)
         super().__init__(num_classes, ignore_class, (num_classes, num_classes), name)
         self.sparse_y_pred = checks.boolean("sparse_y_pred", sparse_y_pred)
+        self._prefix = ""
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        self._prefix = "".join(f"{x}_" for x in name_among_its_kind(self))
         y_pred, classes = ops.convert_to_tensor(y_pred), self.num_classes
         mask = keras_mask(y_pred)
         if not self.sparse_y_pred:
@@ -90,7 +96,7 @@ class SegmentationScores(PixelCounts):
 
     def result(self) -> dict[str, Tensor]:
         scores = overall_scores(self._rounded_counts(), self.ignore_class)
-        return {name: self._unless_bad_values(x) for name, x in scores.items()}
+        return {self._prefix + name: self._unless_bad_values(x) for name, x in scores.items()}
 
     def by_class(self) -> dict[str, np.ndarray]:
         """Each class's `iou`, `dice`, `accuracy` (its recall) and `precision`; NaN if undefined."""

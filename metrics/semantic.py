@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from hornwork.metrics.monitoring import mark_higher_as_better
 from hornwork.ops import checks
 from hornwork.ops.hierarchy import Hierarchy
 from hornwork.ops.labels import class_ids, nan_unless
@@ -40,6 +41,7 @@ class SemanticAccuracy(keras.metrics.Mean):
     def __init__(self, parents: Sequence[int], name: str = "semantic_top1") -> None:
         super().__init__(name, "float32")
         self._tree = Hierarchy(parents)
+        mark_higher_as_better(self)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         hits, counts = level_hits(y_true, y_pred, self._tree)

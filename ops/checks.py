@@ -21,6 +21,10 @@ def integer(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def ignored_class(value: Any) -> int | None:
+    return None if value is None else integer("ignore_class", value, minimum=-(2**31))
+
+
 def number(
     name: str,
     value: Any,

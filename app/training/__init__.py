@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hornwork.training.batching.orders import identity_batches
     from hornwork.training.evaluation import evaluate, predict
     from hornwork.training.gradient_norms import GradientNorms
     from hornwork.training.muon import ConvMuon
@@ -27,6 +28,7 @@ _MODULES = {
     "Stopped": "signals",
     "evaluate": "evaluation",
     "fit": "own_model",
+    "identity_batches": "batching.orders",
     "predict": "evaluation",
 }
 
@@ -42,6 +44,7 @@ __all__ = [
     "Stopped",
     "evaluate",
     "fit",
+    "identity_batches",
     "predict",
 ]
 

@@ -120,7 +120,11 @@ class VisionTransformer(keras.Layer):
         rows, columns = self._patches_in(height), self._patches_in(width)
         down, across = parts.patching.kernel_size
         x, channels = resized(images, rows * down, columns * across), parts.patching.filters
-        x = parts.patching(ops.reshape(x, (count, rows * down, columns * across, 3)))
+        # As a product: on some CPUs, oneDNN takes seconds for this convolution of one image.
+        x = ops.swapaxes(ops.reshape(x, (count * rows, down, columns, across * 3)), 1, 2)
+        x = ops.cast(ops.reshape(x, (count, rows, columns, down * across * 3)), self.compute_dtype)
+        x = ops.matmul(x, ops.reshape(parts.patching.kernel, (-1, channels)))
+        x = x + parts.patching.bias if parts.patching.use_bias else x
 
         positions = ops.reshape(ops.cast(parts.positions, x.dtype), (1, -1, channels))
         grid = ops.reshape(positions[:, min(len(parts.tokens), 1) :], (1, *parts.grid, channels))

@@ -26,6 +26,16 @@ def top_down(pyramid: Pyramid, width: int, stride: int) -> tuple[Tensor, int]:
     return x, current
 
 
+def with_details(pyramid: Pyramid, pixels: Tensor, stride: int, width: int) -> Pyramid:
+    """The maps from `stride` on. Those that are missing come from the pixels, of 0 to 255."""
+    maps = {x: pyramid[x] for x in pyramid if x >= min(stride, max(pyramid))}
+    x, step = keras.layers.Rescaling(1 / 127.5, offset=-1, name="details")(pixels), stride
+    while stride < min(pyramid):
+        x = keras.ops.relu(convolve(x, width, max(2 * step, 3), step, f"details{stride}"))
+        maps[stride], stride, step, width = x, 2 * stride, 2, 2 * width
+    return maps
+
+
 def decode(pyramid: Pyramid, width: int, outputs: int, stride: int, **head: Any) -> Tensor:
     """Float32 maps at `stride`. `head` is for the last layer."""
     x, current = top_down(pyramid, width, stride)

@@ -26,6 +26,7 @@ class AdversarialOptimizer(keras.optimizers.Optimizer):
         self.discriminator_optimizer = discriminator_optimizer
         self._generator_ids = frozenset(map(id, generator_variables))
         self._critic_steps = critic_steps
+        self._rate_ratio = 1.0
 
     def _split(
         self, items: Sequence[Any], variables: Sequence[keras.Variable]
@@ -82,4 +83,10 @@ class AdversarialOptimizer(keras.optimizers.Optimizer):
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
-        raise AttributeError("A GAN has two rates. Give each of its optimizers a schedule.")
+        """The critic's rate keeps its ratio to the generator's, even through a rate of 0."""
+        optimizers = self.generator_optimizer, self.discriminator_optimizer
+        generators, critics = (float(ops.convert_to_numpy(x.learning_rate)) for x in optimizers)
+        if generators:
+            self._rate_ratio = critics / generators
+        self.discriminator_optimizer.learning_rate = value * self._rate_ratio
+        self.generator_optimizer.learning_rate = value

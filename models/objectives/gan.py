@@ -23,7 +23,8 @@ class GAN(Adversarial):
     Each step draws normal noise and takes both networks' gradients at the same weights. It logs
     `discriminator_loss` (real plus fake), `generator_loss`, `penalty` with its weights, and as
     `loss` their sum with any regularisers. The critic's running statistics and added losses come
-    from the real samples.
+    from the real samples. A callback that sets the learning rate sets the generator's, and the
+    critic's keeps its ratio to that.
 
     >>> generator = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
     >>> critic = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
@@ -35,7 +36,8 @@ class GAN(Adversarial):
 
     Args:
         generator: a model that starts at a `keras.Input`, from noise or `[noise, condition]`.
-        discriminator: a model from samples, or `[samples, condition]`, to raw scores.
+        discriminator: a model from samples, or `[samples, condition]`, to raw scores. If it
+            has several outputs, such as one for each scale, their losses are averaged.
         mode: one of `hornwork.losses.gan_loss`'s. "wgangp" adds `gradient_penalty`; for "wgan",
             constrain the critic's weights yourself.
         real_label: as in `gan_loss`.
@@ -148,8 +150,9 @@ class GAN(Adversarial):
             penalty = penalty + self.penalty_weight * slopes
         if self.r1_gamma:
             penalty = penalty + self.r1_gamma / 2 * r1_penalty(critic, real, condition, training)
-        critic_loss = self._critic_loss(ones, real_scores) + self._critic_loss(zeros, fake_scores)
-        return [critic_loss, self._generator_loss(zeros, fooled), penalty]
+        critic_loss = _mean_over_outputs(self._critic_loss, ones, real_scores)
+        critic_loss = critic_loss + _mean_over_outputs(self._critic_loss, zeros, fake_scores)
+        return [critic_loss, _mean_over_outputs(self._generator_loss, zeros, fooled), penalty]
 
     def _update_average(self, momentum: float) -> None:
         steps = ops.cast(self.averaged_steps, "float32")
@@ -175,6 +178,11 @@ class GAN(Adversarial):
     def from_config(cls, config: dict[str, Any]) -> Self:
         names = ("generator", "discriminator")
         return cls(**config | {x: keras.saving.deserialize_keras_object(config[x]) for x in names})
+
+
+def _mean_over_outputs(loss: GANLoss, is_real: Tensor, scores: Any) -> Tensor:
+    losses = [loss(is_real, x) for x in keras.tree.flatten(scores)]
+    return sum(losses) / len(losses)
 
 
 def _with_condition(x: Tensor, condition: Tensor | None = None) -> Any:

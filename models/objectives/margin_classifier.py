@@ -1,5 +1,7 @@
 """A backbone trained through the tiled margin head."""
 
+import math
+import warnings
 from typing import Any, Self
 
 import keras
@@ -7,6 +9,7 @@ from keras import ops
 
 from hornwork.layers import MarginSoftmaxHead
 from hornwork.losses.base import batch_mean
+from hornwork.models.objectives import embedder
 from hornwork.models.objectives.objective import Objective
 from hornwork.models.objectives.sparse_head import SparseMarginHead
 from hornwork.models.objectives.sparse_optimizer import SparseOptimizer
@@ -16,6 +19,8 @@ from hornwork.ops.kernels.cosines import unit_length
 from hornwork.ops.sampling import ClassSample
 from hornwork.ops.types import Tensor
 
+_SCORES = ("top1", "recall_at_1", "mean_ap", "roc_auc", "tar_at_far")  # With IdentityValidation's.
+_PARTS = ("backbone", "pair_loss")
 _HEAD_OPTIONS = (
     "num_classes",
     "angular_margin",
@@ -26,6 +31,7 @@ _HEAD_OPTIONS = (
     "sample_rate",
     "label_smoothing",
     "seed",
+    "adaptive_margin",
 )
 
 
@@ -35,6 +41,8 @@ class MarginClassifier(Objective):
 
     Compile it with an optimizer alone. It logs `loss` and `top1`, the accuracy of the cosines
     without the margin. While training with `sample_rate` < 1, both are over the sampled classes.
+    Both need labels among the classes that train: validate on other identities with
+    `hornwork.metrics.IdentityValidation`. `export` writes the backbone alone, without the centres.
 
     >>> model = MarginClassifier(keras.layers.Dense(8), num_classes=3)
     >>> model.compile(optimizer="adam")
@@ -47,29 +55,88 @@ class MarginClassifier(Objective):
         sparse_updates: with a `sample_rate` below 1, a step reads and writes only the sampled
             centres and their optimizer state, so its time does not grow with the classes. The
             optimizer must be SGD, Adam or AdamW, with no average or accumulation.
+        pair_loss: a loss of (labels, unit embeddings) to add, such as `hornwork.losses.Triplet`.
         **kwargs: the options of `hornwork.layers.MarginSoftmaxHead`, and those of `keras.Model`.
     """
 
     def __init__(
-        self, backbone: keras.Layer, num_classes: int, sparse_updates: bool = False, **kwargs: Any
+        self,
+        backbone: keras.Layer,
+        num_classes: int,
+        sparse_updates: bool = False,
+        pair_loss: keras.Loss | None = None,
+        **kwargs: Any,
     ) -> None:
         options = {name: kwargs.pop(name) for name in _HEAD_OPTIONS if name in kwargs}
         super().__init__(**kwargs)
         if not isinstance(backbone, keras.Layer):
             checks.refuse("backbone", "a Keras layer or model", backbone)
-        self.backbone = backbone
+        if not isinstance(pair_loss, keras.Loss | None):
+            checks.refuse("pair_loss", "a Keras loss", pair_loss)
+        self.backbone, self.pair_loss = backbone, pair_loss
         self.sparse_updates = checks.boolean("sparse_updates", sparse_updates)
         head = SparseMarginHead if sparse_updates else MarginSoftmaxHead
         self.head = head(num_classes, **options, dtype=self.dtype_policy, name="head")
         self.top1 = keras.metrics.Mean(name="top1")
+        self._input_dtypes: tuple[str, ...] = ()
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if not self._input_dtypes:  # Keras gives `build` the shapes alone.
+            self._input_dtypes = embedder.dtypes_of(arguments[:1] or options["inputs"])
+        return super().__call__(*arguments, **options)
 
     def build(self, input_shape: Any) -> None:
-        embeddings = self.backbone(keras.tree.map_shape_structure(keras.KerasTensor, input_shape))
+        inputs = embedder.symbolic_inputs(self.backbone, input_shape, self._input_dtypes)
+        embeddings = self.backbone(inputs)
         if not self.head.built:
             self.head.build(embeddings.shape)
 
+    def get_build_config(self) -> dict[str, Any] | None:
+        config = super().get_build_config()
+        return config and {**config, "input_dtypes": list(self._input_dtypes)}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        shapes = dict(config or {})
+        self._input_dtypes = tuple(shapes.pop("input_dtypes", ()))
+        super().build_from_config(shapes)
+
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        return unit_length(self.backbone(inputs, training=training))
+        embeddings = self.backbone(inputs, training=training)
+        if training and self.head.adaptive_margin:  # That goes by their lengths.
+            return ops.cast(embeddings, "float32")
+        return unit_length(embeddings)
+
+    def _monitor_mode(self, name: str) -> str:
+        return "max" if name.startswith(_SCORES) else "auto"
+
+    def evaluate(self, *arguments: Any, **options: Any) -> Any:
+        results = super().evaluate(*arguments, **options)
+        if math.isnan(results["loss"] if isinstance(results, dict) else results[0]):
+            warnings.warn(
+                f"The loss is NaN: a label is outside 0 to {self.head.num_classes - 1}, or "
+                "training has diverged. For identities that do not train, use the callback "
+                "hornwork.metrics.IdentityValidation in place of `validation_data`.",
+                stacklevel=2,
+            )
+        return results
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As Keras' own, but with no centres, and free in each axis that the backbone lets be."""
+        if not self.built:
+            raise ValueError("Train or build the model before `export`.")
+        if input_signature is None:
+            shapes = self.get_build_config()["input_shape"]  # type: ignore[index]
+            inputs = embedder.symbolic_inputs(self.backbone, shapes, self._input_dtypes)
+            input_signature = [embedder.free_signature(self.backbone, inputs)]
+        network = embedder.Embedder(self.backbone, name=self.name)
+        network.export(filepath, format, verbose, input_signature, **kwargs)
 
     def _wrapped(self, optimizer: keras.optimizers.Optimizer, scales_loss: bool) -> Any:
         if not self.sparse_updates:
@@ -117,7 +184,11 @@ class MarginClassifier(Objective):
             losses, hits = self.head(y_pred, _required(y), training=training, return_hits=True)
         counts = None if sample_weight is None else ops.not_equal(sample_weight, 0)
         self.top1.update_state(hits, counts)
-        return batch_mean(losses, sample_weight) + self._regularization()
+        total = batch_mean(losses, sample_weight) + self._regularization()
+        if self.pair_loss is None:
+            return total
+        labels = y.labels if isinstance(y, ClassSample) else y
+        return total + self.pair_loss(labels, unit_length(y_pred), sample_weight)
 
     def get_config(self) -> dict[str, Any]:
         head = self.head.get_config()
@@ -125,13 +196,13 @@ class MarginClassifier(Objective):
             **super().get_config(),
             **{name: head[name] for name in _HEAD_OPTIONS},
             "sparse_updates": self.sparse_updates,
-            "backbone": keras.saving.serialize_keras_object(self.backbone),
+            **{name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS},
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        backbone = keras.saving.deserialize_keras_object(config["backbone"])
-        return cls(**{**config, "backbone": backbone})
+        parts = {name: keras.saving.deserialize_keras_object(config.get(name)) for name in _PARTS}
+        return cls(**config | parts)
 
 
 def _required(labels: Tensor | None) -> Tensor:

@@ -30,6 +30,17 @@ class Objective(keras.Model):
             optimizer = self._wrapped(keras.optimizers.get(optimizer), scales_loss)
         super().compile(optimizer, auto_scale_loss=False, **kwargs)
 
+    def fit(self, *arguments: Any, **options: Any) -> Any:
+        """As Keras' own, whose arguments it takes."""
+        # Keras' callbacks know which way is better only for the metrics that `compile` was given.
+        for callback in keras.tree.flatten([options.get("callbacks"), arguments[5:6]]):
+            if getattr(callback, "mode", None) == "auto" and hasattr(callback, "monitor"):
+                callback.mode = self._monitor_mode(callback.monitor.removeprefix("val_"))
+        return super().fit(*arguments, **options)
+
+    def _monitor_mode(self, name: str) -> str:
+        return "auto"
+
     def _wrapped(self, optimizer: keras.optimizers.Optimizer, scales_loss: bool) -> Any:
         """The optimizer under `LossScale`, wherever Keras' own loss scale would go wrong."""
         if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
@@ -59,6 +70,9 @@ class SumOfTerms(Objective):
     """An abstract model whose `call` gives losses (batch,). `_trackers` has a mean for each."""
 
     _trackers: list[keras.metrics.Mean]
+
+    def _monitor_mode(self, name: str) -> str:
+        return "min" if name in (x.name for x in self._trackers) else "auto"
 
     def total(self, terms: Sequence[Tensor]) -> Tensor:
         return sum(terms)

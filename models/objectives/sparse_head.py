@@ -14,7 +14,7 @@ import numpy as np
 from keras import ops
 
 from hornwork.layers import MarginSoftmaxHead
-from hornwork.layers.centers import DEVIATION
+from hornwork.layers.parts.centers import DEVIATION
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import cosines, tiles
@@ -70,7 +70,7 @@ class SparseMarginHead(MarginSoftmaxHead):
         centers = tiles.read(ops.convert_to_tensor(self.sampled_centers), {0: rows})
         is_valid = sample.labels >= 0
         loss, hits = self._losses_and_hits(
-            embeddings, centers, ops.maximum(sample.labels, 0), sample.used
+            embeddings, centers, ops.maximum(sample.labels, 0), sample.used, training=True
         )
         return nan_unless(is_valid, loss), ops.cast(is_valid & hits, "float32")
 

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from hornwork.ops.backends import native
-from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
+from hornwork.ops.kernels.cross_entropy import Linear, linear_cross_entropy
 from hornwork.ops.types import Tensor
 
 
@@ -38,9 +38,6 @@ class TiedEmbedding(keras.Layer):
         """Float32 (batch, length), with no length × tokens array held for a large vocabulary."""
         table, rows = self._table(), ops.reshape(x, (-1, x.shape[-1]))
         ids, is_wanted = (ops.reshape(x, (-1,)) for x in (ops.cast(targets, "int32"), is_wanted))
-        losses = linear_cross_entropy(rows, ops.transpose(table), ids, is_wanted)
-        if smoothing:  # It swaps a share of the target's logit for the mean logit.
-            table, rows = ops.cast(table, "float32"), ops.cast(rows, "float32")
-            leads = ops.sum(rows * (ops.take(table, ids, axis=0) - ops.mean(table, axis=0)), axis=1)
-            losses = losses + ops.where(is_wanted, smoothing * leads, 0.0)
+        linear = Linear(table, is_embedding=True)
+        losses = linear_cross_entropy(rows, linear, ids, is_wanted, smoothing)
         return ops.reshape(losses, ops.shape(targets))

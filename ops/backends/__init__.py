@@ -4,6 +4,9 @@
 - `in_xla()` is whether XLA will compile the operations that follow.
 - `untraced(function)` keeps `torch.compile` out of a function.
 - `computing_now()` is a context in which operations give values, even while a step is traced.
+- `may_differentiate(*tensors)` is false where a gradient is surely not taken, or seldom.
+- `host_values(x)` is `x` in NumPy, if that takes no wait for a device, and otherwise None.
+- `is_squashed(x)` is whether a trace shows that `x` comes from a softmax or a sigmoid.
 - `custom_vjp(forward, backward, tensors)` gives `forward(tensors)`, a tuple, with the gradients
   `backward(tensors, outputs, cotangents)`, which has None for each tensor that is not a float.
 - `loop(count, body, state)` applies `state = body(index, state)` `count` times.

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import keras
+import numpy as np
 
 from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
@@ -31,6 +32,21 @@ def in_xla() -> bool:
 
 def untraced(function: Callable) -> Callable:
     return function
+
+
+def may_differentiate(*tensors: Tensor) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in tensors)
+
+
+def host_values(x: Tensor) -> np.ndarray | None:
+    is_at_hand = isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer) and not on_gpu()
+    return np.asarray(x) if is_at_hand and x.is_fully_addressable else None
+
+
+def is_squashed(x: Tensor) -> bool:
+    """Keras cannot mark a tracer, but JAX notes the calls that made it."""
+    origin = getattr(getattr(getattr(x, "primal", x), "_line_info", None), "traceback", None)
+    return any(f.function_name in ("softmax", "sigmoid") for f in getattr(origin, "frames", ()))
 
 
 def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from hornwork.ops import settings
@@ -49,6 +50,19 @@ def _kernel(function: Callable) -> Callable:
     return tf.function(function, jit_compile=True, autograph=False)
 
 
+def may_differentiate(*tensors: Tensor) -> bool:
+    return not tf.executing_eagerly()
+
+
+def host_values(x: Tensor) -> np.ndarray | None:
+    is_at_hand = tf.is_tensor(x) and not tf.is_symbolic_tensor(x) and not on_gpu()
+    return np.asarray(x) if is_at_hand and tf.executing_eagerly() else None
+
+
+def is_squashed(x: Tensor) -> bool:
+    return tf.is_symbolic_tensor(x) and x.op.type in ("Softmax", "Sigmoid")
+
+
 def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
     @tf.custom_gradient
     def function(*tensors: Tensor) -> tuple:
@@ -63,7 +77,7 @@ def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor])
 
         return outputs, gradient
 
-    return function(*tensors)
+    return function(*map(tf.convert_to_tensor, tensors))  # It would refuse a variable.
 
 
 def loop(count: Index, body: Callable, state: Any) -> Any:

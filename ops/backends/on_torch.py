@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import torch
 
 from hornwork.ops.backends import stateful
@@ -35,6 +36,18 @@ def computing_now() -> Iterator[None]:
     own_hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
     with torch.inference_mode(False), torch.no_grad(), own_hooks:
         yield
+
+
+def may_differentiate(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+
+
+def host_values(x: Tensor) -> np.ndarray | None:
+    return x.detach().float().numpy() if torch.is_tensor(x) and x.is_cpu else None
+
+
+def is_squashed(x: Tensor) -> bool:
+    return type(getattr(x, "grad_fn", None)).__name__.startswith(("Softmax", "Sigmoid"))
 
 
 class _WrittenOut(torch.autograd.Function):

@@ -16,6 +16,13 @@ from hornwork.ops.kernels.tiles import Tile
 from hornwork.ops.types import Index, Tensor
 
 
+class Band(NamedTuple):
+    """Query i sees only the keys that are less than `reach` from i + `offset`."""
+
+    reach: int
+    offset: Index
+
+
 class Attention(NamedTuple):
     """score[i, j] = Σ_n queries[n][i] · keys[n][i, j]; output[i] = Σ_j,n A[i, j] values[n][i, j].
 
@@ -35,6 +42,7 @@ class Attention(NamedTuple):
     masks: tuple[Tensor, ...] = ()
     causal_offset: Index | None = None
     dropout: PairDropout | None = None
+    band: Band | None = None
 
     @property
     def shape(self) -> tuple[Index, Index, Index, Index]:
@@ -49,7 +57,7 @@ class Attention(NamedTuple):
     def is_plain(self) -> bool:
         """Whether it is softmax(Q Kᵀ) V and no more."""
         has_one_term = len(self.keys) == len(self.values) == 1
-        return has_one_term and not self.masks and self.causal_offset is None
+        return has_one_term and not (self.masks or self.band) and self.causal_offset is None
 
     def padded_depth(self, multiple: int) -> int:
         depth = max(self.queries[0].shape[-1], self.output_depth)
@@ -107,6 +115,9 @@ def allowed_pairs(attention: Attention, block: Block) -> Tensor | None:
         hidden_from_first = block.keys.start + block.keys.size - (block.queries.start + offset + 1)
         if not isinstance(hidden_from_first, int) or hidden_from_first > 0:
             masks.append(block.keys.positions() <= block.queries.positions()[:, None] + offset)
+    if (band := attention.band) is not None:
+        centers, keys = block.queries.positions()[:, None] + band.offset, block.keys.positions()
+        masks.append(ops.abs(centers - keys) < band.reach)
     return tiles.all_of(block.keys.is_new(), *masks)
 
 

@@ -53,6 +53,11 @@ def rows_in_tile(columns: Index, on_cpu: int) -> Index:
     return tiles.larger(scores // tiles.larger(columns, 1), _FEWEST_ROWS)
 
 
+def tokens_in_tile(classes: int, width: int) -> Index:
+    """Each tile adds to the whole kernel's gradient, so it should not be smaller than that."""
+    return rows_in_tile(classes, on_cpu=max(LOGITS_IN_TILE // classes, width))
+
+
 def head_tile(heads: int) -> int:
     """How many heads a block holds. XLA's loops are cheap enough to keep to one, in the cache."""
     return 1 if native.in_xla() and _scores_in_budget() is None else heads

@@ -4,8 +4,8 @@ The forward pass keeps a running maximum and sum for each query (Milakov and Gim
 backward pass works each block's weights out again from their log-sum-exp (Dao et al., 2022).
 """
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from keras import ops
 
@@ -61,18 +61,34 @@ def _backward_by_heads(
 
 
 def _tilings(attention: Attention) -> tuple[Tiling, Tiling]:
+    """Of the queries, and of as many keys as one tile of them may see."""
     batch, heads, queries, keys = attention.shape
     by_distance = any(isinstance(x, ByDistance) for x in attention.keys)
     query_tile, key_tile = sizes.attention_tile(batch, heads, keys, by_distance)
-    return Tiling(queries, query_tile), Tiling(keys, key_tile)
+    by_query = Tiling(queries, query_tile)
+    if attention.band is not None:
+        sides = 2 if attention.causal_offset is None else 1
+        keys = tiles.smaller(keys, by_query.size + sides * (attention.band.reach - 1))
+    return by_query, Tiling(keys, key_tile)
 
 
-def _visible_tiles(attention: Attention, rows: Tile, by_key: Tiling) -> Index:
-    """How many tiles of keys hold any that these queries may see."""
-    if attention.causal_offset is None:
-        return by_key.count
-    last_seen = rows.start + rows.size - 1 + attention.causal_offset
-    return tiles.smaller(by_key.count, last_seen // by_key.size + 1)
+def _over_blocks(
+    attention: Attention, rows: Tile, by_key: Tiling, body: Callable, state: Any
+) -> Any:
+    """`state = body(block, state)` for the blocks that hold any key that these queries may see."""
+    first: Index = 0
+    if (band := attention.band) is not None:
+        first = tiles.larger(rows.start + band.offset - band.reach + 1, 0)
+        first = tiles.smaller(first, attention.shape[3] - by_key.length)
+    count = by_key.count
+    if attention.causal_offset is not None:
+        last_seen = rows.start + rows.size - 1 + attention.causal_offset
+        count = tiles.smaller(count, (last_seen - first) // by_key.size + 1)
+
+    def step(index: Index, state: Any) -> Any:
+        return body(_block(attention, rows, by_key.tile(index).shifted(first)), state)
+
+    return native.loop(count, step, state)
 
 
 def _block(attention: Attention, rows: Tile, keys: Tile) -> Block:
@@ -100,9 +116,8 @@ def _forward(attention: Attention) -> tuple[Tensor, Tensor]:
         rows = by_query.tile(index)
         queries = [tiles.read(query, {2: rows}) for query in attention.queries]
 
-        def over_keys(index: Index, running: tuple) -> tuple:
+        def over_keys(block: Block, running: tuple) -> tuple:
             old_peak, total, mixed = running
-            block = _block(attention, rows, by_key.tile(index))
             scores = block_scores(attention, block, queries)
             peak = ops.maximum(old_peak, ops.max(scores, axis=-1, keepdims=True))
             scores -= peak
@@ -111,7 +126,7 @@ def _forward(attention: Attention) -> tuple[Tensor, Tensor]:
             return peak, total, mixed * decay + mix(attention, block, weights)
 
         start = zeros(rows.size, 1) + LOWEST, zeros(rows.size, 1), zeros(rows.size, depth)
-        peak, total, mixed = native.loop(_visible_tiles(attention, rows, by_key), over_keys, start)
+        peak, total, mixed = _over_blocks(attention, rows, by_key, over_keys, start)
         total = ops.where(ops.equal(total, 0), 1.0, total)  # No key is allowed.
         return tuple(
             tiles.add(result, {2: rows}, _new_rows(part, rows))
@@ -150,12 +165,11 @@ def _backward(
             ops.cast(_new_rows(tiles.read(d_output, window), rows), queries[0].dtype),
         )
 
-        def over_keys(index: Index, sums: _Gradients) -> _Gradients:
-            block = _block(attention, rows, by_key.tile(index))
+        def over_keys(block: Block, sums: _Gradients) -> _Gradients:
             return _add_block(sums, attention, block, queries, *saved)
 
         start = totals._replace(queries=_zeros_like(queries))
-        sums = native.loop(_visible_tiles(attention, rows, by_key), over_keys, start)
+        sums = _over_blocks(attention, rows, by_key, over_keys, start)
         parts = zip(totals.queries, sums.queries, strict=True)
         return sums._replace(queries=tuple(tiles.add(total, window, part) for total, part in parts))
 

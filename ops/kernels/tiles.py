@@ -33,6 +33,10 @@ class Tile(NamedTuple):
     def is_new(self) -> Tensor | None:
         return None if self.first_new is None else self.positions() >= self.first_new
 
+    def shifted(self, by: Index) -> "Tile":
+        first_new = None if self.first_new is None else self.first_new + by
+        return Tile(self.start + by, self.size, first_new)
+
 
 class Tiling:
     """Equal tiles of at most `limit` positions that cover `length`.

@@ -98,6 +98,14 @@ def sequence(batch, length):
     return {"x": normal(batch, length, 6)}
 
 
+def tokens(batch, length):
+    return {"features": normal(batch, length, 6), "labels": integers(5, batch, length)}
+
+
+def identities(batch, length):
+    return {"y_true": np.arange(batch, dtype="int32") % 2, "y_pred": normal(batch, 4)}
+
+
 def with_memory(batch, length):
     return {**sequence(batch, length), "memory": normal(batch, length - 1, 6)}
 
@@ -201,6 +209,30 @@ CASES = [
         has_tiles=True,
     ),
     Case(
+        layers.MarginSoftmaxHead,
+        {"num_classes": 11, "scale": 8.0, "angular_margin": 0, "adaptive_margin": 0.4},
+        lambda batch, length: {"embeddings": normal(batch, 4), "labels": integers(11, batch)},
+        bad={"adaptive_margin": -0.4},
+        variant="-adaptive",
+        has_tiles=True,
+    ),
+    Case(
+        layers.LinearSoftmaxHead,
+        {"num_classes": 5, "ignore_class": 2, "label_smoothing": 0.1},
+        tokens,
+        bad={"num_classes": 0, "use_bias": 1, "ignore_class": "pad", "label_smoothing": 1},
+        has_tiles=True,
+    ),
+    Case(
+        layers.LinearSoftmaxHead,
+        {"num_classes": 5, "use_bias": False},
+        tokens,
+        bad={"tied_to": "tokens"},
+        variant="-tied",
+        has_tiles=True,
+        parts=lambda: {"tied_to": keras.layers.Embedding(5, 6)},
+    ),
+    Case(
         layers.NonLocal,
         {
             "mode": "gaussian",
@@ -228,8 +260,9 @@ CASES = [
     ),
     Case(
         layers.NonLocal,
-        {"mode": "concatenation"},
-        lambda batch, length: {"x": normal(batch, length, 4)},
+        {"mode": "concatenation", "data_format": "channels_first"},
+        lambda batch, length: {"x": normal(batch, 4, length)},
+        bad={"data_format": "NCHW"},
         variant="-concatenation",
         has_tiles=True,
     ),
@@ -242,6 +275,21 @@ CASES = [
         has_tiles=True,
     ),
     Case(layers.RelativeAttention, HEADS, with_memory, variant="-sinusoid", has_tiles=True),
+    Case(
+        layers.RelativeAttention,
+        {**HEADS, "positions": "buckets", "num_buckets": 6, "window": 3, "num_key_value_heads": 1},
+        with_memory,
+        bad={"num_buckets": 2, "window": 0, "num_key_value_heads": 3},
+        variant="-buckets",
+        has_tiles=True,
+    ),
+    Case(
+        layers.RelativeAttention,
+        {**HEADS, "positions": "alibi", "window": 2, "causal": False},
+        sequence,
+        variant="-alibi",
+        has_tiles=True,
+    ),
     Case(
         layers.RelationalAttention,
         {**HEADS, **DROPOUT, "num_relations": 4, "causal": True},
@@ -382,6 +430,7 @@ CASES = [
         {"error": "dice", "negative_ratio": -1},
         losses.balanced_loss,
     ),
+    Case(losses.Precomputed, {}, shares),
     Case(losses.MaskedDice, {}, shares, function=losses.masked_dice),
     Case(losses.MaskedL1, {}, shares, function=losses.masked_l1),
     Case(
@@ -420,6 +469,25 @@ CASES = [
         },
         losses.ohem_cross_entropy,
     ),
+    Case(
+        losses.LovaszSoftmax,
+        {"ignore_class": 3},
+        lambda batch, length: {
+            "y_true": integers(4, batch, length),
+            "y_pred": normal(batch, length, 3),
+        },
+        {"ignore_class": "void"},
+        losses.lovasz_softmax,
+    ),
+    Case(losses.Triplet, {"margin": 1.5}, identities, {"margin": -1}, losses.triplet_loss),
+    Case(
+        losses.Triplet,
+        {"margin": 1.5, "mining": "hard"},
+        identities,
+        {"mining": "all"},
+        variant="-hard",
+    ),
+    Case(losses.SupCon, {"temperature": 0.5}, identities, {"temperature": 0}, losses.supcon_loss),
     Case(
         losses.GANLoss,
         {"mode": "vanilla", "role": "generator", "real_label": 0.9, "fake_label": 0.1},

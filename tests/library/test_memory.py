@@ -12,6 +12,7 @@ from keras import ops
 from hornwork.layers import (
     AdaptiveSoftmax,
     HistoryAttention,
+    LinearSoftmaxHead,
     MarginSoftmaxHead,
     NonLocal,
     RelationalAttention,
@@ -117,3 +118,10 @@ def test_adaptive_softmax_holds_no_logits():
     layer.build((None, 8))
     inputs = {"x": normal(2048, 8), "labels": integers(20_000, 2048)}
     assert peak_bytes(layer, inputs) < 2048 * 20_000 * 4 / 3
+
+
+def test_linear_softmax_head_holds_no_logits():
+    layer = LinearSoftmaxHead(20_000)
+    layer.build((None, 8))
+    inputs = {"features": normal(2048, 8), "labels": integers(20_000, 2048)}
+    assert peak_bytes(layer, inputs) < 2048 * 20_000 * 4 / 4

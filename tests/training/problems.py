@@ -53,6 +53,38 @@ def ohem():
     return network((5, 2), 3), normal(24, 5, 2), labels, {"loss": loss}
 
 
+def adaptive_margin():
+    options = {"scale": 4.0, "angular_margin": 0, "adaptive_margin": 0.4}
+    model = models.MarginClassifier(network((3,), 4), 11, **options)
+    return model, normal(24, 3), integers(11, 24), {}
+
+
+def lovasz():
+    model, x, labels, _ = ohem()
+    return model, x, labels, {"loss": losses.LovaszSoftmax()}
+
+
+def pairs():
+    def loss(labels, x):
+        triplets = (losses.triplet_loss(labels, x, mining=how) for how in ("semihard", "hard"))
+        return keras.ops.reshape(sum(triplets) + losses.supcon_loss(labels, x), (1,))
+
+    return network((3,), 4), normal(24, 3), integers(4, 24), {"loss": loss}
+
+
+def language_model():
+    tokens, targets = (keras.Input((5,), dtype="int32") for _ in range(2))
+    embedding = keras.layers.Embedding(7, 6)
+    x = layers.RelativeAttention(2, 3, "buckets", window=3, num_key_value_heads=1)(
+        embedding(tokens)
+    )
+    model = keras.Model(
+        [tokens, targets], layers.LinearSoftmaxHead(7, tied_to=embedding)(x, targets)
+    )
+    ids = integers(7, 24, 6)
+    return model, [ids[:, :-1], ids[:, 1:]], np.zeros((24, 5), "float32"), {"loss": "mae"}
+
+
 def keypoints():
     options = {"loss": losses.KeypointMSE(top_k=2), "metrics": ["mae"]}
     return network((2, 2, 2), 3), normal(24, 2, 2, 2), normal(24, 2, 2, 3), options
@@ -127,7 +159,8 @@ def gan():
 
 
 LOSSES = (margin, sampled_margin, sparse_margin, ohem, keypoints, landmarks, binarization)
-LAYERS = (attention, gated, graphs_and_histories, padded_batch_norm)
+LOSSES += (adaptive_margin, lovasz, pairs)
+LAYERS = (attention, language_model, gated, graphs_and_histories, padded_batch_norm)
 PROBLEMS = {x.__name__: x for x in (*LOSSES, *LAYERS, conv_muon, shuffled_loader, gan)}
 
 

@@ -29,11 +29,10 @@ from hornwork.tasks.shared import (
     linear_heads,
 )
 from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
-from hornwork.tasks.shared.folder_task import without_bad_files
+from hornwork.tasks.shared.folder_task import once_for_these_weights, without_bad_files
 from hornwork.tasks.shared.labelled_images import (
     LabelledImages,
     for_devices,
-    once_for_these_weights,
 )
 from hornwork.training import inference, state
 
@@ -68,7 +67,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         load = functools.partial(labelled_images.load, self)
         parts = classification.read_training(self, labelled_images.layout(self), load, seed)
-        fine_tuning.advise(self, parts[0], "finetune")
+        fine_tuning.advise(self, parts[0])
         return parts
 
     def read_validation(self, data: str, facts: Metadata) -> ImageSet:

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from hornwork.layers.centers import DEVIATION
+from hornwork.layers.parts.centers import DEVIATION
 from hornwork.tasks.shared import linear_heads
 from hornwork.training import state
 

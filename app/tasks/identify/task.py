@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, NotRequired, final
 
 import keras
@@ -18,6 +18,7 @@ from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import ORIENTATIONS, Augmentation
 from hornwork.data.images.image_set import ImageSet
 from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag, sides, with_default
+from hornwork.losses import SupCon, Triplet
 from hornwork.metrics.identity import Comparison, compare, retrieval_scores
 from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
@@ -29,16 +30,23 @@ from hornwork.tasks.shared import backbone, endpoints, fine_tuning, labelled_ima
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.folder_task import (
     ClassMetadata,
+    once_for_these_weights,
     read_classes,
     without_bad_files,
 )
 from hornwork.tasks.shared.labelled_images import (
     LabelledImages,
-    once_for_these_weights,
 )
 from hornwork.training import inference
+from hornwork.training.batching.orders import ByIdentity, Order
 
 NO_THRESHOLD = "The run stores no threshold. Give the one of `hornwork evaluate` as --threshold."
+
+_PAIR_LOSSES: dict[str, Callable[[], keras.Loss]] = {
+    "triplet": Triplet,
+    "hard_triplet": functools.partial(Triplet, mining="hard"),
+    "supcon": SupCon,
+}
 
 
 class Metadata(ClassMetadata):
@@ -61,6 +69,17 @@ class Identify(Augmentation, LabelledImages):
     embedding_size: int = flag(128, "The length of an embedding.", at_least=2)
     angular_margin: float = flag(0.5, "ArcFace's margin, in radians.", at_least=0, at_most=1.57)
     cosine_margin: float = flag(0.0, "CosFace's margin, taken off the label's cosine.", at_least=0)
+    adaptive_margin: float = flag(
+        0.0, "Above 0, AdaFace's margin, in place of the other two.", at_least=0, at_most=1.57
+    )
+    pair_loss: str = flag(
+        "none",
+        "A loss over each batch's pairs, to add. It needs --images_per_identity.",
+        choices=("none", *_PAIR_LOSSES),
+    )
+    images_per_identity: int = flag(
+        0, "Above 0, fill each batch with groups of this many images of one identity.", at_least=0
+    )
     scale: float = flag(32.0, "The factor from cosines to logits.", above=0)
     easy_margin: bool = flag(False, "Apply the angular margin only to positive cosines.")
     sub_centers: int = flag(1, "The centres of an identity. More absorb wrong labels.", at_least=1)
@@ -116,6 +135,8 @@ class Identify(Augmentation, LabelledImages):
             raise FlagError("--turned_classes needs a square --image_size.")
         if self.sparse_updates and self.sample_rate == 1:
             raise FlagError("--sparse_updates needs a --sample_rate below 1.")
+        if self.pair_loss != "none" and self.images_per_identity < 2:
+            raise FlagError("--pair_loss needs an --images_per_identity of 2 or more.")
         is_averaged = self.accumulate > 1 or self.ema_momentum
         if self.sparse_updates and (is_averaged or self.optimizer == "adadelta"):
             raise FlagError(
@@ -129,7 +150,7 @@ class Identify(Augmentation, LabelledImages):
         choose = splits.hold_out_classes if self.hold_out_identities else splits.hold_out
         training, validation, classes = read_classes(self, layout, load, seed, 2, choose)
         false_pairs = scores.false_pairs(_with_pairs(validation).labels)
-        fine_tuning.advise(self, training, "finetune")
+        fine_tuning.advise(self, training)
         scores.warn_of_few_pairs(false_pairs, self.false_accept_rate)
         if not set(validation.class_names).isdisjoint(training.class_names):
             remedy = " --hold_out_identities mends that." if "held_out" in classes else ""
@@ -156,8 +177,10 @@ class Identify(Augmentation, LabelledImages):
         model = MarginClassifier(
             keras.Model(pixels, batch_norm("embedding_norm")(x), name="backbone"),
             len(facts["class_names"]) * (ORIENTATIONS if self.turned_classes else 1),
-            angular_margin=self.angular_margin,
-            cosine_margin=self.cosine_margin,
+            pair_loss=None if self.pair_loss == "none" else _PAIR_LOSSES[self.pair_loss](),
+            angular_margin=0 if self.adaptive_margin else self.angular_margin,
+            cosine_margin=0 if self.adaptive_margin else self.cosine_margin,
+            adaptive_margin=self.adaptive_margin,
             scale=self.scale,
             easy_margin=self.easy_margin,
             sub_centers=self.sub_centers,
@@ -177,6 +200,17 @@ class Identify(Augmentation, LabelledImages):
         if self.head_first:
             head.fit(model, *labelled_images.features_and_labels(self, model.backbone, examples))
 
+    def order(self, examples: ImageSet) -> Order | None:
+        if not (group := self.images_per_identity):
+            return None
+        identities, largest = len(np.unique(examples.labels)), len(examples) * self.repeats
+        if self.batch_size % group or self.batch_size > min(identities * group, largest):
+            raise UserError(
+                f"--batch_size must be a multiple of --images_per_identity={group}, and at most "
+                f"{min(identities, largest // group) * group} for this data."
+            )
+        return ByIdentity(examples.labels, group)
+
     def training_batch(
         self,
         examples: ImageSet,
@@ -189,7 +223,9 @@ class Identify(Augmentation, LabelledImages):
         if not self.turned_classes:
             changes = augment.draw(self, count, self.image_size, rng, part)
             return examples.augmented(indices[part], *changes)
-        orientations = rng.integers(ORIENTATIONS, size=count, dtype=np.int32)[part]
+        group = self.images_per_identity or 1  # Its images must stay one identity.
+        orientations = rng.integers(ORIENTATIONS, size=count // group, dtype=np.int32)
+        orientations = orientations.repeat(group)[part]
         maps, colors = augment.draw(self, count, self.image_size, rng, part)
         maps = augment.oriented(maps, orientations, examples.size[0])
         pixels, ids = examples.augmented(indices[part], maps, colors)

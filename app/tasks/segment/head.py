@@ -16,34 +16,55 @@ from hornwork.training.recipe import Recipe
 
 _MOST_BYTES = 2**30
 _FEWEST_CROPS = 256  # A few images give several crops each.
-_READS_THE_BACKBONE = re.compile(r"decoder(_top|\d+_side)")  # As `top_down` names them.
+_READS_THE_BACKBONE = re.compile(r"details|decoder_top|decoder(\d+)_side")  # As in decoder.py.
 _LEARNING_RATE = 0.01
 
 
 def fit(
     task: Task, model: keras.Model, examples: MaskSet, metadata: Any, seed: int, epochs: int
 ) -> None:
-    maps = [x.input for x in model.layers if _READS_THE_BACKBONE.fullmatch(x.name)]
-    features, masks = _of_crops(task, keras.Model(model.input, maps), examples, metadata, seed)
+    trunk, decoder = halves(model)
+    features, masks = of_crops(task, trunk, examples, metadata, seed)
+    say(f"Training the decoder alone, on the features of {len(masks):,} crops.")
+    train_decoder(task, decoder, features, masks, metadata, seed, epochs)
+    say("Training the whole network.")
 
+
+def halves(model: keras.Model) -> tuple[keras.Model, keras.Model]:
+    """From the pixels to what the decoder reads, and from there to the logits."""
+    names = {x.name for x in model.layers}
+    maps = tuple(
+        x.input
+        for x in model.layers
+        if (found := _READS_THE_BACKBONE.fullmatch(x.name)) and f"details{found[1]}" not in names
+    )
+    return keras.Model(model.input, maps), keras.Model(maps, model.output)
+
+
+def train_decoder(
+    task: Task,
+    decoder: keras.Model,
+    features: list[np.ndarray],
+    masks: np.ndarray,
+    metadata: Any,
+    seed: int,
+    epochs: int,
+) -> None:
     def batch(rows: np.ndarray, _: np.random.Generator) -> tuple:
         return tuple(x[rows] for x in features), masks[rows]
 
     # A copy trains, since a backend may bind a model's layers to the step that it has compiled.
-    decoder = keras.Model(tuple(maps), model.output)
     copy = keras.models.clone_model(decoder)
     state.write(copy.weights, state.read(decoder.weights))
     recipe = Recipe(epochs=epochs, learning_rate=_LEARNING_RATE)
     batches = Batches(batch, len(masks), task.batch_size, seed)
-    say(f"Training the decoder alone, on the features of {len(masks):,} crops.")
     loop.compile_model(copy, recipe, batches, **task.objective(metadata))
     start = loop.starting_point(copy, recipe, batches, None, resume=False)
     loop.train(copy, recipe, batches, dict, None, start)
     state.write(decoder.weights, state.read(copy.weights))
-    say("Training the whole network.")
 
 
-def _of_crops(
+def of_crops(
     task: Task, trunk: keras.Model, examples: MaskSet, metadata: Any, seed: int
 ) -> tuple[list[np.ndarray], np.ndarray]:
     rng, size = np.random.default_rng([seed, 2]), task.batch_size

@@ -1,5 +1,6 @@
 """The segmenter's training loss."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from hornwork.losses import ohem_cross_entropy
+from hornwork.losses import lovasz_softmax, ohem_cross_entropy
 from hornwork.tasks.segment.class_ids import IGNORED
+
+_MOST_PIXELS_TO_SORT = 2**15
 
 
 def pixel_loss(
@@ -30,9 +33,20 @@ def pixel_loss(
         total = mined(1.0, batch_pixels)  # Keeping all gives the mean over the global batch.
         if kind == "edge_ohem":
             total += mined(threshold, kept, near_edges(labels, edge_width))
+        if kind == "lovasz":
+            total += lovasz_softmax(*_evenly_spread(labels, logits, batch_pixels), IGNORED)
         return ops.expand_dims(total, 0)  # Keras scales no scalar for the replicas.
 
     return loss
+
+
+def _evenly_spread(labels: Any, logits: Any, batch_pixels: int) -> tuple[Any, Any]:
+    """Some pixels of each image. A sort of all would take longer than a small decoder does."""
+    _, height, width, classes = logits.shape
+    steps = itertools.count(math.ceil(batch_pixels / _MOST_PIXELS_TO_SORT))
+    step = next(x for x in steps if math.gcd(x, width) == 1)  # So that all columns take part.
+    shape = (-1, height * width)
+    return ops.reshape(labels, shape)[:, ::step], ops.reshape(logits, (*shape, classes))[:, ::step]
 
 
 def class_weights(class_pixels: Sequence[int], power: float) -> list[float]:

@@ -19,7 +19,7 @@ from hornwork.data.images import layouts
 from hornwork.data.images.annotated import Pair
 from hornwork.data.images.augment import Augmentation, random_crops
 from hornwork.flags.fields import RESUME, FlagError, Size, flag, sides, with_default
-from hornwork.models.images.decoder import decode
+from hornwork.models.images.decoder import decode, with_details
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
 from hornwork.tasks.segment import head, masks, pictures
@@ -30,7 +30,12 @@ from hornwork.tasks.segment.scores import PixelTally
 from hornwork.tasks.shared import backbone, endpoints, fine_tuning, labels, whole_images
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.fine_tuning import FineTuning
-from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
+from hornwork.tasks.shared.folder_task import (
+    FolderTask,
+    once_for_these_weights,
+    read_split,
+    without_bad_files,
+)
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
@@ -49,6 +54,18 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
     image_size: Size = with_default(Backbone, "image_size", 128)
     batch_size: int = with_default(Task, "batch_size", 8)
     decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
+    decoder_stride: int = flag(
+        0,
+        "Above 0, the stride of the decoder's finest map. Maps that the backbone lacks are made "
+        "from the pixels. 2 suits thin things.",
+        at_least=0,
+    )
+    patch_stride: int = flag(
+        0,
+        "Above 0, enlarge a vision transformer's images so that this many pixels make a patch. "
+        "The decoder then reads its last map alone.",
+        at_least=0,
+    )
     head_epochs: int = flag(10, "The decoder's passes over its crops in --head_first.", at_least=1)
     ignore_class: int = flag(255, "The id of the pixels that have no label.")
     num_classes: int = flag(
@@ -59,8 +76,9 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
     )
     loss: str = flag(
         "ohem",
-        "The loss. ohem keeps hard pixels; edge_ohem adds that near edges to plain cross-entropy.",
-        choices=("ohem", "cross_entropy", "edge_ohem"),
+        "The loss. ohem keeps hard pixels. To plain cross-entropy, edge_ohem adds those near "
+        "edges, and lovasz a stand-in for the mean IoU.",
+        choices=("ohem", "cross_entropy", "edge_ohem", "lovasz"),
     )
     ohem_threshold: float = flag(
         0.7, "OHEM keeps the pixels whose label is less likely than this.", at_least=0, at_most=1
@@ -86,9 +104,16 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        backbone.check_stride_divides(self.image_size, backbone.largest_stride(self))
+        for name in ("decoder_stride", "patch_stride"):
+            if getattr(self, name) not in (0, 1, 2, 4, 8, 16):
+                raise FlagError(f"--{name} must be 0, 1, 2, 4, 8 or 16, not {getattr(self, name)}.")
+        backbone.check_stride_divides(self.image_size, self._stride)
         if len(self.input_size) not in (0, 2):
             raise FlagError("--input_size must be a height and a width, as in 180,240.")
+
+    @property
+    def _stride(self) -> int:
+        return self.patch_stride or backbone.largest_stride(self)
 
     @property
     def _batch_pixels(self) -> int:
@@ -115,7 +140,7 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
         if np.count_nonzero(pixels) < 2:
             raise UserError(f"The training masks of {self.data} hold one class; it needs two.")
         labels.announce(names)
-        fine_tuning.advise(self, training, "finetune")
+        fine_tuning.advise(self, training)
         for index in np.flatnonzero(pixels == 0):
             if index != self.ignore_class:
                 say(f"Warning: no training mask holds class {index}, {names[index]}.")
@@ -126,7 +151,9 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
         return masks.check_labelled(self._load(pairs, facts))
 
     def build_model(self, facts: Metadata) -> keras.Model:
-        pixels, pyramid = backbone.features(self, any_size=True)
+        pixels, pyramid = backbone.features(self, any_size=True, patch_stride=self.patch_stride)
+        if self.decoder_stride:
+            pyramid = with_details(pyramid, pixels, self.decoder_stride, self.decoder_width)
         logits = decode(pyramid, self.decoder_width, len(facts["class_names"]), 1, name=self.head)
         return keras.Model(pixels, logits, name="segmenter")
 
@@ -158,9 +185,10 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
         return crops, ids[..., 0].astype("int32")
 
     def _run(self, model: keras.Model, call: Call, pixels: Any) -> Any:
-        network, stride = functools.partial(call, model), backbone.largest_stride(self)
-        return whole_images.probabilities(self, network, stride, model.output.shape[-1], pixels)
+        network, classes = functools.partial(call, model), model.output.shape[-1]
+        return whole_images.probabilities(self, network, self._stride, classes, pixels)
 
+    @once_for_these_weights
     def _tally(
         self, model: keras.Model, examples: MaskSet, names: list[str]
     ) -> tuple[PixelTally, np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.flags.fields import FlagError, Flags, Size, flag, sides
 from hornwork.flags.files import as_text
@@ -166,7 +167,11 @@ def largest_stride(flags: Backbone) -> int:
 
 
 def features(
-    flags: Backbone, any_size: bool = False, skip_alpha: float = 0.0, pooling: str = ""
+    flags: Backbone,
+    any_size: bool = False,
+    skip_alpha: float = 0.0,
+    pooling: str = "",
+    patch_stride: int = 0,
 ) -> tuple[Any, Pyramid]:
     """The network's symbolic input, of pixels from 0 to 255, and its feature maps.
 
@@ -174,6 +179,8 @@ def features(
     """
     side, size = _side(flags), None if any_size else sides(flags.image_size)
     pixels = keras.Input((*(size or (None, None)), 3), name="pixels")
+    if flags.backbone in BUILT_IN or _is_file(flags.backbone):
+        _check_no_patches(flags, patch_stride)
     if blocks := _blocks(flags):
         _check_stages(flags, len(blocks), flags.backbone)
         width = flags.width if flags.backbone in _ADJUSTABLE else 64
@@ -192,7 +199,8 @@ def features(
         network, ends = networks.preset(flags.backbone, size, BUILT_IN)
         rescale = networks.normalisation(flags.backbone, flags.pixel_mean, flags.pixel_std)
     if is_vision_transformer(network):
-        return pixels, _transformer_maps(flags, network, rescale(pixels), pooling)
+        return pixels, _transformer_maps(flags, network, rescale(pixels), pooling, patch_stride)
+    _check_no_patches(flags, patch_stride)
     _check_stages(flags, len(ends) or 1, flags.backbone)
     if ends := dict(sorted(ends.items())[: flags.stages or None]):
         return pixels, staged_pyramid(network, ends, rescale(pixels), side, flags.non_local_after)
@@ -214,16 +222,27 @@ def pooled_features(flags: Backbone, pooling: str, skip_alpha: float = 0.0) -> t
     return pixels, keras.layers.Concatenate(name=POOL)(roots)
 
 
-def _transformer_maps(flags: Backbone, network: keras.Model, x: Any, pooling: str) -> Pyramid:
+def _check_no_patches(flags: Backbone, patch_stride: int) -> None:
+    if patch_stride:
+        raise FlagError(f"--patch_stride needs a vision transformer, not {flags.backbone}.")
+
+
+def _transformer_maps(
+    flags: Backbone, network: keras.Model, x: Any, pooling: str, patch_stride: int
+) -> Pyramid:
     if flags.stages > 1:
         raise FlagError(f"--stages cannot shorten {flags.backbone}, a vision transformer.")
     patch, any_size = patch_size(network), x.shape[1] is None
-    stride = patch if pooling else 2 ** math.ceil(math.log2(patch))  # A decoder only doubles.
+    # A decoder only doubles.
+    stride = patch_stride or (patch if pooling else 2 ** math.ceil(math.log2(patch)))
     *earlier, last, token = VisionTransformer(network, stride, name="vision_transformer")(x)
     if pooling == "transfer":
+        if flags.non_local_after:
+            say("Not using --non_local_after: --pooling=transfer takes the class token alone.")
         return {_side(flags): token}
     pyramid = {stride: non_local(last, 1, _side(flags) / stride) if flags.non_local_after else last}
-    if any_size:  # Masks need finer maps, which earlier blocks stand in for (Ranftl et al., 2021).
+    if any_size and not patch_stride:
+        # Masks need finer maps, which earlier blocks stand in for (Ranftl et al., 2021).
         for factor, x in [(2, earlier[-1]), (4, earlier[-2])]:
             if factor < stride:
                 pyramid[stride // factor] = keras.layers.UpSampling2D(factor)(x)

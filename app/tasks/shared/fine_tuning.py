@@ -37,14 +37,14 @@ class FineTuning(Backbone, Task):
     )
 
 
-def advise(task: FineTuning, examples: Sized, preset: str) -> None:
+def advise(task: FineTuning, examples: Sized) -> None:
     """Speak up where a training starts from scratch, and had better not."""
     if task.backbone not in backbone.BUILT_IN or task.init_from:
         return
     if task.freeze_stages or task.freeze_norms or not task.backbone_rate:
         say(f"Warning: --backbone={task.backbone} is untrained, yet a part of it is frozen.")
     elif len(examples) <= _SMALL_SET and not task.data.startswith(BUILT_IN):
-        say(f"These are few images to learn from scratch. --preset={preset} starts from ImageNet.")
+        say("These are few images to learn from scratch. --preset=finetune starts from ImageNet.")
 
 
 def rate_scales(task: FineTuning, model: keras.Model) -> list[tuple[keras.Layer, float]]:

@@ -2,8 +2,13 @@
 
 import dataclasses
 import functools
+import hashlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+
+import keras
+import numpy as np
 
 from hornwork.core.errors import UserError
 from hornwork.data import splits
@@ -11,6 +16,7 @@ from hornwork.data.file_set import FileSet
 from hornwork.flags.fields import LATER, flag
 from hornwork.tasks.base import Task
 from hornwork.tasks.shared import labels
+from hornwork.training import state
 
 Files = TypeVar("Files", bound=FileSet)
 
@@ -72,3 +78,20 @@ def without_bad_files(method: Callable) -> Callable:
         raise UserError("No validation file can be read.")
 
     return on_readable
+
+
+def once_for_these_weights(validate: Callable) -> Callable:
+    """Keep the last result. The last epoch, the final scores and the report all ask for it."""
+    last: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+
+    @functools.wraps(validate)
+    def remembering(task: Any, model: keras.Model, examples: Any, facts: Any) -> Any:
+        digest = hashlib.blake2b(repr(examples.keys).encode())
+        for weight in model.weights:
+            digest.update(np.ascontiguousarray(state.read([weight])[0]).data)
+        key = task, facts, type(model), model.dtype_policy.name, digest.digest()
+        if last.get(examples.store, [None])[0] != key:
+            last[examples.store] = key, validate(task, model, examples, facts)
+        return last[examples.store][1]
+
+    return remembering

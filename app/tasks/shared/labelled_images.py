@@ -1,11 +1,7 @@
 """What `classify` and `identify` share: their data, and running a model over it."""
 
 import dataclasses
-import functools
-import hashlib
-import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -19,7 +15,7 @@ from hornwork.flags.fields import LATER, flag
 from hornwork.tasks.shared import backbone
 from hornwork.tasks.shared.fine_tuning import FineTuning
 from hornwork.tasks.shared.folder_task import FolderTask
-from hornwork.training import inference, state
+from hornwork.training import inference
 
 _MOST_FEATURE_VALUES = 2**27
 
@@ -85,20 +81,3 @@ def features_and_labels(
     found = inference.collect(run, len(rows), task.batch_size, phase="Computing features")
     is_good = examples.is_good(rows)
     return found[is_good], examples.labels[rows[is_good]]
-
-
-def once_for_these_weights(validate: Callable) -> Callable:
-    """Keep the last result. The last epoch, the final scores and the report all ask for it."""
-    last: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
-
-    @functools.wraps(validate)
-    def remembering(task: Any, model: keras.Model, examples: ImageSet, facts: Any) -> Any:
-        digest = hashlib.blake2b(examples.items.tobytes())
-        for weight in model.weights:
-            digest.update(np.ascontiguousarray(state.read([weight])[0]).data)
-        key = task, facts, type(model), model.dtype_policy.name, digest.digest()
-        if last.get(examples.store, [None])[0] != key:
-            last[examples.store] = key, validate(task, model, examples, facts)
-        return last[examples.store][1]
-
-    return remembering

@@ -1,8 +1,14 @@
 """The orders in which an epoch can visit the examples."""
 
 import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from hornwork.ops import checks
 
 # Sorting more batches together saves padding, and makes each batch less random.
 _BATCHES_SORTED_TOGETHER = 50
@@ -46,3 +52,48 @@ class Streams(Order):
     def rows(self, count: int, size: int, rng: np.random.Generator) -> np.ndarray:
         starts = rng.integers(count) + np.arange(size) * (count // size)
         return (starts + np.arange(count // size)[:, None]) % count
+
+
+@dataclasses.dataclass(frozen=True)
+class ByIdentity(Order):
+    """Batches of whole groups, each of `per_identity` examples of one identity."""
+
+    labels: np.ndarray
+    per_identity: int
+
+    def rows(self, count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+        batches = identity_batches(self.labels, size // self.per_identity, self.per_identity, rng)
+        return np.stack(list(itertools.islice(batches, count // size)))
+
+
+def identity_batches(
+    labels: ArrayLike, identities: int, per_identity: int, seed: int | np.random.Generator = 0
+) -> Iterator[np.ndarray]:
+    """Row numbers of P identities × K examples, without end (Hermans, Beyer and Leibe, 2017).
+
+    The identities take turns, and so do each one's examples, in new shuffles. An identity with
+    fewer than K examples repeats some.
+
+    Args:
+        labels: (examples,), of any kind.
+        identities: P.
+        per_identity: K.
+        seed: for the shuffles.
+    """
+    checks.shape("labels", np.shape(labels), (None,))
+    _, ids, sizes = np.unique(np.asarray(labels), return_inverse=True, return_counts=True)
+    if checks.integer("identities", identities) > len(sizes):
+        checks.refuse("identities", f"at most the {len(sizes)} that `labels` has", identities)
+    size, rng = checks.integer("per_identity", per_identity), np.random.default_rng(seed)
+    members = np.split(np.argsort(ids, kind="stable"), np.cumsum(sizes)[:-1])
+    groups = functools.cache(lambda identity: _in_turns(members[identity], size, rng))
+    return (
+        np.concatenate([next(groups(identity)) for identity in chosen.tolist()])
+        for chosen in _in_turns(np.arange(len(sizes)), identities, rng)
+    )
+
+
+def _in_turns(items: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Groups from one shuffle after another, less the items of each that fill no group."""
+    while True:
+        yield from np.resize(rng.permutation(items), (max(len(items) // size, 1), size))

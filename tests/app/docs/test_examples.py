@@ -14,7 +14,7 @@ from tests.support import TESTS, python
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["arcface", "relative_attention", "gan"])
+@pytest.mark.parametrize("name", ["arcface", "embeddings", "relative_attention", "gan"])
 def test_a_notebook_runs_and_draws(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     notebook = nbformat.read(TESTS.parent / f"examples/{name}.ipynb", as_version=4)

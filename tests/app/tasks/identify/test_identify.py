@@ -1,11 +1,12 @@
 import dataclasses
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import hornwork
 from hornwork.flags.fields import FlagError
-from hornwork.tasks import Identify
+from hornwork.tasks import Identify, fitting
 from hornwork.tasks.identify import embedding
 from tests.app.examples import Page, assert_serves, predict_images, write_classes
 
@@ -69,3 +70,25 @@ def test_the_report_shows_the_threshold_and_the_hardest_pairs(runs):
     texts = Page(runs("identify") / "report.html").texts
     assert "Hardest pairs" in texts
     assert any("of the 9 pairs of one identity, and 0 of the 27 of two" in x for x in texts)
+
+
+def test_batches_of_identities_stay_whole_when_turned(tiny_tasks):
+    changes = {"images_per_identity": 2, "batch_size": 4, "turned_classes": True, "flip": False}
+    task = dataclasses.replace(tiny_tasks["identify"], **changes)
+    examples, _, metadata = task.read_training(0)
+    batches = fitting.batches_of(task, examples, metadata, 0)
+    for step in range(batches.steps):
+        a, b, c, d = np.asarray(batches.part(step, 0)[1])
+        assert a == b != c == d
+    with pytest.raises(hornwork.UserError, match="at most 6"):
+        dataclasses.replace(task, batch_size=8).order(examples)
+    with pytest.raises(FlagError, match="--images_per_identity"):
+        dataclasses.replace(tiny_tasks["identify"], pair_loss="supcon")
+
+
+@pytest.mark.slow
+def test_identify_learns_with_adaface_and_triplets(tiny_tasks, tmp_path):
+    changes = {"images_per_identity": 2, "batch_size": 6, "adaptive_margin": 0.4}
+    task = dataclasses.replace(tiny_tasks["identify"], pair_loss="hard_triplet", **changes)
+    assert hornwork.train(task, tmp_path)["recall_at_1"] > 0.95
+    assert hornwork.load(tmp_path).pair_loss.get_config()["mining"] == "hard"

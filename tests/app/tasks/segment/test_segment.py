@@ -118,6 +118,10 @@ def test_edges_and_losses_on_paper():
         "cross_entropy": each.mean(),
         "ohem": each[[2, 4]].mean(),
         "edge_ohem": each.mean() + each[2],
+        # Both classes' errors, from the largest, times how far each lowers that class's IoU.
+        "lovasz": each.mean()
+        + np.dot([0.5, 0.4, 0.2, 0.1], [1 / 3, 1 / 6, 1 / 4, 1 / 4]) / 2
+        + np.dot([0.5, 0.4, 0.2, 0.1], [1 / 3, 1 / 3, 1 / 12, 1 / 4]) / 2,
     }
     for name, value in expected.items():
         loss = pixel_loss(name, 0.7, 0.1, edge_width=1, weights=None, batch_pixels=7)
@@ -125,6 +129,14 @@ def test_edges_and_losses_on_paper():
     task = Segment(loss="cross_entropy", balance_classes=1)
     balanced = task.objective({"class_pixels": [3, 1]})["loss"]
     assert_close(balanced(labels, logits)[0], (each * [2 / 3, 2 / 3, 2 / 3, 2, 2]).mean())
+
+
+@pytest.mark.parametrize(("stem", "stride"), [(8, 1), (1, 2)])
+def test_the_decoder_starts_from_the_stride_that_is_asked_for(stem, stride):
+    task = Segment(backbone="convnet", blocks=(1, 1), stem_stride=stem, decoder_stride=stride)
+    model = task.build_model({"class_names": "ab"})
+    assert model.get_layer(task.head).strides == (stride, stride)
+    assert model(np.zeros((1, 16, 32, 3))).shape == (1, 16, 32, 2)
 
 
 def test_windows_and_flips_equal_a_loop():

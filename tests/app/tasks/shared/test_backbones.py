@@ -101,9 +101,13 @@ def test_positions_are_stretched_as_pytorch_does(size):
 
 
 @pytest.mark.slow
-def test_a_vision_transformer_segments_at_any_size_and_is_stored_whole(tiny_tasks, tmp_path):
+@pytest.mark.parametrize(
+    "more", [{}, {"patch_stride": 4, "decoder_stride": 1, "head_first": True, "head_epochs": 1}]
+)
+def test_a_vision_transformer_segments_at_any_size_and_is_stored_whole(more, tiny_tasks, tmp_path):
     save_transformer("dinov2", tmp_path / "preset", 12)
     flags = {"backbone": tmp_path / "preset", "image_size": 32, "epochs": 1, "freeze_stages": 2}
+    flags |= more
     scores = hornwork.train(dataclasses.replace(tiny_tasks["segment"], **flags), tmp_path / "run")
     assert hornwork.evaluate(tmp_path / "run") == pytest.approx(scores, abs=1e-5)
     model = served(tmp_path / "run")

@@ -1,6 +1,7 @@
 """What the attention layers share: heads, masks, dropout, the cache and their outputs."""
 
-from typing import Any, TypeAlias
+import warnings
+from typing import Any, Self, TypeAlias
 
 import keras
 from keras import ops
@@ -14,9 +15,34 @@ from hornwork.ops.types import Index, Shape, Tensor
 
 # Keys and values (batch, heads, length, depth), and which of the slots (batch, length) are filled.
 Cache: TypeAlias = tuple[Tensor, Tensor, Tensor]
+_SHARED = ("key", "value")  # The kernels that several heads may share.
 
 
-class MultiHead(keras.Layer):
+class SelfAttending(keras.Layer):
+    """An abstract layer that refuses `layer(x, x)`, the habit from `MultiHeadAttention`."""
+
+    _is_loaded = False
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if len(arguments) > 1 and arguments[0] is arguments[1]:
+            message = (
+                f"{type(self).__name__} attends to `x` itself, so give `x` once. Unlike in "
+                "MultiHeadAttention, the second argument is not the values. Taken as memory, it "
+                "would show a causal layer the future."
+            )
+            if not self._is_loaded:
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)  # A stored model must still open.
+        return super().__call__(*arguments, **options)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = super().from_config(config)
+        layer._is_loaded = True
+        return layer
+
+
+class MultiHead(SelfAttending):
     """An abstract attention layer."""
 
     def __init__(
@@ -30,7 +56,7 @@ class MultiHead(keras.Layer):
     ) -> None:
         # Autocasting would round ids that come as floats, so each layer casts its own inputs.
         super().__init__(**{**kwargs, "autocast": False})
-        self.num_heads = checks.integer("num_heads", num_heads)
+        self.num_heads = self.num_key_value_heads = checks.integer("num_heads", num_heads)
         self.head_dim = checks.integer("head_dim", head_dim)
         self.causal = checks.boolean("causal", causal)
         self.dropout = checks.number("dropout", dropout, at_least=0, below=1)
@@ -40,14 +66,14 @@ class MultiHead(keras.Layer):
 
     def empty_cache(self, batch_size: Index, length: Index) -> Cache:
         """A cache with room for `length` tokens. Every array in it has the batch first."""
-        shape = (batch_size, self.num_heads, length, self.head_dim)
+        shape = (batch_size, self.num_key_value_heads, length, self.head_dim)
         keys, values = (ops.zeros(shape, self.compute_dtype) for _ in range(2))
         return keys, values, ops.zeros((batch_size, length), "bool")
 
     def _add_kernel(self, name: str, width: int, is_output: bool = False) -> keras.Variable:
-        heads = (self.num_heads, self.head_dim)
+        heads = (self.num_key_value_heads if name in _SHARED else self.num_heads, self.head_dim)
         # Glorot's limit for the matrix; Keras would take three axes for a convolution's.
-        limit = (6 / (width + self.num_heads * self.head_dim)) ** 0.5
+        limit = (6 / (width + heads[0] * self.head_dim)) ** 0.5
         return self.add_weight(
             (*heads, width) if is_output else (width, *heads),
             keras.initializers.RandomUniform(-limit, limit),
@@ -64,7 +90,7 @@ class MultiHead(keras.Layer):
         """(batch, length, width) to (batch, heads, length, depth)."""
         batch, length, width = ops.shape(x)
         flat = ops.matmul(self._cast(x), ops.reshape(self._cast(kernel), (width, -1)))
-        heads = ops.reshape(flat, (batch, length, self.num_heads, self.head_dim))
+        heads = ops.reshape(flat, (batch, length, *kernel.shape[1:]))
         return ops.transpose(heads if bias is None else heads + self._cast(bias), (0, 2, 1, 3))
 
     def _attend(
@@ -83,8 +109,9 @@ class MultiHead(keras.Layer):
             attention = attention._replace(dropout=dropout)
         heads, weights = attend_densely(attention) if with_weights else (attend(attention), None)
         if attention_mask is not None and keras.backend.is_float_dtype(attention_mask.dtype):
-            # An additive mask of 0 and −inf would otherwise hide every key without a word.
-            heads = nan_unless(ops.min(attention_mask) >= 0, heads)
+            # An additive mask or a bias would otherwise be misread without a word.
+            is_binary = ops.equal(attention_mask, 0) | ops.equal(attention_mask, 1)
+            heads = nan_unless(ops.all(is_binary), heads)
         batch, _, length, _ = attention.shape
         depth = self.num_heads * self.head_dim
         flat = ops.reshape(ops.transpose(self._cast(heads), (0, 2, 1, 3)), (batch, length, depth))

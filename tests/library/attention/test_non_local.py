@@ -9,10 +9,12 @@ from hornwork.ops.kernels.linear_attention import dot_product_mean, rectified_su
 from tests.support import (
     assert_close,
     assign,
+    compiled,
     differentiate,
     differentiate_layer,
     normal,
     numpy,
+    randomize,
     reference,
     references,
 )
@@ -80,3 +82,33 @@ def test_dot_products_past_the_range_of_float16_are_kept(length):
         queries, values = values, queries
     halves = (keras.ops.cast(x, "float16") for x in (queries, keys, values))
     assert_close(dot_product_mean(*halves), np.full((1, length, 4), 2.0**12), 1e-3)
+
+
+@pytest.mark.parametrize("norm", [None, "batch"])
+def test_channels_first_takes_the_same_weights(norm):
+    last, first = NonLocal(norm=norm), NonLocal(norm=norm, data_format="channels_first")
+    x = normal(2, 3, 5, 4)
+    last.build(x.shape)
+    first.build((2, 4, 3, 5))
+    first.set_weights(randomize(last).get_weights())
+    assert_close(compiled(first)(np.moveaxis(x, -1, 1)), np.moveaxis(compiled(last)(x), -1, 1))
+
+
+def test_it_warns_where_keras_puts_the_channels_first(monkeypatch, recwarn):
+    monkeypatch.setattr(keras.config, "image_data_format", lambda: "channels_first")
+    NonLocal(data_format="channels_last")
+    assert not recwarn
+    with pytest.warns(UserWarning, match="data_format"):
+        NonLocal()
+
+
+@pytest.mark.parametrize("mode", ["gaussian", "embedded_gaussian", "dot_product", "concatenation"])
+@pytest.mark.parametrize("sub_sample", [False, True])
+def test_padding_changes_nothing(mode, sub_sample, path):
+    layers = [
+        keras.layers.Embedding(9, 4, mask_zero=True),
+        NonLocal(mode, sub_sample=sub_sample),
+        keras.layers.GlobalAveragePooling1D(),
+    ]
+    model = compiled(randomize(keras.Sequential([keras.Input((None,), dtype="int32"), *layers])))
+    assert_close(model(np.int32([[3, 1, 2, 5, 4, 0, 0, 0]])), model(np.int32([[3, 1, 2, 5, 4]])))

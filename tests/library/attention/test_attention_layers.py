@@ -36,6 +36,8 @@ def relation_arguments(layer, *shape):
 CAUSAL_LAYERS = {
     "sinusoid": lambda: RelativeAttention(2, 4),
     "learned": lambda: RelativeAttention(2, 4, "learned", max_distance=3),
+    "buckets": lambda: RelativeAttention(4, 2, "buckets", 5, num_key_value_heads=2, num_buckets=4),
+    "alibi": lambda: RelativeAttention(2, 4, "alibi", window=3),
     "relational": lambda: RelationalAttention(2, 4, 4, causal=True),
     "block": lambda: TransformerBlock(RelativeAttention(2, 4), 5),
 }
@@ -221,7 +223,8 @@ def test_masks_may_be_ones_and_zeros_but_not_additive():
     layer, x = compiled(built(RelativeAttention(2, 3, causal=False))), normal(1, 3, WIDTH)
     mask = np.tri(3, dtype="float32")[None]
     assert_close(layer(x, x[:, :0], mask), layer(x, x[:, :0], mask > 0))
-    assert np.isnan(layer(x, x[:, :0], (mask - 1) * 1e9)).all()
+    for bias in [(mask - 1) * 1e9, mask + 0.5]:
+        assert np.isnan(layer(x, x[:, :0], bias)).all()
 
 
 def test_dropout_draws_anew_in_training_only():

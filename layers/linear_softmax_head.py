@@ -1,0 +1,121 @@
+"""An output layer and its cross-entropy in one, so that no logits need to be held."""
+
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from hornwork.ops import checks
+from hornwork.ops.kernels import tiles
+from hornwork.ops.kernels.cross_entropy import Linear, linear_cross_entropy
+from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
+from hornwork.ops.types import Shape, Tensor
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class LinearSoftmaxHead(keras.Layer):
+    """`Dense` and softmax cross-entropy, with no tokens × classes array (Hsu et al., 2024).
+
+    `head(features, labels)` gives each token's loss (...), and `head(features)` the logits
+    (..., classes). Both are float32. Padding gives 0 and costs nothing: that is a token that a
+    Keras mask hides, or whose label is `ignore_class`. Another label outside the classes gives NaN.
+
+    It is fastest where all other tokens count alike, as in a mean. Weights that differ from token
+    to token, zeros too, take a second pass.
+
+    >>> head = LinearSoftmaxHead(50_000, ignore_class=-1)
+    >>> losses = head(keras.ops.zeros((1, 2, 16)), keras.ops.array([[7, -1]]))
+    >>> [round(float(x), 2) for x in losses[0]]  # log 50,000, and padding.
+    [10.82, 0.0]
+
+    Args:
+        num_classes: the size of the vocabulary.
+        use_bias: add a bias to the logits.
+        tied_to: an `Embedding`, whose table stands in for `kernel` (Press and Wolf, 2017); or a
+            keras-nlp backbone, for its `token_embedding`.
+        ignore_class: the label of padding.
+        label_smoothing: the share of the target that is spread over all classes.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        use_bias: bool = True,
+        tied_to: keras.Layer | None = None,
+        ignore_class: int | None = None,
+        label_smoothing: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        # Autocasting would round labels that come as floats.
+        super().__init__(**{**kwargs, "autocast": False})
+        self.num_classes = checks.integer("num_classes", num_classes)
+        self.use_bias = checks.boolean("use_bias", use_bias)
+        self.ignore_class = checks.ignored_class(ignore_class)
+        self.label_smoothing = checks.number(
+            "label_smoothing", label_smoothing, at_least=0, below=1
+        )
+        self.tied_to = tied_to
+        if tied_to is not None and getattr(self._embedding, "input_dim", None) != num_classes:
+            checks.refuse("tied_to", f"an Embedding of {num_classes} rows", tied_to)
+        self.supports_masking = True
+
+    @property
+    def _embedding(self) -> Any:
+        return getattr(self.tied_to, "token_embedding", self.tied_to)
+
+    def build(self, features_shape: Shape) -> None:
+        width = checks.integer("features.shape[-1]", features_shape[-1])
+        self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: width})
+        if self.tied_to is None:
+            self.kernel = self.add_weight((width, self.num_classes), name="kernel")
+        else:
+            checks.shape(
+                "features", features_shape, (*features_shape[:-1], self._embedding.output_dim)
+            )
+            if not self._embedding.built:
+                self._embedding.build(features_shape[:-1])
+        if self.use_bias:
+            self.bias = self.add_weight((self.num_classes,), "zeros", autocast=False, name="bias")
+
+    def call(
+        self, features: Tensor, labels: Tensor | None = None, features_mask: Tensor | None = None
+    ) -> Tensor:
+        leading, linear = ops.shape(features)[:-1], self._linear()
+        rows = ops.cast(ops.reshape(features, (-1, features.shape[-1])), self.compute_dtype)
+        if labels is None:
+            return ops.reshape(linear.logits(rows), (*leading, self.num_classes))
+        labels = without_last_axis(labels, len(leading))
+        ids, is_valid = class_ids(labels, features.shape[:-1], self.num_classes)
+        is_wanted: Tensor = tiles.all_of(
+            ops.ones_like(is_valid),
+            None if features_mask is None else ops.cast(features_mask, "bool"),
+            None if self.ignore_class is None else ops.cast(labels, "int32") != self.ignore_class,
+        )
+        ids, is_row_wanted = (ops.reshape(x, (-1,)) for x in (ids, is_wanted))
+        losses = linear_cross_entropy(rows, linear, ids, is_row_wanted, self.label_smoothing)
+        return nan_unless(is_valid | ~is_wanted, ops.reshape(losses, leading))
+
+    def _linear(self) -> Linear:
+        is_tied = self.tied_to is not None
+        kernel = ops.convert_to_tensor(self._embedding.embeddings if is_tied else self.kernel)
+        bias = ops.convert_to_tensor(self.bias) if self.use_bias else None
+        return Linear(ops.cast(kernel, self.compute_dtype), bias, is_tied)
+
+    def compute_output_spec(
+        self, features: Tensor, labels: Tensor | None = None, features_mask: Tensor | None = None
+    ) -> keras.KerasTensor:
+        classes = (self.num_classes,) if labels is None else ()
+        return keras.KerasTensor((*features.shape[:-1], *classes), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("num_classes", "use_bias", "ignore_class", "label_smoothing")
+        return {
+            **super().get_config(),
+            **{name: getattr(self, name) for name in names},
+            "tied_to": keras.saving.serialize_keras_object(self.tied_to),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        tied_to = keras.saving.deserialize_keras_object(config["tied_to"])
+        return cls(**{**config, "tied_to": tied_to})

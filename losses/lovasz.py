@@ -1,0 +1,89 @@
+"""The Lovász-softmax loss, a stand-in for 1 − mean IoU that has a gradient."""
+
+import keras
+from keras import ops
+
+from hornwork.losses.base import MinedLoss, batch_mean, counted_pixels, leading_weights
+from hornwork.ops import checks
+from hornwork.ops.backends import native
+from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
+from hornwork.ops.logits import warn_of_probabilities
+from hornwork.ops.replicas import global_batch
+from hornwork.ops.types import Tensor
+
+
+def lovasz_softmax(
+    labels: Tensor,
+    logits: Tensor,
+    ignore_class: int | None = 255,
+    sample_weight: Tensor | None = None,
+) -> Tensor:
+    """The Lovász extension of 1 − IoU (Berman, Rannen Triki and Blaschko, 2018).
+
+    For each class, the pixels of the global batch are sorted by their error |label − probability|,
+    and each error counts for as much as the IoU falls when that pixel, too, is wrong. The loss is
+    the mean over the classes that the labels hold, or 0 if there are none.
+
+    >>> sure = 100 * keras.ops.array([[1.0, 0.0], [0.0, 1.0], [0.0, 1.0]])
+    >>> round(float(lovasz_softmax([0, 0, 1], sure)), 4)  # Both classes have an IoU of 1/2.
+    0.5
+
+    Args:
+        labels: class ids (...). An id that is neither a class nor ignored gives NaN.
+        logits: (..., classes).
+        ignore_class: the label of pixels to leave out. So are those that a Keras mask hides.
+        sample_weight: how much area each pixel stands for, or each of their leading axes.
+
+    Returns:
+        A float32 scalar. On several replicas, the mean of their results is the loss.
+    """
+    ignore_class = checks.ignored_class(ignore_class)
+    warn_of_probabilities("logits", logits)
+    logits = ops.convert_to_tensor(logits)
+    shape, classes = logits.shape[:-1], logits.shape[-1]
+    labels = without_last_axis(labels, len(shape))
+    ids, is_class = class_ids(labels, shape, classes)
+    weights = None if sample_weight is None else leading_weights(sample_weight, shape)
+    is_counted = counted_pixels(labels, logits, ignore_class, weights)
+    areas = ops.where(is_counted, nan_unless(is_class, 1.0 if weights is None else weights), 0.0)
+    areas, ids = (native.replica_concatenate(ops.reshape(x, (-1,))) for x in (areas, ids))
+
+    logits = ops.where(is_counted[..., None], ops.cast(logits, "float32"), 0.0)
+    probabilities = global_batch(ops.reshape(ops.softmax(logits), (-1, classes)))
+    is_own = ops.equal(ops.arange(classes)[:, None], ids)
+    errors = ops.abs(ops.cast(is_own, "float32") - ops.transpose(probabilities))
+    order = ops.argsort(-ops.stop_gradient(errors))
+    own, others = _sorted_areas(is_own, areas, order)
+    is_present = ops.cast(ops.sum(own, axis=-1) != 0, "float32")
+    losses = ops.sum(ops.take_along_axis(errors, order, -1) * _falls_of_iou(own, others), axis=-1)
+    return ops.sum(losses * is_present) / ops.maximum(ops.sum(is_present), 1.0)
+
+
+def _sorted_areas(is_own: Tensor, areas: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
+    """Each class's own pixels and the others, (classes, pixels)."""
+    signed = ops.take_along_axis(ops.where(is_own, areas, -areas), order, -1)
+    own = ops.relu(signed)
+    return own, own - signed
+
+
+def _falls_of_iou(own: Tensor, others: Tensor) -> Tensor:
+    """In closed form: the difference of two IoUs would round to nothing among many pixels."""
+    total = ops.sum(own, axis=-1, keepdims=True)
+    total = ops.where(total > 0, total, 1.0)
+    intersection, union = total - ops.cumsum(own, axis=-1), total + ops.cumsum(others, axis=-1)
+    return (own + others * intersection / (union - others)) / union
+
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class LovaszSoftmax(MinedLoss):
+    """`lovasz_softmax` of `(labels, logits)`. It trains best when added to cross-entropy."""
+
+    def __init__(self, ignore_class: int | None = 255, *, name: str | None = None) -> None:
+        super().__init__(name, ignore_class=checks.ignored_class(ignore_class))
+
+    def __call__(
+        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return batch_mean(
+            lovasz_softmax(y_true, y_pred, **self._options, sample_weight=sample_weight)
+        )
