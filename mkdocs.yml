@@ -7,7 +7,7 @@ extra_css: [tables.css]
 nav:
   - index.md
   - The library: [layers.md, losses.md, crowds.md, training.md, coming-from.md]
-  - The command: [command-line.md, images.md, fine-tuning.md, identities.md, large-data.md, text.md, tables-and-sounds.md, cheaper-networks.md, serving.md, own-code.md]
+  - The command: [command-line.md, files.md, images.md, fine-tuning.md, identities.md, large-data.md, text.md, tables-and-sounds.md, cheaper-networks.md, serving.md, own-code.md]
   - Hardware: [gpus.md, devices.md, performance.md]
   - Reference: [api/layers.md, api/losses.md, api/metrics.md, api/models.md, api/ops.md, api/runner.md]
   - architecture.md

@@ -4,6 +4,8 @@ absl's own reader passes over a line without dashes, and looks for nested files 
 directory.
 """
 
+import csv
+import io
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -66,7 +68,8 @@ def expand(arguments: Sequence[str]) -> list[str]:
 
 def as_text(value: Any) -> str:
     if isinstance(value, tuple):
-        return ",".join(map(str, value))
+        csv.writer(line := io.StringIO(), lineterminator="").writerow(value)  # As absl reads lists.
+        value = line.getvalue()
     text = str(value).lower() if isinstance(value, bool) else str(value)
     needs_quotes = text != text.strip() or _QUOTED.fullmatch(text) or _SECOND_THING.search(text)
     return f'"{text}"' if needs_quotes else text

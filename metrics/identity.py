@@ -108,6 +108,10 @@ def accept_rates(histograms: np.ndarray) -> np.ndarray:
     return totals / totals[:, -1:]
 
 
+def nearest_edge(threshold: float) -> int:
+    return int(np.abs(edge_cosines() - threshold).argmin())
+
+
 def retrieval_scores(comparison: Comparison) -> dict[str, float]:
     """Over the queries that have a true pair."""
     has_match = ~np.isnan(comparison.average_precisions)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import hornwork
-from hornwork.cli import usage
+from hornwork.cli import early_checks, usage
 from hornwork.cli.options import (
     EnrolOptions,
     EvaluateOptions,
@@ -47,6 +47,8 @@ def train(arguments: Sequence[str]) -> None:
         raise UserError("Give --task or --preset. `hornwork tasks` lists them.")
 
     registry.check_name(options.task)
+    if not usage.wants_help(arguments):
+        early_checks.check_data(options.task, arguments)
     frameworks.start(runtime.backend)
     if ":" in typed:
         outside.admit(typed)

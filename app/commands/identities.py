@@ -23,6 +23,8 @@ def verify(
     `flags` are those of `predict`, such as `threshold`.
     """
     task, metadata, connected = _open(run_dir, "verify", flags)
+    if flags.get("gallery"):
+        raise UserError("`verify` compares two images, and takes no --gallery. `predict` does.")
     if (threshold := threshold_of(task, metadata)) is None:
         raise UserError(NO_THRESHOLD)
     if any(Path(x).expanduser().is_dir() for x in (first, second)):

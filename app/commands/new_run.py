@@ -18,7 +18,7 @@ from hornwork.data.reading import LEAVES_OUT_BAD_FILES
 from hornwork.exporting.checked import check_exportable, export
 from hornwork.flags.fields import changes, fields_of, fixed_values
 from hornwork.report.page import write_report
-from hornwork.tasks import fitting, stored
+from hornwork.tasks import fitting, resumed, stored
 from hornwork.tasks.base import Task
 from hornwork.training import checkpoints, devices, loop, state, transfer
 from hornwork.training.devices.layouts import split_axis
@@ -60,11 +60,14 @@ def train(
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     run, runtime = Run(run_dir), Runtime(**runtime_flags).resolved()
-    request = _Request(task.resolved(), runtime, run, overwrite, resume)
+    old = stored.read(run) if resume and run.has_checkpoints else None
+    with resumed.resuming(old):
+        request = _Request(task.resolved(), runtime, run, overwrite, resume)
     connected = runtime.connect()
     with contextlib.ExitStack() as lock, runtime.kernels():
         with connected.scope(), numerics(runtime.precision, runtime.seed):
-            data = _read(request)
+            with resumed.resuming(old):
+                data = _read(request)
             weights, history = _fit(request, data, lock)
         connected.disconnect()
         return _store(request, data, weights, history) if connected.is_chief else {}

@@ -2,11 +2,13 @@
 
 import contextlib
 import importlib
+import importlib.metadata
+import json
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from types import ModuleType
-
-import keras
+from typing import Any
 
 from hornwork.core.errors import UserError
 from hornwork.flags.parsing import suggestion
@@ -17,7 +19,7 @@ def require(module: str, extra: str, needed_by: str) -> ModuleType:
         return importlib.import_module(module)
     except (ImportError, AttributeError) as error:  # The latter under too new a Keras.
         is_absent = isinstance(error, ModuleNotFoundError) and module.startswith(error.name or "")
-        cause = f"does not import under Keras {keras.version()} ({error})"
+        cause = f"does not import under Keras {importlib.metadata.version('keras')} ({error})"
         raise UserError(
             f"{needed_by} needs {module}, which {'is not installed' if is_absent else cause}. "
             f"Install Hornwork with its extra: pip install '.[{extra}]'"
@@ -40,6 +42,20 @@ def loading_preset(
         if "Unknown preset identifier" in cause:
             cause = "it is no folder, no preset of keras-nlp, and no hf://OWNER/NAME."
         raise UserError(f"Cannot load {flag}={preset}{purpose}: {cause}{others}") from None
+
+
+def transformers_config(preset: str, name: str) -> dict[str, Any] | None:
+    """A JSON file that Hugging Face's Transformers keeps with a model, if the preset has it."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        if preset.startswith("hf://"):
+            return json.loads(
+                Path(hf_hub_download(preset.removeprefix("hf://"), name)).read_bytes()
+            )
+        return json.loads(Path(preset, name).read_bytes())
+    except (FileNotFoundError, errors.EntryNotFoundError):
+        return None
 
 
 def _hubs_refusal(preset: str) -> str:

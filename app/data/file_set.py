@@ -17,7 +17,7 @@ class FileSet(OnDisk):
     def __init__(
         self, listing: Sequence[Entry], read: Callable[[Entry], np.ndarray], skip_bad_files: bool
     ) -> None:
-        self._listing, self.items = listing, np.arange(len(listing))
+        self.listing, self.items = listing, np.arange(len(listing))
         self.store = Store(lambda index: read(listing[index]), len(listing), skip_bad_files)
         seen: dict[str, int] = {}
         self.labels = np.fromiter((seen.setdefault(x.class_name, len(seen)) for x in listing), int)
@@ -29,7 +29,7 @@ class FileSet(OnDisk):
 
     @property
     def entries(self) -> Sequence[Entry]:
-        return Lazy(len(self), lambda row: self._listing[self.items[row]])
+        return Lazy(len(self), lambda row: self.listing[self.items[row]])
 
     @property
     def keys(self) -> list[str]:

@@ -43,7 +43,7 @@ def list_under(folder: Path, root: Path, medium: Medium, class_name: str = "") -
     if not (names := medium.among(list(names_under(folder)), folder)):
         raise UserError(f"{folder} holds no {medium.noun}s.")
     start = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-    return Lazy(len(names), lambda row: _entry(root, start + names[row], class_name))
+    return Lazy(len(names), lambda row: entry(root, start + names[row], class_name))
 
 
 def list_inputs(inputs: Sequence[str], medium: Medium) -> list[Entry]:
@@ -57,7 +57,7 @@ def list_inputs(inputs: Sequence[str], medium: Medium) -> list[Entry]:
         if path.is_dir():
             entries += list_under(path, path, medium)
         else:
-            entries.append(_entry(path.parent, path.name, ""))
+            entries.append(entry(path.parent, path.name, ""))
     return entries
 
 
@@ -66,6 +66,12 @@ def existing_folder(data: str) -> Path:
     if not root.is_dir():
         raise UserError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}.")
     return root
+
+
+def is_flat(folder: Path, medium: Medium) -> bool:
+    """Whether it holds such files and no folder."""
+    contents = children(folder) if folder.is_dir() else [folder]
+    return any(map(medium.holds, contents)) and not any(x.is_dir() for x in contents)
 
 
 def find_subfolders(data: str) -> splits.Splits[Path]:
@@ -140,10 +146,10 @@ def _classes(root: Path, medium: Medium) -> Sequence[Entry]:
     if all(name.count("/") > 1 for name in names):
         say(f"Taking {folders[0].name} and the like for classes, though they hold only folders.")
     names = medium.among(names, root)
-    return Lazy(len(names), lambda row: _entry(root, names[row], names[row].partition("/")[0]))
+    return Lazy(len(names), lambda row: entry(root, names[row], names[row].partition("/")[0]))
 
 
-def _entry(root: Path, name: str, class_name: str) -> Entry:
+def entry(root: Path, name: str, class_name: str) -> Entry:
     path = name if str(root) == "." else os.path.join(root, name)  # noqa: PTH118
     # macOS stores an accent apart from its letter, and other systems do not.
     key, class_name = unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", class_name)

@@ -1,5 +1,6 @@
 """Which examples train and which validate. Every task finds the parts of its data here."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
@@ -12,6 +13,11 @@ from hornwork.core.paths import absolute
 TRAIN = ("train", "training")
 VALIDATION = ("val", "valid", "validation")
 DEV, TEST = ("dev",), ("test",)
+PARTS = {
+    **dict.fromkeys(TRAIN, "train"),
+    **dict.fromkeys(VALIDATION + DEV, "val"),
+    **dict.fromkeys((*TEST, "testing"), "test"),
+}
 
 Part = TypeVar("Part")
 
@@ -19,6 +25,15 @@ Part = TypeVar("Part")
 class Splits(NamedTuple, Generic[Part]):
     training: Part | None
     validation: Part | None
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", name.lower())
+
+
+def part_of(path: str) -> str:
+    """ "train", "val" or "test", by the first folder of a relative path that says so; or empty."""
+    return next(filter(None, map(PARTS.get, words_of(path.rpartition("/")[0]))), "")
 
 
 def find(

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from unittest import mock
 
 import keras
 import numpy as np
@@ -244,3 +245,22 @@ def test_each_replica_drops_other_units():
         training.fit(model, np.ones((2, 64)), np.ones((2, 1)), recipe=recipe, loss="mse")
         # A unit's update tells whether neither, one or both of the examples kept it.
         assert len(np.unique(model.get_weights()[0].round(6))) == 3
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="the coordinator is JAX's")
+@pytest.mark.parametrize(
+    ("address", "variable", "bound"),
+    [
+        ("host.invalid:1", "", None),
+        ("127.0.0.1:1", "", "127.0.0.1:1"),
+        ("127.0.0.1:1", "127.0.0.1:2", None),
+    ],
+)
+def test_the_coordinator_leaves_its_binding_to_jax(address, variable, bound, monkeypatch):
+    from hornwork.training.devices import on_jax
+
+    if variable:
+        monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", variable)
+    with mock.patch.object(on_jax, "jax") as jax:  # Nothing is connected.
+        on_jax._join(Runtime(coordinator_address=address, num_processes=2))
+    assert jax.distributed.initialize.call_args.kwargs["coordinator_bind_address"] == bound

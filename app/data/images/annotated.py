@@ -1,10 +1,11 @@
 """Images, each with a file of the same name that annotates it."""
 
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -15,25 +16,39 @@ from hornwork.data.images.layouts import IMAGES
 from hornwork.data.reading import OnDisk, Store
 
 Summary = TypeVar("Summary")
+IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "data")
 
 
 class Pair(NamedTuple):
     key: str  # The same wherever the folder is moved to.
     image: Path
     annotation: Path
+    shapes: Any = None  # What has been read of an annotation that is no file of its own.
 
 
 class Annotations(NamedTuple):
-    """A kind of annotation, and how to find its files."""
+    """A kind of annotation, and how to find its files.
 
-    folder: str
+    Attributes:
+        folders: the names that their folder may have, the likeliest first.
+        prefix: a file's name may have this before its image's.
+        suffix: or this pattern after it.
+        may_lie_beside: they may share their images' folder. If they are images, they then need
+            their suffix.
+        if_none: "refuse" an image without one, "skip" it, or "keep" it with a path that is none.
+    """
+
+    folders: tuple[str, ...]
     noun: str
     among: Callable[[list[Path]], list[Path]]
-    prefix: str = ""  # A file's name may have this before its image's.
+    prefix: str = ""
+    suffix: str = "(?!)"
+    may_lie_beside: bool = False
+    if_none: str = "refuse"
 
     @property
     def layout(self) -> splits.Layout:
-        return splits.Layout(self._find, lambda part: self._pairs(*part))
+        return splits.Layout(self._find, lambda part: self.pairs(*part))
 
     def _find(self, data: str) -> splits.Splits[tuple[Path, Path]]:
         """A part is a folder of images and one of annotations. It may be above or below those."""
@@ -41,6 +56,14 @@ class Annotations(NamedTuple):
 
         def above(words: Collection[str]) -> tuple[Path, Path] | None:
             folder = folders.subfolder(root, words)
+            pictures, others = (
+                _first(
+                    root, [f"{word}{gap}{x}" for x in names for word in words for gap in ("_", "")]
+                )
+                for names in (IMAGE_FOLDERS, self.folders)
+            )
+            if others and (pictures := pictures or folder):  # As in train_images and train_masks.
+                return pictures, others
             return self._both(folder) if folder else None
 
         if not folders.subfolder(root, ("images",)) and any(parts := splits.find(above)):
@@ -54,31 +77,56 @@ class Annotations(NamedTuple):
         return splits.find(below, whole=(pictures, others))
 
     def _both(self, root: Path) -> tuple[Path, Path]:
-        pictures, others = (folders.subfolder(root, (name,)) for name in ("images", self.folder))
-        if not (pictures and others):
-            raise UserError(f"{root} needs the folders images and {self.folder}.")
-        return pictures, others
+        pictures, others = _first(root, IMAGE_FOLDERS), _first(root, self.folders)
+        if not (self.may_lie_beside or (pictures and others)):
+            raise UserError(f"{root} needs the folders images and {self.folders[0]}.")
+        return pictures or root, others or pictures or root
 
-    def _pairs(self, pictures: Path, others: Path) -> list[Pair]:
-        by_key = self._by_key(pictures, IMAGES.among)
-        if not by_key:
+    def pairs(self, pictures: Path, others: Path) -> list[Pair]:
+        images, files = folders.files_under(pictures), folders.files_under(others)
+        if others.is_relative_to(pictures):
+            is_beside = others == pictures
+            files = self.among([x for x in files if not is_beside or self._may_annotate(x)])
+            images = [x for x in sorted({*images} - {*files}) if not x.stem.endswith("_overlay")]
+        else:
+            files = self.among(files)
+        if not (by_key := self._by_key(pictures, IMAGES.among(images))):
             raise UserError(f"{pictures} holds no images.")
-        found = self._by_key(others, self.among)
-        if missing := by_key.keys() - found.keys():
-            path = by_key[min(missing)]
-            raise UserError(f"{path} has no {self.noun} of the same name in {others}.")
+        found = self._by_key(others, files, by_key)
+        missing = sorted(by_key.keys() - found.keys())
+        if missing and (self.if_none == "refuse" or len(missing) == len(by_key)):
+            raise UserError(
+                f"{by_key[missing[0]]} has no {self.noun} of the same name in {others}."
+            )
+        if missing:
+            verb = "Not using" if self.if_none == "skip" else "Taking for background"
+            first = by_key[missing[0]]
+            say(f"{verb} {len(missing):,} image(s) with no {self.noun}, such as {first}.")
         if spare := [found[key] for key in sorted(found.keys() - by_key.keys())]:
             say(f"Not using {len(spare):,} {self.noun}(s) without an image, such as {spare[0]}.")
-        return [Pair(key, path, found[key]) for key, path in by_key.items()]
+        kept = [key for key in by_key if key in found or self.if_none == "keep"]
+        return [Pair(key, by_key[key], found.get(key, Path())) for key in kept]
 
-    def _by_key(self, folder: Path, among: Callable[[list[Path]], list[Path]]) -> dict[str, Path]:
+    def _may_annotate(self, path: Path) -> bool:
+        return not IMAGES.holds(path) or bool(re.search(f"{self.suffix}$", path.stem.casefold()))
+
+    def _by_key(
+        self, folder: Path, paths: list[Path], images: Collection[str] = ()
+    ) -> dict[str, Path]:
         found: dict[str, Path] = {}
-        for path in among(folders.files_under(folder)):
+        for path in paths:
             name = path.relative_to(folder).parent / path.stem.casefold().removeprefix(self.prefix)
             key = unicodedata.normalize("NFC", name.as_posix()).casefold()
+            if key not in images and (bare := re.sub(f"{self.suffix}$", "", key)) in images:
+                key = bare
             if (other := found.setdefault(key, path)) != path:
                 raise UserError(f"{other} and {path} have one name. Keep one, or rename it.")
         return dict(sorted(found.items()))
+
+
+def _first(root: Path, names: Iterable[str]) -> Path | None:
+    found = {x.name.lower() for x in folders.children(root) if x.is_dir()}
+    return next((folders.subfolder(root, (x,)) for x in names if x in found), None)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,12 +5,14 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
+from hornwork.core.console import say
 from hornwork.core.errors import BadFile, UserError
+from hornwork.data.images import depth
 
 EXTENSIONS = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),
@@ -44,17 +46,30 @@ class _PixelsInFlight:
 
 
 _IN_FLIGHT = _PixelsInFlight()
+_FOLDERS_WITH_PAGES: set[Path] = set()
 
 
-def decode(path: str | Path) -> np.ndarray:
+def decode(path: str | Path, white_level: int = 0) -> np.ndarray:
     """Return uint8 (height, width, 3), with transparent parts on white."""
-    return read_upright(path, to_rgb)
+    with opened_path(path) as image:
+        return rgb_pixels(image, white_level)
 
 
-def read_upright(path: str | Path, convert: Callable[[Image.Image], Any]) -> np.ndarray:
-    """What `convert` makes of the image. It refuses one by raising a ValueError."""
-    with opened(str(path), lambda: Path(path).open("rb")) as image:
-        return upright(image, convert)
+def read_ids(path: str | Path, convert: Callable[[Image.Image], np.ndarray]) -> np.ndarray:
+    """What `convert` makes of an upright mask. It refuses one by raising a ValueError."""
+    with opened_path(path) as image:
+        return convert(_upright(depth.as_stored(image)))
+
+
+def upright_size(path: str | Path) -> tuple[int, int]:
+    """The width and height, from the header alone."""
+    with opened_path(path) as image:
+        is_turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return (image.height, image.width) if is_turned else image.size
+
+
+def opened_path(path: str | Path) -> contextlib.AbstractContextManager[Image.Image]:
+    return opened(str(path), lambda: Path(path).open("rb"))
 
 
 @contextlib.contextmanager
@@ -64,6 +79,9 @@ def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image
         with open_file() as file, Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is over {MAX_PIXELS:,} pixels")
+            # A phone's JPEG counts its depth map or preview as a frame.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                _warn_of_pages(name)
             with _IN_FLIGHT.adding(image.width * image.height), contextlib.closing(image):
                 yield image
     except Image.UnidentifiedImageError:
@@ -74,17 +92,21 @@ def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image
         raise BadFile(f"Cannot read the image {name}: {str(error).rstrip('.')}.") from None
 
 
-def upright(image: Image.Image, convert: Callable[[Image.Image], Any]) -> np.ndarray:
+def _warn_of_pages(name: str) -> None:
+    """Once for each folder."""
+    if (folder := Path(name).parent) not in _FOLDERS_WITH_PAGES:
+        _FOLDERS_WITH_PAGES.add(folder)
+        say(f"Warning: {name} has several pages or frames. Only the first of such a file is read.")
+
+
+def _upright(image: Image.Image) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
-    return np.asarray(convert(image))
+    return image
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them.
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise ValueError("32-bit pixels have no fixed range; save it with 8 or 16 bits")
-        image = Image.fromarray(np.round(values / 257).astype(np.uint8))
+def rgb_pixels(image: Image.Image, white_level: int = 0) -> np.ndarray:
+    """Of an image that is not loaded yet. `white_level` is for one of 16 bits."""
+    image = _upright(depth.in_8_bits(image, white_level) if depth.is_deep(image) else image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

@@ -34,10 +34,11 @@ class ImageSet(FileSet):
         skip_bad_files: bool,
         mode: str = "stretch",
         has_shortcut: bool = False,
+        white_level: int = 0,
     ) -> None:
-        self.size, self._mode = sides(size), mode
-        super().__init__(listing, functools.partial(_resized, size, mode), skip_bad_files)
-        self._read_reduced = (lambda n: _reduced(size, mode, listing[n])) if has_shortcut else None
+        self.size, self._mode, how = sides(size), mode, (size, mode, white_level)
+        super().__init__(listing, functools.partial(_resized, *how), skip_bad_files)
+        self._read_reduced = (lambda n: _reduced(*how, listing[n])) if has_shortcut else None
 
     def pixels(self, rows: Iterable[int]) -> np.ndarray:
         """uint8 (len(rows), height, width, 3), as the SavedModel makes them."""
@@ -76,9 +77,9 @@ class ImageSet(FileSet):
         return cv2.warpAffine(source, affine, (width, height), flags=flags, borderMode=border)
 
 
-def _resized(size: Size, mode: str, entry: Entry) -> np.ndarray:
+def _resized(size: Size, mode: str, white_level: int, entry: Entry) -> np.ndarray:
     with decoding.opened(entry.name, entry.open) as image:
-        return _fitted(decoding.upright(image, decoding.to_rgb), size, mode)
+        return _fitted(decoding.rgb_pixels(image, white_level), size, mode)
 
 
 def _fitted(pixels: np.ndarray, size: Size, mode: str) -> np.ndarray:
@@ -87,14 +88,14 @@ def _fitted(pixels: np.ndarray, size: Size, mode: str) -> np.ndarray:
     )
 
 
-def _reduced(size: Size, mode: str, entry: Entry) -> np.ndarray:
+def _reduced(size: Size, mode: str, white_level: int, entry: Entry) -> np.ndarray:
     """An image with fewer than four pixels for each of the size's, ready to be sampled.
 
     A JPEG can be decoded at a half, a quarter or an eighth of its sides, and so skip the resize.
     """
     with decoding.opened(entry.name, entry.open) as image:
         if not isinstance(image, JpegImageFile):
-            pixels = decoding.upright(image, decoding.to_rgb)
+            pixels = decoding.rgb_pixels(image, white_level)
         else:
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             shape = image.size if orientation in (5, 6, 7, 8) else image.size[::-1]
@@ -117,4 +118,4 @@ def _decode_jpeg(image: Image.Image, ratio: int, is_upright: bool) -> np.ndarray
             if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
                 return pixels
     image.draft(None, (image.width // ratio, image.height // ratio))
-    return decoding.upright(image, decoding.to_rgb)
+    return decoding.rgb_pixels(image)

@@ -15,12 +15,14 @@ _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PN"
 _ORIENTATION_TAG, _ENTRY_BYTES, _MOST_EXIF_BYTES = 0x0112, 12, 2**16
 
 
-def decode(content: Any) -> Any:
+def decode(content: Any, white_level: int = 0) -> Any:
     """A JPEG or PNG file as upright uint8 (height, width, 3), with transparent parts on white."""
     start = tf.strings.substr(content, 0, len(_JPEG))
     is_jpeg = start == _JPEG
     content = _provided(is_jpeg | (start == _PNG), "An image is no JPEG or PNG file.", content)
-    pixels = tf.cond(is_jpeg, lambda: _decode_jpeg(content), lambda: _decode_png(content))
+    pixels = tf.cond(
+        is_jpeg, lambda: _decode_jpeg(content), lambda: _decode_png(content, white_level)
+    )
     exif = tf.cond(is_jpeg, lambda: _after(content, b"Exif\0\0"), lambda: _after(content, b"eXIf"))
     return tf.ensure_shape(_upright(pixels, _orientation(exif)), (None, None, 3))
 
@@ -41,15 +43,16 @@ def _decode_jpeg(content: Any) -> Any:
     return tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE")
 
 
-def _decode_png(content: Any) -> Any:
+def _decode_png(content: Any, white_level: int) -> Any:
     sides = tf.io.decode_raw(tf.strings.substr(content, 16, 8), tf.int32, little_endian=False)
     values = tf.cast(tf.io.decode_png(_within_the_limit(sides, content), 4, tf.uint16), tf.float32)
     # For a file of under 8 bits with no transparency, TensorFlow makes up a wrong one.
     header = tf.strings.split(content, b"IDAT", maxsplit=1)[0]
     has_table = tf.size(tf.strings.split(header, b"tRNS")) > 1
-    has_alpha = tf.io.decode_raw(tf.strings.substr(content, 25, 1), tf.uint8)[0] >= 4
-    opacity = tf.where(has_table | has_alpha, values[..., 3:] / 65535, 1.0)
-    return to_uint8(values[..., :3] / 257 * opacity + 255 * (1 - opacity))
+    bits, colour_type = tf.unstack(tf.io.decode_raw(tf.strings.substr(content, 24, 2), tf.uint8), 2)
+    opacity = tf.where(has_table | (colour_type >= 4), values[..., 3:] / 65535, 1.0)
+    white = tf.where(bits == 16, float(white_level or 65535), 65535.0)
+    return to_uint8(tf.minimum(values[..., :3] * 255 / white, 255) * opacity + 255 * (1 - opacity))
 
 
 def _after(content: Any, marker: bytes) -> Any:

@@ -63,7 +63,11 @@ def labelled(columns: Columns) -> Layout:
     return Layout(find, files_in)
 
 
-def read_inputs(inputs: Sequence[str], skip_bad_files: bool) -> Iterator[tuple[Entry, np.ndarray]]:
+def read_inputs(
+    inputs: Sequence[str], skip_bad_files: bool, white_level: int
+) -> Iterator[tuple[Entry, np.ndarray]]:
     """The images that are named or in the folders named, each at its own size."""
     entries = folders.list_inputs(inputs, IMAGES)
-    return read_each(entries, lambda entry: decoding.decode(entry.name), skip_bad_files)
+    return read_each(
+        entries, lambda entry: decoding.decode(entry.name, white_level), skip_bad_files
+    )

@@ -3,7 +3,7 @@
 import contextlib
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from hornwork.core.errors import UserError
 from hornwork.data.tables.table import Rows
 
 
-def guess_separator(text: str, candidates: str, fit: Callable[[list[str]], int]) -> str:
+def guess_separator(text: str, candidates: Sequence[str], fit: Callable[[list[str]], int]) -> str:
     """The candidate under which the rows' cells `fit` best in all. Of equals, the first."""
 
     def total(separator: str) -> int:
@@ -31,7 +31,14 @@ def _allowing_cells_of(length: int) -> Iterator[None]:
 
 
 def read_rows(path: Path, text: str, separator: str, strict: bool = True, **dialect: Any) -> Rows:
-    """Each with its first line's number, and without blank rows."""
+    """Each with its first line's number, and without blank rows or empty cells at the end."""
+    return [(n, trimmed(x)) for n, x in whole_rows(path, text, separator, strict, **dialect)]
+
+
+def whole_rows(path: Path, text: str, separator: str, strict: bool = True, **dialect: Any) -> Rows:
+    """As `read_rows`, with the empty cells at the end."""
+    if separator == "::":  # As in MovieLens, which quotes nothing. `csv` takes one character.
+        text, separator, dialect = text.replace("::", "\0"), "\0", {"quoting": csv.QUOTE_NONE}
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict, **dialect
     )
@@ -39,18 +46,18 @@ def read_rows(path: Path, text: str, separator: str, strict: bool = True, **dial
     try:
         with _allowing_cells_of(len(text)):
             for cells in reader:
-                rows.append((line, _trimmed(cells)))
+                rows.append((line, [cell.strip() for cell in cells]))
                 line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(
             f"{path}, line {line}: a quoted cell is not closed as it should be ({error}). Inside "
             'one, write a quote mark as "".'
         ) from None
-    return [row for row in rows if row[1]]
+    return [row for row in rows if any(row[1])]
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]

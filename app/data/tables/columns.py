@@ -1,32 +1,57 @@
-"""A table's numbers and categories as one vector for each row."""
+"""A table's numbers, dates and categories as one vector for each row."""
 
 import fnmatch
+import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any, Self, TypedDict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 import tensorflow as tf
 
 from hornwork.core.console import listed, say
 from hornwork.core.errors import UserError
+from hornwork.data.tables import dates, quantiles
 from hornwork.data.tables.lookup import lookup
 from hornwork.data.tables.numbers import are_numbers, read_numbers
 from hornwork.data.tables.table import Table, plain
 from hornwork.flags.parsing import suggestion
 
 _MOST_LEVELS = 1000
+_COMMA = re.compile(" ?, ?")
+_DAY = 86_400
+# A date's cycles: each one's period in seconds, and how many of its harmonics are features.
+_CYCLES = {"day": (_DAY, 3), "week": (7 * _DAY, 3), "year": (365.2425 * _DAY, 2)}
 _REMEDY = "Mend it, or name the column in --category_columns or --ignore_columns."
 
 
 def matching(names: Sequence[str], patterns: Sequence[str], flag: str) -> list[str]:
     """Those of `names` that any pattern fits, in their order. * stands for any text."""
     plain_names, found = list(map(plain, names)), set()
-    for pattern in patterns:
-        if not (fits := fnmatch.filter(plain_names, plain(pattern).replace("[", "[[]"))):
+    for pattern in _rejoined(patterns, plain_names):
+        if not (fits := _fitting(plain_names, pattern)):
             raise UserError(f"{flag}: {pattern!r} fits no column.{suggestion(pattern, names)}")
         found.update(fits)
     return [name for name, key in zip(names, plain_names, strict=True) if key in found]
+
+
+def _fitting(plain_names: Sequence[str], pattern: str) -> list[str]:
+    pattern = _COMMA.sub(",", plain(pattern)).replace("[", "[[]")
+    return [x for x in plain_names if fnmatch.fnmatchcase(_COMMA.sub(",", x), pattern)]
+
+
+def _rejoined(patterns: Sequence[str], plain_names: Sequence[str]) -> Iterator[str]:
+    """A list flag cuts a name at its commas. Pieces that fit nothing alone are joined again."""
+    start = 0
+    while start < len(patterns):
+        ends = range(len(patterns), start + 1, -1)
+        runs = (patterns[start:end] for end in ends)
+        whole = (x for x in runs if _fitting(plain_names, ",".join(x)))
+        run = next(
+            (x for x in whole if not all(_fitting(plain_names, y) for y in x)), [patterns[start]]
+        )
+        yield ",".join(run)
+        start += len(run)
 
 
 def _spelled_alike(texts: Any) -> Any:
@@ -34,9 +59,28 @@ def _spelled_alike(texts: Any) -> Any:
     return tf.strings.lower(tf.strings.strip(single_spaced), "utf-8")
 
 
+class DateRecord(TypedDict):
+    order: str  # That of `dates.order_of`.
+    cycles: list[str]
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
+
+
+def _cycles_in(seconds: np.ndarray) -> list[str]:
+    """Those that the dates go through at least once, and in more than one place."""
+    days, has_times = np.ptp(seconds) / _DAY, bool(np.ptp(seconds % _DAY))
+    return [
+        x for x, is_in in zip(_CYCLES, (has_times, days >= 7, days >= 300), strict=True) if is_in
+    ]
+
+
 class ColumnRecord(TypedDict):
     numbers: dict[str, list[float]]  # Each one's mean, standard deviation and count of gaps.
     categories: dict[str, list[str]]  # Each one's levels.
+    dates: NotRequired[dict[str, DateRecord]]  # Which of the numbers are seconds since 1970.
+    quantiles: NotRequired[dict[str, quantiles.Knots]]  # Of the numbers that go by their ranks.
 
 
 class Columns:
@@ -50,41 +94,84 @@ class Columns:
         self._with_gaps = np.flatnonzero(gaps).astype("int32")
         levels = enumerate(record["categories"].values())
         self._levels = [f"{index}:{level}" for index, own in levels for level in own]
+        self.dates = record.get("dates", {})
+        self._waves = [
+            (self.numbers.index(name), 2 * np.pi * harmonic / _CYCLES[cycle][0])
+            for name, date in self.dates.items()
+            for cycle in date["cycles"]
+            for harmonic in range(1, _CYCLES[cycle][1] + 1)
+        ]
         # The column that each entry of the vector comes from.
         self.sources = [
             *self.numbers,
             *(self.numbers[n] for n in self._with_gaps),
+            *(self.numbers[n] for n, _ in self._waves * 2),
             *(name for name, own in record["categories"].items() for _ in own),
         ]
 
     @classmethod
     def learn(
-        cls, table: Table, names: Sequence[str], as_categories: Collection[str], decimal: str
+        cls,
+        table: Table,
+        names: Sequence[str],
+        as_categories: Collection[str],
+        decimal: str,
+        date_order: str | None = None,
     ) -> Self:
-        numbers, categories = {}, {}
+        """Without a `date_order`, no column is taken for dates."""
+        record, found_dates = ColumnRecord(numbers={}, categories={}), {}
         for name in names:
-            if name not in as_categories and are_numbers(table.column(name)):
+            cells, may_be_numbers = table.column(name), name not in as_categories
+            if may_be_numbers and date_order and dates.are_dates(cells):
+                order = dates.order_of(table, name, date_order)
+                values = dates.read_dates(table, name, order, _REMEDY)
+                found_dates[name] = DateRecord(order=order, cycles=_cycles_in(_known(values)))
+            elif may_be_numbers and are_numbers(cells):
                 values = read_numbers(table, name, decimal, _REMEDY)
-                if len(known := values[~np.isnan(values)]):
-                    deviation = known.std() if np.ptp(known) else 1.0
-                    numbers[name] = [known.mean(), deviation, len(values) - len(known)]
             else:
-                counts = Counter(x.decode() for x in _spelled_alike(table.column(name)).numpy())
+                counts = Counter(x.decode() for x in _spelled_alike(cells).numpy())
                 if levels := [x for x, count in counts.most_common(_MOST_LEVELS) if count > 1]:
-                    categories[name] = sorted(levels)
-        unused = [x for x in names if x not in numbers and x not in categories]
-        if numbers:
-            say(f"Numbers: {listed(list(numbers))}.")
-        if categories:
-            say(f"Categories: {listed(list(categories))}.")
-        if unused:
-            say(f"Empty or never repeated, so not used: {listed(unused)}.")
-        return cls({"numbers": numbers, "categories": categories})
+                    record["categories"][name] = sorted(levels)
+                continue
+            if len(known := _known(values)):
+                deviation = known.std() if np.ptp(known) else 1.0
+                record["numbers"][name] = [known.mean(), deviation, len(values) - len(known)]
+        columns = cls({**record, "dates": found_dates} if found_dates else record)
+        columns._announce(names)
+        return columns
 
-    def read(self, table: Table, decimal: str) -> dict[str, np.ndarray]:
+    def by_quantiles(self, table: Table, decimal: str) -> Self:
+        """Dates keep their scale, so that a trend goes on past the training rows."""
+        names = [x for x in self.numbers if x not in self.dates]
+        knots = {x: quantiles.learn(_known(read_numbers(table, x, decimal))) for x in names}
+        # A column with two values or a rare few gains nothing, and would lose the rare ones.
+        return type(self)(
+            {**self.record, "quantiles": {x: k for x, k in knots.items() if k[0][2:]}}
+        )
+
+    def _announce(self, names: Sequence[str]) -> None:
+        orders = {x: date["order"].replace("_", " ") for x, date in self.dates.items()}
+        unused = [x for x in names if x not in self.sources]
+        for kind, found in {
+            "Numbers": [x for x in self.numbers if x not in self.dates],
+            "Dates": [f"{x} ({order})" if order else x for x, order in orders.items()],
+            "Categories": self.categories,
+            "Empty or never repeated, so not used": unused,
+        }.items():
+            if found:
+                say(f"{kind}: {listed(found)}.")
+
+    def read(self, table: Table, decimal: str, date_order: str = "auto") -> dict[str, np.ndarray]:
         """The arguments of `encode`, of the kinds that there are."""
+
+        def values(name: str) -> np.ndarray:
+            if name not in self.dates:
+                return read_numbers(table, name, decimal)
+            order = dates.order_of(table, name, date_order, self.dates[name]["order"])
+            return dates.read_dates(table, name, order)
+
         parts = {
-            "numbers": [read_numbers(table, x, decimal) for x in self.numbers],
+            "numbers": list(map(values, self.numbers)),
             "categories": [table.column(x) for x in self.categories],
         }
         return {name: np.stack(x, axis=1) for name, x in parts.items() if x}
@@ -101,14 +188,29 @@ class Columns:
         parts = {"numbers": numbers, "categories": categories}
         return {name: x for name, x in parts.items() if x.size}
 
+    def _scaled(self, numbers: Any) -> Any:
+        # The inverse sinh leaves ordinary values nearly alone, and draws far ones in.
+        scores = tf.asinh(tf.subtract(numbers, self._means) / self._deviations)
+        if not (knots := self.record.get("quantiles")):
+            return scores
+        columns = [
+            quantiles.scores(knots[name], numbers[:, n]) if name in knots else scores[:, n]
+            for n, name in enumerate(self.numbers)
+        ]
+        return tf.stack(columns, axis=1)
+
     def encode(self, numbers: Any = None, categories: Any = None) -> Any:
         """Float32 (rows, len(sources)). A gap counts as the mean, and an unknown level as none."""
         parts = []
         if self.numbers:
             is_gap = tf.math.is_nan(numbers)
-            scores = tf.where(is_gap, np.float64(0), (numbers - self._means) / self._deviations)
-            # The inverse sinh leaves ordinary values nearly alone, and draws far ones in.
-            parts += [tf.asinh(scores), tf.gather(is_gap, self._with_gaps, axis=1)]
+            parts += [tf.where(is_gap, np.float64(0), self._scaled(numbers))]
+            parts += [tf.gather(is_gap, self._with_gaps, axis=1)]
+        if self._waves:
+            columns, rates = zip(*self._waves, strict=True)
+            angles = tf.gather(numbers, columns, axis=1) * np.array(rates)
+            waves = tf.concat([tf.sin(angles), tf.cos(angles)], axis=1)
+            parts.append(tf.where(tf.math.is_nan(waves), np.float64(0), waves))
         if self.categories:
             prefixes = tf.constant([f"{index}:" for index in range(len(self.categories))])
             ids = lookup(self._levels, prefixes + _spelled_alike(categories))

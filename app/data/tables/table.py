@@ -10,10 +10,19 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from hornwork.core.errors import UserError
+from hornwork.data.bad_rows import refuse_or_count
 from hornwork.flags.parsing import suggestion
 
 # Each row's line number and cells.
 Rows: TypeAlias = list[tuple[int, list[str]]]
+
+
+class Typed(str):
+    """A cell that its file holds as a number, so that its decimal mark is in no doubt."""
+
+
+class Nested(str):
+    """A cell that its file holds as a list, an object or bytes."""
 
 
 def plain(name: str) -> str:
@@ -24,11 +33,12 @@ def plain(name: str) -> str:
 @dataclasses.dataclass(frozen=True)
 class Table:
     path: Path
-    separator: str
+    separator: str  # Empty for a file whose cells have types.
     header: list[str]
     lines: np.ndarray
     cells: np.ndarray
     all_cells: np.ndarray  # Of the whole file, if this is a part of it.
+    skips: bool | None = None  # As in `refuse_or_count`.
 
     @classmethod
     def of(cls, path: Path, separator: str, header: list[str], rows: Rows) -> Self:
@@ -55,7 +65,16 @@ class Table:
             raise UserError(f"{self.path} has no column {name!r}.{suggestion(name, self.header)}")
         if len(indices) > 1:
             raise UserError(f"{self.path}: two columns are named {name!r}.")
-        return self.cells[:, indices[0]]
+        cells = self.cells[:, indices[0]]
+        if not self.separator:
+            is_nested = [isinstance(x, Nested) for x in cells]
+            self.refuse(is_nested, lambda _: f"{name!r} must be a text or a number.")
+        return cells
+
+    def whole_column(self, name: str) -> np.ndarray:
+        """That of the whole file."""
+        self.column(name)
+        return self.all_cells[:, self._indices[plain(name)][0]]
 
     def filled_column(self, name: str) -> np.ndarray:
         cells = self.column(name)
@@ -71,6 +90,18 @@ class Table:
         if np.any(is_bad):
             row = int(np.argmax(is_bad))
             raise self.error(row, problem(row))
+
+    def without(self, is_bad: Sequence[bool] | np.ndarray, problem: Callable[[int], str]) -> Self:
+        """As `refuse`, unless bad rows are to be skipped."""
+        rows = np.flatnonzero(is_bad).tolist()
+        refuse_or_count([str(self.error(row, problem(row))) for row in rows], self.skips)
+        return self.subset(~np.asarray(is_bad, bool)) if rows else self
+
+    def filled(self, *names: str) -> Self:
+        """`without` the rows in which one of these columns is empty."""
+        is_empty = np.stack([self.column(name) == "" for name in names], axis=1)
+        counts = is_empty.sum(axis=1)
+        return self.without(counts > 0, lambda row: f"{names[is_empty[row].argmax()]!r} is empty.")
 
     def error(self, row: int | np.integer, problem: str) -> UserError:
         return UserError(f"{self.path}, line {self.lines[row]}: {problem}")

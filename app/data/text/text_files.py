@@ -1,23 +1,44 @@
 """Text files, and which of them in a folder are for training and for validation."""
 
 import functools
+import gzip
 import os
 import re
+import zlib
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from hornwork.core.errors import UserError
 from hornwork.data import splits
 
+_NOTES = ("readme", "license", "licence")
 
-def read_text(path: Path, encoding: str = "") -> str:
-    """Without a byte-order mark, and with any line end as \\n. `encoding` is the user's flag."""
+
+def ending(path: Path) -> str:
+    """In lower case, and without any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def read_text(path: Path, encoding: str = "", newline: str | None = None) -> str:
+    """Without a byte-order mark, and by default with any line end as \\n.
+
+    `encoding` is the user's flag, and `newline` is that of `open`.
+    """
     remedy = (
         "Give its encoding, as in --encoding=cp1252 or utf-16" if encoding else "Save it as UTF-8"
     )
     problem = f"{path} is not {(encoding or 'utf-8').upper()} text"
     try:
-        text = path.read_text(encoding=encoding or "utf-8")
+        opener: Any = gzip.open if _is_gzipped(path) else open
+        with opener(path, "rt", encoding=encoding or "utf-8", newline=newline) as file:
+            text = file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is no whole gzip file: {error}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{problem} at line {line}. {remedy}.") from None
@@ -30,13 +51,26 @@ def read_text(path: Path, encoding: str = "") -> str:
     return text.removeprefix("\ufeff")
 
 
-def _files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    return sorted(x for x in folder.glob("[!.~]*") if x.suffix.lower() in suffixes and x.is_file())
+def read_lines(path: Path, encoding: str) -> list[str]:
+    """Up to the last that is not blank. Among line feeds, a carriage return is only a space.
+
+    `splitlines` would also break at other separators inside a sentence.
+    """
+    text = read_text(path, encoding, newline="").rstrip()
+    lines = text.split("\n" if "\n" in text else "\r")
+    return [line.rstrip("\r").replace("\r", " ") for line in lines]
+
+
+def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Gzipped ones count only where there are no others."""
+    found = sorted(x for x in folder.glob("[!.~]*") if ending(x) in suffixes and x.is_file())
+    found = [x for x in found if x.stem.lower() not in _NOTES]
+    return [x for x in found if not _is_gzipped(x)] or found
 
 
 def file_named(folder: Path, suffixes: Collection[str], words: Collection[str]) -> Path | None:
     """The file that has one of the words in its name."""
-    files = _files(folder, suffixes)
+    files = files_in(folder, suffixes)
     found = [x for x in files if set(words) & set(re.split(r"[\W_]", x.stem.lower()))]
     if len(found) > 1:
         raise UserError(
@@ -57,7 +91,7 @@ def find_splits(
         raise UserError(f"{data} does not exist.")
     if not data.is_dir():
         return splits.Splits(data, None)
-    files, named = _files(data, suffixes), functools.partial(file_named, data, suffixes)
+    files, named = files_in(data, suffixes), functools.partial(file_named, data, suffixes)
     only = files[0] if len(files) == 1 else None
     if any(parts := splits.find(named, whole=only, or_else=(splits.DEV, splits.TEST))):
         return parts
@@ -73,7 +107,7 @@ def names_file(given: str) -> bool:
     if re.search(r"\.\w+$|/", given) and os.path.isfile(path):  # noqa: PTH113
         return True
     if re.fullmatch(
-        r"(?!\w+://)\S+\.(csv|tsv|txt|jsonl?|conll|xlsx?|parquet)", given, re.IGNORECASE
+        r"(?!\w+://)\S+\.(csv|tsv|txt|jsonl?|conllu?|xlsx?|parquet)(\.gz)?", given, re.IGNORECASE
     ):
         raise UserError(f"{given} does not exist. To give such a text, put it in a file.")
     if given.encode(errors="ignore").decode() != given:
@@ -82,8 +116,8 @@ def names_file(given: str) -> bool:
 
 
 def numbered_lines(path: Path, encoding: str) -> list[tuple[int, str]]:
-    """Those that are not blank. `splitlines` would also break at separators inside a sentence."""
-    lines = enumerate(read_text(path, encoding).split("\n"), 1)
+    """Those that are not blank."""
+    lines = enumerate(read_lines(path, encoding), 1)
     return [(number, line) for number, line in lines if line.strip()]
 
 

@@ -30,6 +30,7 @@ class Record(TypedDict, total=False):
     files: dict[str, str]  # and its assets in base 64.
     special_ids: list[int]
     ends_between: int  # The end tokens between the texts of a pair, if not one.
+    bert_cleaning: dict[str, bool]  # The arguments of `_cleaned_as_by_bert`, if that comes first.
 
 
 class Characters:
@@ -67,9 +68,12 @@ class Subwords:
         self.size, self.resources = layer.vocabulary_size(), (layer,)
         self.pad, self.mask, self.start, self.end = record["special_ids"]
         self.ends_between = record.get("ends_between", 1)
+        cleaning = record.get("bert_cleaning")
         # Outside a graph, keras-nlp would tokenize by other code, in Python.
         self.encode = tf.function(
-            lambda texts: layer.tokenize(texts),
+            lambda texts: layer.tokenize(
+                _cleaned_as_by_bert(texts, **cleaning) if cleaning else texts
+            ),
             [tf.TensorSpec((None,), tf.string)],
             autograph=False,
         )
@@ -78,6 +82,13 @@ class Subwords:
             [tf.RaggedTensorSpec((None, None), tf.int32)],
             autograph=False,
         )
+
+
+def _cleaned_as_by_bert(texts: Any, lowercase: bool) -> Any:
+    """Without invisible characters, such as soft hyphens."""
+    texts = tf.strings.regex_replace(texts, r"[\t\n\r\p{Z}]", " ")
+    texts = tf.strings.regex_replace(texts, r"[\p{Cc}\p{Cf}\p{Co}\x{fffd}]", "")
+    return tf.strings.lower(texts, "utf-8") if lowercase else texts
 
 
 Tokenizer: TypeAlias = Characters | Subwords

@@ -167,5 +167,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
     def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
         classify = self.portable(model, facts).function
-        served = endpoints.on_resized_images(classify, self.image_size, self.resize)
+        served = endpoints.on_resized_images(
+            classify, self.image_size, self.resize, self.white_level
+        )
         return endpoints.top_classes(served, "serve_encoded", facts["class_names"], self.top_k)

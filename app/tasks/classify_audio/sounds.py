@@ -1,7 +1,12 @@
 """A sound file as mono windows of one length and rate."""
 
+import contextlib
+import os
+import shutil
+import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tensorflow as tf
@@ -11,22 +16,67 @@ from hornwork.core.errors import BadFile
 from hornwork.data.folders import Medium
 
 MAX_SECONDS = 600
+_BLOCK = 2**16
 
 
 def decode(path: Path) -> tuple[np.ndarray, int]:
     """Float32 (samples, channels), and the samples in a second."""
     soundfile = extras.require("soundfile", "audio", "classify_audio")
     try:
-        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
-            if file.frames > MAX_SECONDS * file.samplerate:
-                raise BadFile(f"The sound {path} is over {MAX_SECONDS} seconds. Cut it into clips.")
-            samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
+        with _opened(path) as source, _as_stream(soundfile)(source, closefd=False) as file:
+            rate, blocks = file.samplerate, [np.zeros((0, file.channels), np.float32)]
+            while len(block := file.read(_BLOCK, dtype="float32", always_2d=True)):
+                blocks.append(block)
+                if (len(blocks) - 2) * _BLOCK + len(block) > MAX_SECONDS * rate:
+                    raise BadFile(
+                        f"The sound {path} is over {MAX_SECONDS} seconds. Cut it into clips."
+                    )
+            samples = np.concatenate(blocks)
     except (soundfile.LibsndfileError, OSError) as error:
         cause = getattr(error, "error_string", str(error)).rstrip(".")
         raise BadFile(f"Cannot read the sound {path}: {cause}.") from None
     if not (samples.size and np.isfinite(samples).all()):
         raise BadFile(f"The sound {path} has no samples, or some that are not finite.")
     return samples, rate
+
+
+def _as_stream(soundfile: Any) -> type:
+    """A header may state no length, or a guess. So a file is read to its end, with no seek."""
+    return type("Stream", (soundfile.SoundFile,), {"seekable": lambda _: False})
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO | int]:
+    """libsndfile stops at its guess of the length of an MP3 that states none, but not in a pipe."""
+    with path.open("rb") as file:
+        if (start := _bare_mp3_start(file)) is None:
+            file.seek(0)
+            yield file
+            return
+        file.seek(start)
+        reading, writing = os.pipe()
+        feeder = threading.Thread(target=_feed, args=(file, writing))
+        feeder.start()
+        try:
+            yield reading
+        finally:
+            os.close(reading)
+            feeder.join()
+
+
+def _bare_mp3_start(file: BinaryIO) -> int | None:
+    """Where the first frame is, past any ID3 tag, in an MP3 with no Xing header."""
+    tag = file.read(10)
+    start = 10 + sum(x << 7 * n for n, x in enumerate(tag[:5:-1])) if tag.startswith(b"ID3") else 0
+    file.seek(start)
+    frame = file.read(64)
+    is_bare = frame[:2] >= b"\xff\xe0" and b"Xing" not in frame and b"Info" not in frame
+    return start if is_bare else None
+
+
+def _feed(file: BinaryIO, pipe: int) -> None:
+    with contextlib.suppress(BrokenPipeError), os.fdopen(pipe, "wb") as stream:
+        shutil.copyfileobj(file, stream)
 
 
 SOUNDS = Medium("sound", (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".ogg", ".opus", ".wav"))

@@ -23,10 +23,9 @@ from hornwork.tasks.base import WHOLE, Call, Endpoint
 from hornwork.tasks.classify_audio import sounds
 from hornwork.tasks.shared import classification, endpoints
 from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
-from hornwork.tasks.shared.folder_task import without_bad_files
+from hornwork.tasks.shared.folder_task import with_label_tables, without_bad_files
 from hornwork.training import inference
 
-_LAYOUT = folders.class_folders(sounds.SOUNDS)
 _SHOWN, _THUMBNAIL = 16, 80
 
 
@@ -59,6 +58,10 @@ class ClassifyAudio(Classifier):
     def _size(self) -> int:
         return round(self.seconds * self.sampling_rate)
 
+    @property
+    def _layout(self) -> splits.Layout:
+        return with_label_tables(self, folders.class_folders(sounds.SOUNDS), sounds.SOUNDS)
+
     def _resample(self, samples: Any, rate: Any) -> Any:
         return sounds.resample(samples, rate, self.seconds, self._size)
 
@@ -70,10 +73,10 @@ class ClassifyAudio(Classifier):
         return FileSet(entries, read, self.skip_bad_files).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[FileSet, FileSet, Metadata]:
-        return classification.read_training(self, _LAYOUT, self._load, seed)
+        return classification.read_training(self, self._layout, self._load, seed)
 
     def read_validation(self, data: str, facts: Metadata) -> FileSet:
-        return self._load(splits.files_to_score(_LAYOUT, data, self.data, facts))
+        return self._load(splits.files_to_score(self._layout, data, self.data, facts))
 
     def build_model(self, facts: Metadata) -> keras.Model:
         waves = keras.Input((self._size,), dtype="float32", name="waves")

@@ -27,6 +27,7 @@ from hornwork.tasks import stored
 from hornwork.tasks.base import Call, Endpoint
 from hornwork.tasks.classify_text import distillation, pictures
 from hornwork.tasks.shared import endpoints, labels, packing, text_encoder
+from hornwork.tasks.shared.encoding import BadRows
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
 from hornwork.tasks.shared.file_task import Reader
 from hornwork.tasks.shared.text_encoder import INPUTS, EncoderTask, token_inputs
@@ -48,7 +49,7 @@ class Metadata(TokenMetadata):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifyText(EncoderTask):
+class ClassifyText(BadRows, EncoderTask):
     """Sorts texts, or pairs of texts, into classes."""
 
     text_column: str = flag("text", "The column of the text.", also_for=LATER)
@@ -84,7 +85,7 @@ class ClassifyText(EncoderTask):
 
     def read_file(self, path: Path) -> list[Example]:
         columns = {**self._text_columns, "--label_column": self.label_column}
-        rows = table_files.read_columns(path, columns, self.encoding)
+        rows = table_files.read_columns(path, columns, self.encoding, self.skip_bad_rows)
         examples = [[*cells[:-1], unicodedata.normalize("NFC", cells[-1])] for _, cells in rows]
         table_files.check_spelling(path, {x[-1] for x in examples})
         return examples
@@ -97,7 +98,7 @@ class ClassifyText(EncoderTask):
 
     @property
     def _reader(self) -> Reader:
-        find = functools.partial(text_files.find_splits, suffixes=table_files.ENDINGS)
+        find = functools.partial(table_files.find_splits, usual=table_files.TEXT)
         return Reader(self, find, self.read_file, self._hold_out)
 
     def read_training(self, seed: int) -> tuple[packing.Packed, list[Example], Metadata]:
@@ -238,7 +239,7 @@ class ClassifyText(EncoderTask):
         """A table's rows, or the texts taken `size` at a time."""
 
         def read(path: Path) -> list[str]:
-            if size == 1 and path.suffix.lower() == ".txt":
+            if size == 1 and text_files.ending(path) == ".txt":
                 return text_files.lines_of(path, self.encoding)
             rows = table_files.read_columns(path, self._text_columns, self.encoding)
             return [cell for _, cells in rows for cell in cells]

@@ -30,6 +30,7 @@ from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.encoding import Encoding
 from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
@@ -39,7 +40,7 @@ Pages: TypeAlias = AnnotatedSet[icdar.Quads]
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
+class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, FolderTask):
     """Finds the boxes of text in images."""
 
     image_size: Size = with_default(Backbone, "image_size", 128)
@@ -76,7 +77,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
             meter.advance()
 
         def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-            pixels, own = decoding.decode(pair.image), quads[pair]
+            pixels, own = decoding.decode(pair.image, self.white_level), quads[pair]
             height, width = pixels.shape[:2]
             is_beyond = (own.corners.min(1) >= (width, height)) | (own.corners.max(1) <= 0)
             if is_beyond.any():
@@ -160,7 +161,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Any, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             found = self._find(model, pixels)[1]
             picture = pictures.outlined(pixels, {pictures.RIGHT: found.corners})
             yield {
@@ -175,5 +176,5 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, FolderTask):
     def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
         return {
             "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
-            "serve_encoded": endpoints.one_by_one(tf.float32),
+            **endpoints.one_by_one(tf.float32, self.white_level),
         }

@@ -112,6 +112,6 @@ def match(found: Found, quads: Quads, least_iou: float = 0.5) -> tuple[np.ndarra
     is_free = ~quads.is_ignored
     for pair in np.argsort(-ious, kind="stable"):
         row, column = rows[pair], columns[pair]
-        if ious[pair] >= least_iou and is_counted[row] and is_free[column] and not is_right[row]:
+        if ious[pair] > least_iou and is_counted[row] and is_free[column] and not is_right[row]:
             is_right[row], is_free[column] = True, False
     return is_right, is_counted

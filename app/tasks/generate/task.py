@@ -28,6 +28,7 @@ from hornwork.tasks.generate import pictures
 from hornwork.tasks.generate.scores import sample_scores
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.training import devices, inference
 
 _MOST_SCORED = 2000
@@ -40,7 +41,7 @@ class Metadata(TypedDict, total=False):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Generate(Task):
+class Generate(ImageTask):
     """Learns to make images like those of the data."""
 
     learning_rate: float = with_default(Task, "learning_rate", 0.001)
@@ -78,7 +79,10 @@ class Generate(Task):
         entries = layout.files_in(training or (validation if self.conditional else Path(data)))
         if len(entries) < 2:
             raise UserError(f"{data} has one image; it needs two.")
-        return ImageSet(entries, self.image_size, self.skip_bad_files).checked(self.check_files)
+        examples = ImageSet(
+            entries, self.image_size, self.skip_bad_files, white_level=self.white_level
+        )
+        return examples.checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         examples = self._load(self.data)

@@ -80,8 +80,7 @@ def _listed(task: LabelledImages, inputs: Sequence[str], identity: str) -> list[
         entries = folders.list_inputs(list(map(str, paths)), layouts.IMAGES)
         return [x._replace(class_name=_as_a_folders_name(identity)) for x in entries]
     for path in paths:
-        contents = folders.children(path) if path.is_dir() else [path]
-        if not any(x.is_dir() for x in contents) and any(map(layouts.IMAGES.holds, contents)):
+        if folders.is_flat(path, layouts.IMAGES):
             raise UserError(
                 f"{path} has no folder for each identity. For one person's images, give "
                 "--identity=NAME."

@@ -42,7 +42,7 @@ class Gallery:
         digests: Sequence[str],
     ) -> Self:
         rows = sorted(range(len(owners)), key=owners.__getitem__)
-        groups = {name: len(list(own)) for name, own in itertools.groupby(sorted(owners))}
+        groups = {name: len(list(own)) for name, own in itertools.groupby(rows, owners.__getitem__)}
         starts = np.cumsum([0, *groups.values()])[:-1]
         in_order = [images[x] for x in rows], [digests[x] for x in rows]
         return cls(list(groups), starts, embeddings[rows].astype(np.float32), *in_order)

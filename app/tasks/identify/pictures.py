@@ -8,7 +8,7 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from sklearn.manifold import TSNE
 
 from hornwork.data.images.image_set import ImageSet
-from hornwork.metrics.identity import Comparison, accept_rates, edge_cosines, nearest_others
+from hornwork.metrics.identity import Comparison, accept_rates, edge_cosines, nearest_edge, nearest_others
 from hornwork.report.sections import Section, card, cards, plot
 
 _MAPPED_CLASSES = 20
@@ -101,7 +101,7 @@ def _picture(examples: ImageSet, row: int, caption: str, style: str = "") -> str
 def verification(histograms: np.ndarray, threshold: float) -> Section:
     """The ROC, and the cosines of true and false pairs, both with the threshold."""
     edges, (false, true) = edge_cosines(), accept_rates(histograms)
-    at, (false_pairs, true_pairs) = np.abs(edges - threshold).argmin(), histograms.sum(axis=1)
+    at, (false_pairs, true_pairs) = nearest_edge(threshold), histograms.sum(axis=1)
     figure = Figure(figsize=(9.4, 3.6), layout="constrained")
     roc, spread = figure.subplots(1, 2, width_ratios=(2, 3))
     least = 0.5 / false_pairs  # A rate of 0 has no place on the axis.

@@ -69,8 +69,7 @@ def read_retrieval(task: LabelledImages, query: str, known: str) -> Retrieval:
 
 
 def _with_identities(task: LabelledImages, path: Path) -> list[Entry]:
-    contents = folders.children(path) if path.is_dir() else []
-    if any(x.is_dir() for x in contents) or not any(map(layouts.IMAGES.holds, contents)):
+    if not folders.is_flat(path, layouts.IMAGES):
         entries = embedding.list_identities(task, path)
     else:
         entries = list(folders.list_under(path, path, layouts.IMAGES))
@@ -106,8 +105,7 @@ def read_pairs(task: LabelledImages, file: str, data: str) -> Pairs:
         found = [_image(numbered, *x, f"{path}, line {line}", data) for x in pair]
         rows.append([used.setdefault(entry, len(used)) for entry in found])
     folds = _folds(path, [cells for _, cells in lines[:start]], len(rows))
-    images = ImageSet(list(used), task.image_size, task.skip_bad_files, task.resize)
-    return Pairs(images, np.array(rows), folds)
+    return Pairs(labelled_images.load(task, list(used)), np.array(rows), folds)
 
 
 def _pair_in(cells: Sequence[str]) -> list[tuple[str, int]] | None:

@@ -44,7 +44,7 @@ def _of_benchmark(histograms: np.ndarray, rate: float, threshold: float | None) 
     scores = verification(histograms, rate)
     if threshold is None:
         return scores
-    edge = np.abs(identity.edge_cosines() - threshold).argmin()
+    edge = identity.nearest_edge(threshold)
     false, true = identity.accept_rates(histograms)[:, edge].tolist()
     return {**scores, "tar_at_threshold": true, "far_at_threshold": false}
 

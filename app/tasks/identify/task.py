@@ -291,7 +291,7 @@ class Identify(Augmentation, LabelledImages):
 
     def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
         embed = self.portable(model, facts).function
-        served = endpoints.on_resized_images(embed, self.image_size, self.resize)
+        served = endpoints.on_resized_images(embed, self.image_size, self.resize, self.white_level)
         if (threshold := threshold_of(self, facts)) is not None:
             served["threshold"] = Endpoint([], lambda _: tf.constant([threshold]))
         return served

@@ -1,34 +1,16 @@
-"""COCO keypoint files, and where their images are."""
+"""The instances in COCO keypoint files."""
 
-import json
-import re
-import unicodedata
-from collections.abc import Collection
+import functools
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from hornwork.core.errors import BadFile, UserError
-from hornwork.data import folders, splits
-from hornwork.data.images import decoding
-from hornwork.data.tables.table_files import read_text
+from hornwork.data import splits
+from hornwork.data.images import coco_files
+from hornwork.data.images.coco_files import Photo, id_of
 
-
-class Photo(NamedTuple):
-    id: int | str
-    key: str  # The same wherever the folder is moved to.
-    path: Path
-    size: tuple[int, int] | None  # The width and height in its record.
-
-    def decode(self) -> np.ndarray:
-        pixels = decoding.decode(self.path)
-        if self.size and self.size != (own := pixels.shape[1::-1]):
-            raise BadFile(
-                f"{self.path} is {own[0]}×{own[1]} upright, but its record says "
-                f"{self.size[0]}×{self.size[1]}."
-            )
-        return pixels
+_THINNEST = 0.25  # The shorter side of a box that is made from points, as a share of the longer.
 
 
 class Category(TypedDict):
@@ -54,54 +36,20 @@ class Instance(NamedTuple):
         return not self.is_crowd and bool(self.keypoints[:, 2].any())
 
 
-def _find(data: str) -> splits.Splits[Path]:
-    """A file on its own is all training data."""
-    if Path(data).is_file():
-        return splits.Splits(Path(data), None)
-    root = folders.existing_folder(data)
-    searched = filter(None, [root, folders.subfolder(root, ("annotations",))])
-    files = [x for each in searched for x in folders.children(each) if x.suffix.lower() == ".json"]
-    # COCO's own folder also has the files of its other challenges.
-    files = [x for x in files if "keypoints" in x.name.lower()] or files
-    refusal = UserError(
-        f"{root} needs one COCO keypoint file, or one named train and one named val. It has "
-        f"{', '.join(x.name for x in files) or 'none'}."
-    )
-
-    def named(words: Collection[str]) -> Path | None:
-        found = [x for x in files if set(re.findall("[a-z]+", x.stem.lower())) & set(words)]
-        if len(found) > 1:
-            raise refusal
-        return found[0] if found else None
-
-    parts = splits.find(named, whole=files[0] if len(files) == 1 else None)
-    if parts.training == parts.validation:
-        raise refusal
-    return parts
-
-
 def read(path: Path) -> list[Instance]:
-    try:
-        content = json.loads(read_text(path))
+    with coco_files.content_of(path, "COCO keypoint") as content:
         category = _category(content["categories"])
-        photos = _photos(content["images"], path)
-        known = {x["id"] for x in content["categories"]}
-        instances = []
+        photos = coco_files.photos(content["images"], path)
+        known, instances = {id_of(x["id"]) for x in content["categories"]}, []
         for number, record in enumerate(content["annotations"], 1):
-            if (kind := record.get("category_id", category["category_id"])) not in known:
+            if id_of(kind := record.get("category_id", category["category_id"])) not in known:
                 raise ValueError(f"annotation {number} has the unknown category_id {kind!r}")
-            if kind == category["category_id"]:
+            if id_of(kind) == id_of(category["category_id"]):
                 instances.append(_instance(record, number, photos, category))
-    except UserError:
-        raise
-    except KeyError as error:
-        raise UserError(f"{path} is not a COCO keypoint file: {error} is missing.") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise UserError(f"{path} is not a COCO keypoint file: {error}.") from None
-    return instances
+    return [x for x in instances if x is not None]
 
 
-LAYOUT = splits.Layout(_find, read)
+LAYOUT = splits.Layout(functools.partial(coco_files.find, challenge="keypoints"), read)
 
 
 def _category(categories: list[dict]) -> Category:
@@ -118,50 +66,15 @@ def _category(categories: list[dict]) -> Category:
     return Category(keypoint_names=names, skeleton=skeleton.tolist(), category_id=posed[0]["id"])
 
 
-def _photos(records: list[dict], path: Path) -> dict[Any, Photo]:
-    if not records:
-        raise ValueError("it lists no image")
-    keys = [x["file_name"].replace("\\", "/") for x in records]
-    folder, photos = _image_folder(path, keys), {}
-    for record, key in zip(records, keys, strict=True):
-        if record["id"] in photos:
-            raise ValueError(f"two images have the id {record['id']!r}")
-        has_size = record.get("width") and record.get("height")
-        size = (int(record["width"]), int(record["height"])) if has_size else None
-        photos[record["id"]] = Photo(record["id"], key, _spelling_on_disk(folder, key), size)
-    return photos
-
-
-def _spelling_on_disk(folder: Path, key: str) -> Path:
-    decomposed = folder / unicodedata.normalize("NFD", key)  # As macOS names files.
-    return decomposed if not key.isascii() and decomposed.exists() else folder / key
-
-
-def _image_folder(path: Path, keys: list[str]) -> Path:
-    root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    split = path.stem.lower().rpartition("_")[2]
-    names = next((x for x in (splits.TRAIN, splits.VALIDATION) if split in x), (split,))
-    pictures = folders.subfolder(root, ("images",))
-    own = folders.subfolder(root, names)
-    inner = (
-        own and folders.subfolder(own, ("images",)),
-        pictures and folders.subfolder(pictures, names),
-    )
-    for folder in filter(None, [own, *inner, pictures, root]):
-        if any(_spelling_on_disk(folder, key).is_file() for key in keys):
-            return folder
-    raise UserError(
-        f"{path} names {keys[0]}, which is not in {root} or its {split} or images folder."
-    )
-
-
-def _instance(record: dict, number: int, photos: dict[Any, Photo], category: Category) -> Instance:
+def _instance(
+    record: dict, number: int, photos: dict[str, Photo], category: Category
+) -> Instance | None:
     joints = len(category["keypoint_names"])
     name = f"annotation {number}" + (f" (id {record['id']})" if "id" in record else "")
-    if record["image_id"] not in photos:
+    if (photo := photos.get(id_of(record["image_id"]))) is None:
         raise ValueError(f"{name} has the unknown image_id {record['image_id']!r}")
     try:
-        box = np.array(record["bbox"], float)
+        box = np.array(record.get("bbox") or [0] * 4, float)
         keypoints = np.array(record.get("keypoints") or [0, 0, 0] * joints, float)
         area, is_crowd = float(record.get("area") or 0), bool(int(record.get("iscrowd") or 0))
     except (ValueError, TypeError, OverflowError) as error:
@@ -172,9 +85,22 @@ def _instance(record: dict, number: int, photos: dict[Any, Photo], category: Cat
     keypoints[keypoints[:, 2] == 0] = 0
     if not np.isin(keypoints[:, 2], (0, 1, 2)).all() or not np.isfinite(keypoints).all():
         raise ValueError(f"{name} needs x, y and a visibility of 0, 1 or 2 for each keypoint")
+    if not box.any():
+        if not keypoints.any():
+            return None
+        box = _around(keypoints, photo)
     if box.shape != (4,) or not np.isfinite(box).all() or box[2:].min() < 0 or not box[2:].any():
-        raise ValueError(f"{name} needs a bbox of x, y, width and height, not {record['bbox']}")
+        raise ValueError(f"{name} needs a bbox of x, y, width and height, not {record.get('bbox')}")
     if not 0 <= area < np.inf:
         raise ValueError(f"{name} has the area {area}")
-    photo, area = photos[record["image_id"]], area or box[2] * box[3]
-    return Instance(photo, box, keypoints, area, is_crowd, category)
+    return Instance(photo, box, keypoints, area or box[2] * box[3], is_crowd, category)
+
+
+def _around(keypoints: np.ndarray, photo: Photo) -> np.ndarray:
+    """A box of the labelled points. That of one point would give it away, and so is the image."""
+    points = keypoints[keypoints[:, 2] > 0, :2]
+    sides = np.ptp(points, axis=0)
+    if not sides.any():
+        return np.array([0, 0, *(photo.size or (0, 0))], float)
+    spare = np.maximum(sides.max() * _THINNEST - sides, 0)  # Points in a line have no area.
+    return np.concatenate([points.min(axis=0) - spare / 2, sides + spare])

@@ -27,12 +27,14 @@ class PoseSet(OnDisk):
     store: Store[Photo]
 
     @classmethod
-    def load(cls, instances: Sequence[Instance], skip_bad_files: bool) -> Self:
+    def load(cls, instances: Sequence[Instance], skip_bad_files: bool, white_level: int) -> Self:
         if not (labelled := [x for x in instances if x.is_labelled]):
             raise UserError("No annotation has a labelled keypoint.")
         photos = {x.photo for x in labelled}
         others = [x for x in instances if not x.is_labelled and x.photo in photos]
-        return cls(labelled, others, Store(Photo.decode, len(photos), skip_bad_files))
+        return cls(
+            labelled, others, Store(lambda x: x.decode(white_level), len(photos), skip_bad_files)
+        )
 
     def __len__(self) -> int:
         return len(self.labelled)

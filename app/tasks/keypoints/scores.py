@@ -78,7 +78,9 @@ def _precisions(examples: PoseSet, predicted: np.ndarray, sigmas: Sequence[float
     ]
     evaluation = COCOeval(truth, truth.loadRes(results), "keypoints")
     evaluation.params.kpt_oks_sigmas = np.array(sigmas)
+    # COCO's own limit of 20 would miss the rest of a crowded image, whose boxes are all given.
+    evaluation.params.maxDets = [len(results)]
     evaluation.evaluate()
     evaluation.accumulate()
-    evaluation.summarize()
-    return evaluation.stats[:3]
+    by_threshold = evaluation.eval["precision"][:, :, 0, 0, 0].mean(axis=1)  # From 0.5 to 0.95.
+    return np.array([by_threshold.mean(), by_threshold[0], by_threshold[5]])

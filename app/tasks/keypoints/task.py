@@ -30,6 +30,7 @@ from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.training import inference
 
 
@@ -39,7 +40,7 @@ class Metadata(coco.Category, splits.HeldOut):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Keypoints(Backbone, Augmentation, FolderTask):
+class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
     """Finds the keypoints of a person or thing in a given box."""
 
     image_size: Size = with_default(Backbone, "image_size", 128)
@@ -80,7 +81,9 @@ class Keypoints(Backbone, Augmentation, FolderTask):
         return Heatmaps(*sizes, self.hidden_weight, self.flip_average)
 
     def _load(self, instances: Sequence[coco.Instance]) -> PoseSet:
-        return PoseSet.load(instances, self.skip_bad_files).checked(self.check_files)
+        return PoseSet.load(instances, self.skip_bad_files, self.white_level).checked(
+            self.check_files
+        )
 
     def read_training(self, seed: int) -> tuple[PoseSet, PoseSet, Metadata]:
         training, validation, held_out = read_split(self, coco.LAYOUT, self._load, seed)
@@ -172,7 +175,8 @@ class Keypoints(Backbone, Augmentation, FolderTask):
     ) -> Iterator[dict[str, Any]]:
         boxes_of, names, heatmaps = _boxes_by_photo(inputs), facts["keypoint_names"], self._heatmaps
         results = []
-        for photo, pixels in read_each(list(boxes_of), Photo.decode, self.skip_bad_files):
+        read = functools.partial(Photo.decode, white_level=self.white_level)
+        for photo, pixels in read_each(list(boxes_of), read, self.skip_bad_files):
             boxes = np.array(boxes_of[photo] or _whole(pixels[None]))
             crops = heatmaps.crops([pixels] * len(boxes), maps := heatmaps.maps(boxes))
             predicted = heatmaps.predict(inference.call, model, crops, names)
@@ -199,7 +203,7 @@ class Keypoints(Backbone, Augmentation, FolderTask):
         probes = [(x, _whole(x) * 0.8) for (x,) in serve.probes]
         return {
             "serve": serve,
-            "serve_encoded": endpoints.one_by_one(tf.float32),
+            **endpoints.one_by_one(tf.float32, self.white_level),
             "serve_boxes": Endpoint(signature, in_boxes, probes, serve.steady),
             "keypoint_names": endpoints.names(facts["keypoint_names"]),
         }

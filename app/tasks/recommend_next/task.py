@@ -29,7 +29,7 @@ from hornwork.tasks.recommend_next.ranking import Histories, Ranker, read_stored
 from hornwork.tasks.shared.encoding import Encoding
 from hornwork.tasks.shared.endpoints import strings
 from hornwork.tasks.shared.file_task import digest
-from hornwork.tasks.shared.table_task import UsersAndItems, id_columns
+from hornwork.tasks.shared.table_task import DateOrder, UsersAndItems, id_columns
 from hornwork.training import inference, state
 from hornwork.training.batching import padding
 
@@ -57,10 +57,10 @@ class _Windows:
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecommendNext(UsersAndItems, Encoding, Task):
+class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     """Recommends each user's next item from their history."""
 
-    time_column: str = flag("timestamp", "The column of a number or an ISO date.", also_for=LATER)
+    time_column: str = flag("timestamp", "The column of a number or a date.", also_for=LATER)
     max_length: int = flag(20, "How many of the latest items the network reads.", at_least=1)
     embedding_size: int = flag(64, "The length of a user's or an item's vector.", at_least=1)
     dropout: float = flag(0.3, "The share of the features to drop.", at_least=0, below=1)
@@ -72,14 +72,17 @@ class RecommendNext(UsersAndItems, Encoding, Task):
     head_facts: ClassVar[tuple[str, ...]] = ("items", "sizes")
 
     def _read(self, data: str) -> dict[str, list[str]]:
-        parts = text_files.find_splits(Path(data), table_files.DELIMITED, interactions.FILE_NAMES)
+        parts = table_files.find_splits(Path(data), or_named=interactions.FILE_NAMES)
         if parts.validation is not None or parts.training is None:
             raise UserError(f"Name one file of {data}. This task holds out each user's last event.")
         columns = {**id_columns(self), "--time_column": self.time_column}
-        if not len(table := table_files.read_whole(parts.training, columns, self.encoding)):
+        table = table_files.read_whole(
+            parts.training, columns, self.encoding, 0, self.skip_bad_rows
+        )
+        if not len(table := table.filled(*columns.values())):
             raise UserError(f"{table.path} holds no events.")
         users, items = (interactions.read_ids(table, x) for x in id_columns(self).values())
-        times = events.read_times(table, self.time_column, self.decimal)
+        times = events.read_times(table, self.time_column, self.decimal, self.date_order)
         return events.histories(users, items, times)
 
     def read_training(self, seed: int) -> tuple[_Windows, Histories, Metadata]:

@@ -49,7 +49,7 @@ def read_features(
     for kind, (path, column) in sources.items():
         # A column that the ratings name by its number has the plain name here.
         flag_name, key = ("", kind) if column.isdecimal() else (f"--{kind}_column", column)
-        table = table_files.read_whole(Path(path), {flag_name: key}, task.encoding)
+        table = table_files.read_whole(Path(path), {flag_name: key}, task.encoding, uses_all=True)
         found[kind] = table, read_ids(table, key), other_columns(table, key)
     used, categories = choose_features(task, [x for *_, names in found.values() for x in names])
     for kind, (table, ids, names) in found.items():

@@ -13,7 +13,7 @@ from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data.tables import interactions, table_files
 from hornwork.data.tables.lookup import ids_of, lookup
-from hornwork.data.tables.numbers import read_all_numbers
+from hornwork.data.tables.numbers import read_all_numbers, with_numbers
 from hornwork.data.tables.table import Table
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, RESUME, flag, with_default
@@ -85,7 +85,13 @@ class RecommendSocial(UsersAndItems, TableTask):
 
     def read_file(self, path: Path, fewest_columns: int = 3) -> Table:
         columns = {**id_columns(self), "--rating_column": self.rating_column}
-        return table_files.read_whole(path, columns, self.encoding, in_order=fewest_columns)
+        table = table_files.read_whole(
+            path, columns, self.encoding, fewest_columns, self.skip_bad_rows
+        )
+        table = table.filled(self.user_column, self.item_column)
+        return (
+            with_numbers(table, self.rating_column, self.decimal) if fewest_columns > 2 else table
+        )
 
     @property
     def _reader(self) -> Reader:
@@ -107,9 +113,8 @@ class RecommendSocial(UsersAndItems, TableTask):
     def _links(self, raters: set[str]) -> tuple[np.ndarray, ...]:
         if not self.graph:
             return np.empty(0, object), np.empty(0, object), np.empty(0)
-        found = self.trust or text_files.file_named(
-            Path(self.data), table_files.DELIMITED, ["trust"]
-        )
+        endings = table_files.endings_in(Path(self.data), table_files.DELIMITED)
+        found = self.trust or text_files.file_named(Path(self.data), endings, ["trust"])
         if not found:
             raise UserError("Name the file of who trusts whom with --trust, or give --nograph.")
         return sources.read_trust(Path(found), self.encoding, self.decimal, raters)

@@ -48,6 +48,14 @@ def parse(smiles: str) -> Molecule:
     return Molecule(atoms, np.concatenate([bonds, bonds[:, ::-1]]))
 
 
+def problem_of(smiles: str) -> str:
+    try:
+        parse(smiles)
+    except BadSmiles as error:
+        return str(error)
+    return ""
+
+
 def _features(atom: Any) -> list[bool]:
     features = []
     for getter, choices in _CHOICES.items():

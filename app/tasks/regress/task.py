@@ -15,18 +15,21 @@ from hornwork.core.outputs import Outputs
 from hornwork.core.run_directory import Run
 from hornwork.data.tables import table_files
 from hornwork.data.tables.columns import ColumnRecord, Columns, matching
-from hornwork.data.tables.numbers import read_all_numbers
+from hornwork.data.tables.numbers import read_all_numbers, with_numbers
 from hornwork.data.tables.table import Table, plain
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, flag, with_default
+from hornwork.models.tabular.periodic import PeriodicEmbedding
 from hornwork.models.tabular.regressor import dense_stack, encode_molecule
 from hornwork.report import texts, values
 from hornwork.report.sections import Section
+from hornwork.tasks import resumed
 from hornwork.tasks.base import Call, Endpoint, Task
 from hornwork.tasks.regress import molecules
 from hornwork.tasks.shared import endpoints
 from hornwork.tasks.shared.file_task import FileMetadata
 from hornwork.tasks.shared.table_task import (
+    DateOrder,
     Moments,
     TableTask,
     choose_features,
@@ -72,7 +75,7 @@ class Metadata(FileMetadata):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Regress(TableTask):
+class Regress(DateOrder, TableTask):
     """Predicts a number from a row's numbers and categories, and from a molecule."""
 
     target_column: str = flag("target", "The column to predict.", also_for=LATER)
@@ -83,6 +86,17 @@ class Regress(TableTask):
     loss: str = flag("l2", "The loss on the standardised target.", choices=tuple(_LOSSES))
     width: int = flag(128, "The width of each encoder.", at_least=1)
     depth: int = flag(3, "The layers of each encoder.", at_least=1)
+    number_scale: str = flag(
+        "standard",
+        "How numbers are scaled. quantiles suits skewed columns, but cannot go past their range.",
+        choices=("standard", "quantiles"),
+    )
+    number_embedding: int = flag(
+        0, "Above 0, also embed each number in this many features, made of waves.", at_least=0
+    )
+    number_frequency: float = flag(
+        1.0, "The waves' typical cycles in a standard deviation, at the start.", above=0
+    )
     dropout: float = flag(0.0, "The share of the features to drop.", at_least=0, below=1)
     batch_size: int = with_default(Task, "batch_size", 128)
 
@@ -94,10 +108,20 @@ class Regress(TableTask):
         """The `atoms` and `bonds` that a SavedModel takes, since TensorFlow reads no SMILES."""
         return molecules.batch(list(map(molecules.parse, smiles)))
 
+    def _read_table(self, path: Path, named: dict[str, str]) -> Table:
+        return table_files.read_whole(
+            path, named, self.encoding, 0, self.skip_bad_rows, uses_all=True
+        )
+
     def read_file(self, path: Path) -> Table:
         smiles = {"--smiles_column": self.smiles_column} if self.smiles_column else {}
         named = {"--target_column": self.target_column, **smiles}
-        return table_files.read_whole(path, named, self.encoding)
+        table = self._read_table(path, named)
+        table = with_numbers(table, self.target_column, self.decimal)
+        if not (self.smiles_column and self.skip_bad_rows):
+            return table
+        problems = list(map(molecules.problem_of, table.column(self.smiles_column)))
+        return table.without(list(map(bool, problems)), problems.__getitem__)
 
     def read_training(self, seed: int) -> tuple[_Rows, _Rows, Metadata]:
         training, validation, source = table_reader(self, self.read_file).training(seed)
@@ -114,6 +138,8 @@ class Regress(TableTask):
     def _columns(self, table: Table) -> Columns:
         names = other_columns(table, self.target_column, self.smiles_column)
         features, categories = choose_features(self, names)
+        if known := resumed.metadata("columns"):
+            return Columns(known)
         if self.init_from and (known := Run(self.init_from).read_record().get("columns")):
             columns = Columns(known)  # Its weights mean nothing under other statistics.
             allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]
@@ -121,10 +147,14 @@ class Regress(TableTask):
                 raise UserError(f"{self.init_from} reads {others[0]!r}, which is no feature here.")
             say(f"Reading the columns of {self.init_from}: {listed(used) or 'none'}.")
             return columns
-        columns = Columns.learn(table, features, categories, self.decimal)
+        columns = Columns.learn(table, features, categories, self.decimal, self.date_order)
         if not (columns.sources or self.smiles_column):
             raise UserError(f"{table.path} has no column to learn from.")
-        return columns
+        return (
+            columns.by_quantiles(table, self.decimal)
+            if self.number_scale == "quantiles"
+            else columns
+        )
 
     def read_validation(self, data: str, facts: Metadata) -> _Rows:
         table = table_reader(self, self.read_file).validation(data, facts)
@@ -141,7 +171,8 @@ class Regress(TableTask):
                 graphs.append(molecules.parse(smiles))
             except molecules.BadSmiles as error:
                 raise table.error(len(graphs), str(error)) from None
-        return _Rows(table, columns, columns.read(table, self.decimal), graphs, np.empty(0))
+        cells = columns.read(table, self.decimal, self.date_order)
+        return _Rows(table, columns, cells, graphs, np.empty(0))
 
     def _groups(self, sources: list[str]) -> list[np.ndarray]:
         """The indices in the vector of each group, and then those of the other columns."""
@@ -156,12 +187,18 @@ class Regress(TableTask):
         return [np.flatnonzero(owners == number) for number in np.unique(owners)]
 
     def build_model(self, facts: Metadata) -> keras.Model:
-        sources, size = Columns(facts["columns"]).sources, (self.width, self.depth, self.dropout)
-        inputs, parts = {}, []
+        columns, size = Columns(facts["columns"]), (self.width, self.depth, self.dropout)
+        sources, inputs, parts = columns.sources, {}, []
         if sources:
             inputs["columns"] = keras.Input((len(sources),), name="columns")
         for number, indices in enumerate(self._groups(sources), 1):
             own = keras.ops.take(inputs["columns"], indices.tolist(), axis=1)
+            if self.number_embedding and (count := np.sum(indices < len(columns.numbers))):
+                sizes = self.number_embedding, self.number_frequency
+                waves = PeriodicEmbedding(*sizes, name=f"group{number}_numbers")(
+                    own[:, : int(count)]
+                )
+                own = keras.layers.Concatenate()([own, waves])
             parts.append(dense_stack(own, *size, f"group{number}"))
         if self.smiles_column:
             graph = {x.name: keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in _GRAPH}
@@ -226,7 +263,7 @@ class Regress(TableTask):
                 value = _in_units(inference.call, model, graph, target)[0]
                 yield {"input": given, "prediction": float(value)}
                 continue
-            table = table_files.read_whole(Path(given).expanduser(), {"": first}, self.encoding)
+            table = self._read_table(Path(given).expanduser(), {"": first})
             if not len(table):
                 raise UserError(f"{given} has no rows.")
             predictions = self._predictions(model, self._rows(table, columns), target)
@@ -248,6 +285,7 @@ class Regress(TableTask):
         return {
             "serve": Endpoint(signature, serve, [probe("C"), probe("CCO", "O", "c1ccccc1Cl")]),
             "number_columns": endpoints.names(columns.numbers),
+            **({"date_columns": endpoints.names(list(columns.dates))} if columns.dates else {}),
             "category_columns": endpoints.names(columns.categories),
         }
 

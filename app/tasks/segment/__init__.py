@@ -1,5 +1,5 @@
 """Gives each pixel a class.
 Data: DATA/{train,val}/{images,masks}/<name>, or DATA/{images,masks}/<name> for a seeded split.
-DATA/classes.txt may name the classes, one on a line."""
+Or an export as Pascal VOC, CVAT masks, COCO, LabelMe or YOLO polygons, with its images."""
 
 from hornwork.tasks.segment.task import Segment as Segment

@@ -1,27 +1,20 @@
 """Images with their masks, and the classes that the masks hold."""
 
 import functools
-from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple, NotRequired, TypeAlias, TypedDict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from hornwork.core.console import say
 from hornwork.core.errors import BadFile, UserError
-from hornwork.data import folders
-from hornwork.data.images import decoding, layouts
-from hornwork.data.images.annotated import AnnotatedSet, Annotations, Pair
+from hornwork.data.images import decoding
+from hornwork.data.images.annotated import AnnotatedSet, Pair
 from hornwork.data.reading import Store
 from hornwork.tasks.segment import class_ids
 from hornwork.tasks.segment.class_ids import IGNORED
-
-LAYOUT = Annotations("masks", "mask", layouts.IMAGES.among).layout
-
-
-class Classes(TypedDict):
-    class_names: list[str]
-    colors: NotRequired[list[list[int]]]  # If the masks are read by colour.
+from hornwork.tasks.segment.class_names import Classes
 
 
 class MaskSummary(NamedTuple):
@@ -34,18 +27,30 @@ MaskSet: TypeAlias = AnnotatedSet[MaskSummary]
 
 
 def load(
-    pairs: Sequence[Pair], classes: Classes | None, ignore_class: int, skip_bad_files: bool
+    pairs: Sequence[Pair],
+    classes: Classes | None,
+    ignore_class: int,
+    skip_bad_files: bool,
+    white_level: int,
 ) -> MaskSet:
     """Only the masks are read now, for their classes. Without `classes`, any id is taken."""
-    to_ids = functools.partial(
+    to_ids: Callable[[Image.Image], np.ndarray] = functools.partial(
         class_ids.to_ids,
         classes=len(classes["class_names"]) if classes else IGNORED,
         ignore_class=ignore_class,
         colors=classes.get("colors") if classes else None,
     )
+    if classes and classes.get("is_binary"):
+        to_ids = class_ids.binary_ids
+
+    def read_mask(pair: Pair) -> np.ndarray:
+        if pair.shapes is None:
+            return decoding.read_ids(pair.annotation, to_ids)
+        mask = _drawn(pair, classes["class_names"] if classes else [])
+        return np.where(mask == ignore_class, np.uint8(IGNORED), mask)
 
     def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        pixels, mask = decoding.decode(pair.image), decoding.read_upright(pair.annotation, to_ids)
+        pixels, mask = decoding.decode(pair.image, white_level), read_mask(pair)
         if pixels.shape[:2] != mask.shape:
             sizes = [f"{x.shape[1]}×{x.shape[0]}" for x in (mask, pixels)]
             raise BadFile(
@@ -54,12 +59,25 @@ def load(
         return pixels, mask
 
     def summarize(pair: Pair) -> MaskSummary:
-        mask = decoding.read_upright(pair.annotation, to_ids)
+        mask = read_mask(pair)
         return MaskSummary(mask.shape, *np.unique(mask, return_counts=True))
 
     store, nothing = Store(read, len(pairs), skip_bad_files), np.zeros(0, int)
     summaries = store.scan(pairs, "Reading masks", summarize)
     return AnnotatedSet(pairs, [x or MaskSummary((), nothing, nothing) for x in summaries], store)
+
+
+def _drawn(pair: Pair, names: Sequence[str]) -> np.ndarray:
+    size = decoding.upright_size(pair.image)
+    if pair.shapes.size not in (None, size):
+        stated = "×".join(map(str, pair.shapes.size))
+        raise BadFile(
+            f"{pair.image} is {size[0]}×{size[1]} upright, but {pair.annotation} says {stated}."
+        )
+    try:
+        return pair.shapes.draw(size, names)
+    except (ValueError, TypeError, OSError) as error:
+        raise BadFile(f"Cannot draw {pair.annotation} for {pair.image.name}: {error}.") from None
 
 
 def pixels_by_id(examples: MaskSet) -> np.ndarray:
@@ -74,15 +92,16 @@ def check_labelled(examples: MaskSet) -> MaskSet:
     return examples
 
 
-def stated_classes(data: str, colors: str, count: int, ignore_class: int) -> Classes | None:
-    """Those of the table of `colors`, or of classes.txt, or else `count` numbered ones."""
-    listings = [x for x in folders.children(Path(data)) if x.name.lower() == "classes.txt"]
-    if colors:
-        names, values = class_ids.read_colors(Path(colors))
-        classes = Classes(class_names=names, colors=values)
-    elif listings:
-        classes = Classes(class_names=(names := class_ids.read_names(listings[0])))
-    else:
+def stated_classes(
+    listed: Classes | None, pairs: Sequence[Pair], count: int, ignore_class: int
+) -> Classes | None:
+    """Those that are `listed`; or two, if the masks are black and white; or `count` of them."""
+    names = listed["class_names"] if listed else []
+    is_by_value = pairs[0].shapes is None and not (listed and "colors" in listed)
+    if is_by_value and _are_binary(pairs, may_be=len(names) in (0, 2) and count in (0, 2, 255)):
+        say("The masks are black and white: black is class 0, and white class 1.")
+        return Classes(class_names=names or ["background", "foreground"], is_binary=True)
+    if listed is None:
         return Classes(class_names=list(map(str, range(count)))) if count else None
     if 0 <= ignore_class < len(names):
         say(f"Ignoring class {ignore_class}, {names[ignore_class]}.")
@@ -90,18 +109,46 @@ def stated_classes(data: str, colors: str, count: int, ignore_class: int) -> Cla
         names.pop()
     if count not in (0, len(names)):
         raise UserError(f"--num_classes={count}, but {len(names)} classes are named.")
-    return classes
+    return listed
 
 
-def classes_in(examples: MaskSet, data: str, ignore_class: int) -> Classes:
+def _are_binary(pairs: Sequence[Pair], may_be: bool) -> bool:
+    """It reads on only while they are. A JPEG cannot hold ids, so it must be."""
+    has_white, lossy = False, None
+    for pair in pairs:
+        try:
+            is_lossy, is_binary, is_white = decoding.read_ids(pair.annotation, _traits)
+        except BadFile:  # Loading names it.
+            continue
+        has_white, lossy = (
+            may_be and is_binary and (has_white or is_white),
+            pair if is_lossy else lossy,
+        )
+        if not (may_be and is_binary):
+            break
+    if lossy and not has_white:
+        raise UserError(
+            f"The mask {lossy.annotation} is a JPEG, which changes ids and colours. Only masks of "
+            "two classes in black and white survive that. Export them as PNG."
+        )
+    return bool(has_white)
+
+
+def _traits(mask: Image.Image) -> np.ndarray:
+    is_binary = class_ids.is_black_and_white(mask)
+    return np.array(
+        [class_ids.is_lossy(mask), is_binary, is_binary and class_ids.binary_ids(mask).any()]
+    )
+
+
+def classes_in(examples: MaskSet, data: str, ignore_class: int, may_skip: bool) -> Classes:
     """A gap in the ids is more often a stray value than a class."""
     ids = np.flatnonzero(pixels_by_id(examples))
     if len(ids) < 2:
         raise UserError(
-            f"The masks of {data} hold fewer than two ids besides --ignore_class={ignore_class}. "
-            "For masks in black and white, give --colors."
+            f"The masks of {data} hold fewer than two ids besides --ignore_class={ignore_class}."
         )
-    if gaps := set(range(1, ids[-1])) - {*ids, ignore_class}:
+    if not may_skip and (gaps := set(range(1, ids[-1])) - {*ids, ignore_class}):
         stray = ids[ids > min(gaps)][0]
         row = next(n for n, summary in enumerate(examples.summaries) if stray in summary.ids)
         raise UserError(

@@ -14,6 +14,7 @@ import tensorflow as tf
 from hornwork.core.console import Meter, say
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
+from hornwork.core.paths import absolute
 from hornwork.data import splits
 from hornwork.data.images import layouts
 from hornwork.data.images.annotated import Pair
@@ -22,8 +23,9 @@ from hornwork.flags.fields import RESUME, FlagError, Size, flag, sides, with_def
 from hornwork.models.images.decoder import decode, with_details
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
-from hornwork.tasks.segment import head, masks, pictures
+from hornwork.tasks.segment import class_names, forms, head, masks, pictures
 from hornwork.tasks.segment.class_ids import IGNORED
+from hornwork.tasks.segment.class_names import Classes
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import PixelTally
@@ -36,19 +38,20 @@ from hornwork.tasks.shared.folder_task import (
     read_split,
     without_bad_files,
 )
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
 _SHOWN = 4
 
 
-class Metadata(masks.Classes, splits.HeldOut):
+class Metadata(Classes, splits.HeldOut):
     class_pixels: list[int]  # In the training masks.
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
+class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
     """Gives each pixel a class."""
 
     image_size: Size = with_default(Backbone, "image_size", 128)
@@ -119,20 +122,32 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
     def _batch_pixels(self) -> int:
         return self.batch_size * math.prod(sides(self.image_size))
 
-    def _load(self, pairs: Sequence[Pair], classes: masks.Classes | None) -> MaskSet:
-        examples = masks.load(pairs, classes, self.ignore_class, self.skip_bad_files)
+    def _load(self, pairs: Sequence[Pair], classes: Classes | None) -> MaskSet:
+        examples = masks.load(
+            pairs, classes, self.ignore_class, self.skip_bad_files, self.white_level
+        )
         return examples.checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[MaskSet, MaskSet, Metadata]:
-        classes = masks.stated_classes(self.data, self.colors, self.num_classes, self.ignore_class)
+        form, classes = forms.find(self.data), None
+        say(f"Reading {self.data} as {form.name}.")
 
         def load(pairs: Sequence[Pair]) -> MaskSet:
-            nonlocal classes  # If none are stated, the training masks give them.
+            nonlocal classes  # The training pairs come first, and give them.
+            if classes is None:
+                listed = (
+                    class_names.read_colors(Path(self.colors))
+                    if self.colors
+                    else form.classes(pairs)
+                )
+                classes = masks.stated_classes(listed, pairs, self.num_classes, self.ignore_class)
             loaded = self._load(pairs, classes)
-            classes = classes or masks.classes_in(loaded, self.data, self.ignore_class)
+            classes = classes or masks.classes_in(
+                loaded, self.data, self.ignore_class, form.may_skip_ids
+            )
             return loaded
 
-        training, validation, held_out = read_split(self, masks.LAYOUT, load, seed)
+        training, validation, held_out = read_split(self, form.layout, load, seed)
         assert classes is not None
         names = classes["class_names"]
         pixels = masks.pixels_by_id(masks.check_labelled(training))[: len(names)]
@@ -147,7 +162,8 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
         return training, validation, {**classes, **held_out, "class_pixels": pixels.tolist()}
 
     def read_validation(self, data: str, facts: Metadata) -> MaskSet:
-        pairs = splits.files_to_score(masks.LAYOUT, data, self.data, facts)
+        layout = forms.find(absolute(data or self.data)).layout
+        pairs = splits.files_to_score(layout, data, self.data, facts)
         return masks.check_labelled(self._load(pairs, facts))
 
     def build_model(self, facts: Metadata) -> keras.Model:
@@ -244,7 +260,7 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
         self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         palette = pictures.palette(facts.get("colors"))
-        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             mask, stem = self._mask(model, pixels), Path(entry.name).stem
             shares = zip(facts["class_names"], np.bincount(mask.ravel()) / mask.size, strict=False)
             overlay = pictures.overlay(pixels, mask, palette)
@@ -261,8 +277,8 @@ class Segment(WholeImages, Augmentation, FineTuning, FolderTask):
 
         return {
             "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
-            "serve_encoded": endpoints.one_by_one(tf.float32),
-            "serve_png": endpoints.as_png(ids),
+            **endpoints.one_by_one(tf.float32, self.white_level),
+            "serve_png": endpoints.as_png(self.white_level, ids),
             "class_names": endpoints.names(facts["class_names"]),
         }
 

@@ -18,7 +18,7 @@ from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section
 from hornwork.tasks.shared import labels
 from hornwork.tasks.shared.class_tree import ClassTree
-from hornwork.tasks.shared.folder_task import ClassMetadata, Files, FolderTask, read_classes
+from hornwork.tasks.shared.folder_task import ClassMetadata, ClassTask, Files, read_classes
 from hornwork.tasks.shared.hierarchy import Parents, read_hierarchy
 
 # The rows of each batch of examples, with their logits.
@@ -26,7 +26,7 @@ Logits: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classifier(FolderTask):
+class Classifier(ClassTask):
     label_smoothing: float = flag(
         0.1, "The share of each target to spread over all classes.", at_least=0, below=1
     )

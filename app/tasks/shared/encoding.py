@@ -1,4 +1,4 @@
-"""The flag of every task that reads text files."""
+"""The flags of the tasks that read text files."""
 
 import dataclasses
 
@@ -15,3 +15,10 @@ class Encoding(Flags):
             "".encode(self.encoding)
         except (LookupError, UnicodeError):
             raise FlagError(f"--encoding={self.encoding} is no encoding of text.") from None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BadRows(Flags):
+    skip_bad_rows: bool = flag(
+        False, "Skip and count rows with a cell that is missing or spare.", also_for=LATER
+    )

@@ -38,12 +38,12 @@ def on_images(function: Callable[[Call, Any], Any], size: Size, **options: Any) 
 
 
 def on_resized_images(
-    function: Callable[[Call, Any], Any], size: Size, mode: str
+    function: Callable[[Call, Any], Any], size: Size, mode: str, white_level: int
 ) -> dict[str, Endpoint]:
     """`serve` and `serve_encoded`. `function` gets the images in float32 and at that `size`."""
 
     def resized(content: Any) -> Any:
-        return resizing.resize(in_graph.decode(content), size, mode)
+        return resizing.resize(in_graph.decode(content, white_level), size, mode)
 
     def serve(call: Call, pixels: Any) -> Any:
         return function(call, tf.cast(resizing.resize(pixels, size, mode), tf.float32))
@@ -51,10 +51,23 @@ def on_resized_images(
     def serve_encoded(serve: Callable, files: Any) -> Any:
         return serve(_each(resized, files, tf.TensorSpec((*sides(size), 3), tf.uint8)))
 
-    return {"serve": on_images(serve, size), "serve_encoded": _on_files(serve_encoded)}
+    served = {"serve": on_images(serve, size), "serve_encoded": _on_files(serve_encoded)}
+    return served | _on_16_bits(white_level)
 
 
-def one_by_one(dtype: tf.DType) -> Endpoint:
+def _on_16_bits(white_level: int) -> dict[str, Endpoint]:
+    """`serve_uint16`, for a run on 16-bit images."""
+
+    def serve_uint16(serve: Callable, values: Any) -> Any:
+        return serve(resizing.to_uint8(tf.cast(values, tf.float32) * 255 / white_level))
+
+    signature = [tf.TensorSpec(IMAGES.shape, tf.uint16, name="images")]
+    probe = (np.full((2, 5, 7, 3), white_level // 2, np.uint16),)
+    endpoint = Endpoint(signature, serve_uint16, [probe], is_compared=False, builds_on="serve")
+    return {"serve_uint16": endpoint} if white_level else {}
+
+
+def one_by_one(dtype: tf.DType, white_level: int) -> dict[str, Endpoint]:
     """`serve_encoded`, where `serve` gives values of `dtype` for images at their own size.
 
     Zeros at the bottom and on the right fill each result up to the largest.
@@ -62,7 +75,7 @@ def one_by_one(dtype: tf.DType) -> Endpoint:
 
     def serve_encoded(serve: Callable, files: Any) -> Any:
         def run(content: Any) -> tuple[Any, Any]:
-            result = serve(in_graph.decode(content)[None])[0]
+            result = serve(in_graph.decode(content, white_level)[None])[0]
             return tf.io.serialize_tensor(result), tf.shape(result)  # A loop stacks only one shape.
 
         def filled(result: Any) -> Any:
@@ -73,15 +86,17 @@ def one_by_one(dtype: tf.DType) -> Endpoint:
         results, shapes = _each(run, files, (tf.string, tf.int32))
         return tf.ensure_shape(_each(filled, results, dtype), [None] * (1 + shapes.shape[1]))
 
-    return _on_files(serve_encoded)
+    return {"serve_encoded": _on_files(serve_encoded), **_on_16_bits(white_level)}
 
 
-def as_png(to_pixels: Callable[[Any], Any] = tf.identity) -> Endpoint:
+def as_png(white_level: int, to_pixels: Callable[[Any], Any] = tf.identity) -> Endpoint:
     """From files to files. `to_pixels` makes uint8 (height, width, 1 or 3) of a served result."""
 
     def serve_png(serve: Callable, files: Any) -> dict[str, Any]:
         def run(content: Any) -> Any:
-            return tf.io.encode_png(to_pixels(serve(in_graph.decode(content)[None])[0]))
+            return tf.io.encode_png(
+                to_pixels(serve(in_graph.decode(content, white_level)[None])[0])
+            )
 
         # TensorFlow Serving sends an output in base 64 if its name ends so.
         return {"png_bytes": _each(run, files, tf.string)}

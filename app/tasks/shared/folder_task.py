@@ -11,11 +11,14 @@ import keras
 import numpy as np
 
 from hornwork.core.errors import UserError
-from hornwork.data import splits
+from hornwork.core.paths import absolute
+from hornwork.data import duplicates, label_tables, splits
 from hornwork.data.file_set import FileSet
-from hornwork.flags.fields import LATER, flag
+from hornwork.data.folders import Medium
+from hornwork.flags.fields import LATER, RESUME, flag
 from hornwork.tasks.base import Task
 from hornwork.tasks.shared import labels
+from hornwork.tasks.shared.encoding import Encoding
 from hornwork.training import state
 
 Files = TypeVar("Files", bound=FileSet)
@@ -30,6 +33,29 @@ class FolderTask(Task):
     check_files: bool = flag(
         False, "Decode every file first, so that a bad one is named at once.", also_for=LATER
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassTask(Encoding, FolderTask):
+    labels: str = flag(
+        "",
+        "A table of the files' classes, if they have no folders and it is not found in --data.",
+        also_for=("evaluate", *RESUME),
+        is_path=True,
+    )
+    file_column: str = flag(
+        "", "The column of that table with the file's name or id, if in doubt.", also_for=LATER
+    )
+    label_column: str = flag(
+        "", "The column of the class in that table or in a shard, if unusual.", also_for=LATER
+    )
+
+
+def with_label_tables(task: ClassTask, layout: splits.Layout, medium: Medium) -> splits.Layout:
+    columns = task.file_column, task.label_column
+    table = task.labels and absolute(task.labels)
+    options = label_tables.Options(task.data, table, *columns, task.encoding, task.skip_bad_files)
+    return label_tables.or_else(layout, medium, options)
 
 
 class ClassMetadata(splits.HeldOut):
@@ -63,6 +89,7 @@ def read_classes(
     if not len(validation):
         raise UserError(f"The classes of {task.data} are too small to hold any files out.")
     labels.announce(names)
+    duplicates.warn_of_two_classes(training.listing)
     return training, validation, {"class_names": names, **held_out}
 
 

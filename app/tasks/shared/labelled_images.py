@@ -14,14 +14,15 @@ from hornwork.data.images.shard_formats import Columns
 from hornwork.flags.fields import LATER, flag
 from hornwork.tasks.shared import backbone
 from hornwork.tasks.shared.fine_tuning import FineTuning
-from hornwork.tasks.shared.folder_task import FolderTask
+from hornwork.tasks.shared.folder_task import ClassTask, with_label_tables
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.training import inference
 
 _MOST_FEATURE_VALUES = 2**27
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledImages(FineTuning, FolderTask):
+class LabelledImages(FineTuning, ImageTask, ClassTask):
     pooling: str = flag(
         "average",
         "How the last feature map becomes a vector. flatten keeps where each feature lies. "
@@ -36,18 +37,21 @@ class LabelledImages(FineTuning, FolderTask):
     image_column: str = flag(
         "", "The field of a shard's records that holds the image, if unusual.", also_for=LATER
     )
-    label_column: str = flag(
-        "", "The field of a shard's records that holds the class, if unusual.", also_for=LATER
-    )
 
 
 def layout(task: LabelledImages) -> splits.Layout:
-    return layouts.labelled(Columns(task.image_column, task.label_column))
+    in_folders = layouts.labelled(Columns(task.image_column, task.label_column))
+    return with_label_tables(task, in_folders, layouts.IMAGES)
 
 
 def load(task: LabelledImages, entries: Sequence[Entry]) -> ImageSet:
     examples = ImageSet(
-        entries, task.image_size, task.skip_bad_files, task.resize, has_shortcut=True
+        entries,
+        task.image_size,
+        task.skip_bad_files,
+        task.resize,
+        has_shortcut=True,
+        white_level=task.white_level,
     )
     return examples.checked(task.check_files)
 

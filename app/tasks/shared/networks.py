@@ -1,9 +1,8 @@
 """Backbones from elsewhere: Keras' applications, keras-nlp's presets and users' files."""
 
 import contextlib
-import json
+import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -17,6 +16,7 @@ from hornwork.training.loading import load
 from hornwork.training.sublayers import sublayers
 
 STRIDES = (4, 8, 16, 32)
+_SIDE_TO_MEASURE = 256
 OWN_NAME = "own_backbone"
 _IMAGE_PROCESSOR = "preprocessor_config.json"
 # Keras' own networks, and the layers at which their stages end.
@@ -52,8 +52,20 @@ def preset(
             raise ValueError(f"A {type(network).__name__} does not take images alone.")
         if network.inputs[0].shape[1:] not in (shape, (None, None, 3)):
             network = hub.models.Backbone.from_preset(backbone, image_shape=shape)
-    levels = getattr(network, "pyramid_outputs", {})
-    return network, {2 ** int(name[1:]): x for name, x in levels.items()}
+    return network, _by_stride(network, list(getattr(network, "pyramid_outputs", {}).values()))
+
+
+def _by_stride(network: keras.Model, levels: list) -> Pyramid:
+    """From their shapes, since a level's name may be off. Of one stride, the last level counts."""
+    if not levels:
+        return {}
+    side = network.inputs[0].shape[1] or _SIDE_TO_MEASURE
+    shape = [size or side for size in network.inputs[0].shape[1:]]
+    sized = keras.tree.flatten(keras.Model(network.inputs[0], levels)(keras.Input(shape)))
+    maps = [
+        (x.shape[1], level) for x, level in zip(sized, levels, strict=True) if len(x.shape) == 4
+    ]
+    return {2 ** round(math.log2(side / rows)): level for rows, level in maps}
 
 
 def normalisation(backbone: str, mean: Sequence[float], std: Sequence[float]) -> keras.Layer:
@@ -87,15 +99,7 @@ def _of_converter(hub: Any, backbone: str) -> tuple[Any, Any] | None:
 
 def _of_image_processor(backbone: str) -> tuple[Any, Any] | None:
     """That of Hugging Face's Transformers, which keras-nlp does not read for most networks."""
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        if backbone.startswith("hf://"):
-            path = Path(hf_hub_download(backbone.removeprefix("hf://"), _IMAGE_PROCESSOR))
-        else:
-            path = Path(backbone, _IMAGE_PROCESSOR)
-        config = json.loads(path.read_bytes())
-    except (FileNotFoundError, errors.EntryNotFoundError):
+    if (config := extras.transformers_config(backbone, _IMAGE_PROCESSOR)) is None:
         return None
     unit = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
     if not config.get("do_normalize", True):

@@ -9,20 +9,30 @@ import numpy as np
 
 from hornwork.core.console import say
 from hornwork.core.errors import UserError
-from hornwork.data.tables import table_files
+from hornwork.data.tables import dates, table_files
 from hornwork.data.tables.columns import matching
 from hornwork.data.tables.table import Table, plain
-from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, Flags, flag, with_default
+from hornwork.tasks.shared.encoding import BadRows
 from hornwork.tasks.shared.file_task import FileTask, Reader, digest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Decimal(Flags):
+class Decimal(BadRows):
     decimal: str = flag(
         "auto",
         "The decimal mark. auto takes what the file shows, and asks if it shows none.",
         choices=("auto", "point", "comma"),
+        also_for=LATER,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DateOrder(Flags):
+    date_order: str = flag(
+        "auto",
+        "What 01/02/03 starts with. auto takes what the file shows, and asks if it shows nothing.",
+        choices=("auto", *dates.ORDERS),
         also_for=LATER,
     )
 
@@ -65,7 +75,7 @@ def table_reader(
 
     return Reader(
         task,
-        lambda data: text_files.find_splits(data, table_files.DELIMITED, or_named),
+        lambda data: table_files.find_splits(data, or_named=or_named),
         read,
         every_nth if task.validation_every else None,
         split,

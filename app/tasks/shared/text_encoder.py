@@ -14,6 +14,7 @@ from hornwork.data.text import tokens
 from hornwork.flags.fields import RESUME, FlagError, flag, with_default
 from hornwork.models.text import text_encoders
 from hornwork.models.text.pinyin import PinyinEmbedding
+from hornwork.tasks import resumed
 from hornwork.tasks.shared.text_task import TokenTask, learn_tokens
 
 BUILT_IN = ("bilstm", "transformer")
@@ -67,8 +68,11 @@ def is_pretrained(task: EncoderTask) -> bool:
 def tokenizer_for(task: EncoderTask, texts: Sequence[str]) -> tokens.Record:
     if not is_pretrained(task):
         return learn_tokens(task, texts)
+    if known := resumed.metadata("tokenizer"):
+        return known
     with extras.loading_preset("--encoder", task.encoder, BUILT_IN) as hub:
         layer = hub.tokenizers.Tokenizer.from_preset(task.encoder)
+        config = extras.transformers_config(task.encoder, "tokenizer_config.json")
     ids: list = [getattr(layer, f"{x}_token_id", None) for x in ("pad", "mask", "start", "end")]
     if None in ids:
         raise UserError(
@@ -77,6 +81,12 @@ def tokenizer_for(task: EncoderTask, texts: Sequence[str]) -> tokens.Record:
     record = tokens.describe(layer, ids)
     if type(layer).__name__.endswith("RobertaTokenizer"):  # XLM-R's too.
         record["ends_between"] = 2
+    if config is not None and isinstance(layer, hub.tokenizers.WordPieceTokenizer):
+        # keras-nlp's converter leaves the accents on, and folds case where BERT only lowers it.
+        strips = config.get("strip_accents")
+        strips = layer.lowercase if strips is None else strips
+        record["layer"]["config"].update(strip_accents=strips, lowercase=False)
+        record["bert_cleaning"] = {"lowercase": layer.lowercase}
     return record
 
 

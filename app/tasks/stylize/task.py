@@ -31,6 +31,7 @@ from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.training import inference
 
 _SHOWN = 6
@@ -44,7 +45,7 @@ class Metadata(splits.HeldOut):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Stylize(Backbone, Augmentation, FolderTask):
+class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
     """Learns to repaint any image in the style of one."""
 
     image_size: Size = with_default(Backbone, "image_size", 96)
@@ -78,7 +79,10 @@ class Stylize(Backbone, Augmentation, FolderTask):
         return base64.b64encode(png.getvalue()).decode()
 
     def _load(self, entries: Sequence[Entry]) -> ImageSet:
-        return ImageSet(entries, self.image_size, self.skip_bad_files).checked(self.check_files)
+        examples = ImageSet(
+            entries, self.image_size, self.skip_bad_files, white_level=self.white_level
+        )
+        return examples.checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         style = self._style_png()
@@ -133,7 +137,7 @@ class Stylize(Backbone, Augmentation, FolderTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             image = Image.fromarray(_paint(model, inference.call, pixels[None])[0].numpy())
             path = files.save_image(Path(entry.name).stem, "stylized", image)
             yield {"input": entry.name, "image": path}
@@ -142,8 +146,8 @@ class Stylize(Backbone, Augmentation, FolderTask):
         paint = functools.partial(_paint, model)
         return {
             "serve": endpoints.on_images(paint, self.image_size, rounding=1),
-            "serve_encoded": endpoints.one_by_one(tf.uint8),
-            "serve_png": endpoints.as_png(),
+            **endpoints.one_by_one(tf.uint8, self.white_level),
+            "serve_png": endpoints.as_png(self.white_level),
         }
 
 

@@ -9,12 +9,14 @@ from hornwork.tasks.tag.tagged import Sentence, entities
 _LONGEST = 100
 
 
-def tagged_sentences(sentences: Sequence[Sentence], guesses: Sequence[Sequence[str]]) -> Section:
+def tagged_sentences(
+    sentences: Sequence[Sentence], guesses: Sequence[Sequence[str]], names: Sequence[str]
+) -> Section:
     def passage(sentence: Sentence, tags: Sequence[str]) -> str:
         gap, words = "" if sentence.is_spelled else " ", sentence.words[:_LONGEST]
         parts: list[tuple[str, str | None]] = []
         done = 0
-        for first, after, label in entities(tags[:_LONGEST]):
+        for first, after, label in entities(tags[:_LONGEST], names):
             parts += [
                 (gap.join(["", *words[done:first], ""]), None),
                 (gap.join(words[first:after]), label),

@@ -1,17 +1,19 @@
-"""Tagged sentences: their files, and the entities that their tags spell."""
+"""Tagged sentences: their tables, and the entities that their tags spell."""
 
-import itertools
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hornwork.core.errors import UserError
+from hornwork.data.bad_rows import refuse_or_count
 from hornwork.data.tables import table_files
-from hornwork.data.text import text_files
 
-CONLL = (".conll", ".txt", ".iob", ".iob2", ".bio")
-_PREFIXED = re.compile(r"([BIESLU])-(.+)")
+_PREFIXED = re.compile(r"([BIMESLU])-(.+)")
+_UNDERSCORED = re.compile(r"([BIMESLU])_(.+)")
+_BARE = re.compile(r"([BIMESLU])()")
+_UNTYPED = "entity"
 
 
 class Sentence(NamedTuple):
@@ -20,52 +22,42 @@ class Sentence(NamedTuple):
     is_spelled: bool = False  # Its "words" are the characters of one text.
 
 
-def read_conll(path: Path, encoding: str) -> list[Sentence]:
-    """A word first and its tag last on each line, and a blank line between sentences."""
-    sentences, width = [], 0
-    lines = enumerate(text_files.read_text(path, encoding).split("\n"), 1)
-    for is_text, group in itertools.groupby(lines, lambda x: bool(x[1].strip())):
-        rows = [(n, _cells(line)) for n, line in group] if is_text else []
-        rows = [x for x in rows if x[1][0] != "-DOCSTART-"]
-        width = width or (len(rows[0][1]) if rows else 0)
-        for number, cells in rows:
-            if len(cells) != max(width, 2) or not (cells[0] and cells[-1]):
-                raise UserError(
-                    f"{path}, line {number}: expected {max(width, 2)} columns, from the word to "
-                    f"its tag, but found {cells}."
-                )
-        if rows:
-            sentences.append(Sentence([x[0] for _, x in rows], [x[-1] for _, x in rows]))
-    return sentences
-
-
-def _cells(line: str) -> list[str]:
-    line = line.rstrip()
-    return [x.strip(" ") for x in line.split("\t")] if "\t" in line else re.findall("[^ ]+", line)
-
-
-def read_table(path: Path, columns: dict[str, str], encoding: str) -> list[Sentence]:
+def read_table(path: Path, columns: dict[str, str], encoding: str, skips: bool) -> list[Sentence]:
     """A letter for each character of the text, or else a tag for each word, between spaces."""
-    rows = table_files.read_columns(path, columns, encoding)
+    rows = table_files.read_columns(path, columns, encoding, skips)
     is_spelled = all(len(tags.split()) == 1 for _, (_, tags) in rows)
     cut, unit = (list, "characters") if is_spelled else (str.split, "words")
     sentences = [Sentence(cut(text), cut(tags), is_spelled) for _, (text, tags) in rows]
-    for (line, _), (words, tags, _) in zip(rows, sentences, strict=True):
-        if len(words) != len(tags):
-            raise UserError(f"{path}, line {line}: {len(words)} {unit}, but {len(tags)} tags.")
-    return sentences
+    problems = [
+        f"{path}, line {line}: {len(words)} {unit}, but {len(tags)} tags."
+        for (line, _), (words, tags, _) in zip(rows, sentences, strict=True)
+        if len(words) != len(tags)
+    ]
+    refuse_or_count(problems, skips)
+    return [x for x in sentences if len(x.words) == len(x.tags)]
 
 
-def entities(tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
-    """Each one's first word, the word after its last, and its type.
+@functools.cache
+def _scheme(names: tuple[str, ...]) -> re.Pattern:
+    """How the tags show where an entity starts. Letters such as a protein's B and E do not."""
+    tags = set(names) - {"O"}
+    if "B" in tags and all(map(_BARE.fullmatch, tags)) and not set(names) <= set("BME"):
+        return _BARE
+    return _UNDERSCORED if all(map(_UNDERSCORED.fullmatch, tags)) else _PREFIXED
+
+
+def entities(tags: Sequence[str], names: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+    """Each one's first word, the word after its last, and its type. `names` are all the tags.
 
     As in conlleval, an I that follows another type starts an entity. Tags with no prefix make one
     of each run, and O is none.
     """
-    start, current, is_closed = 0, "", False
+    start, current, is_closed, scheme = 0, "", False, _scheme(tuple(names))
     for index, tag in enumerate([*tags, "O"]):
-        match = _PREFIXED.fullmatch(tag)
-        prefix, kind = match.groups() if match else ("I", "" if tag == "O" else tag)
+        match = scheme.fullmatch(tag)
+        prefix, kind = (
+            (match[1], match[2] or _UNTYPED) if match else ("I", "" if tag == "O" else tag)
+        )
         if is_closed or kind != current or prefix in "BSU":
             if current:
                 yield start, index, current

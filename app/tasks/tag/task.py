@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.core.outputs import Outputs
+from hornwork.data import splits
 from hornwork.data.tables import table_files
 from hornwork.data.text import text_files, tokens
 from hornwork.flags.fields import LATER, flag
@@ -17,17 +18,18 @@ from hornwork.report import classes
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Endpoint
 from hornwork.tasks.shared import endpoints, labels, packing, text_encoder
+from hornwork.tasks.shared.encoding import BadRows
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
 from hornwork.tasks.shared.file_task import Reader
 from hornwork.tasks.shared.text_encoder import EncoderTask, token_inputs
 from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
-from hornwork.tasks.tag import pictures, tagged, windows
+from hornwork.tasks.tag import conll, pictures, tagged, windows
 from hornwork.tasks.tag.tagged import Sentence
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.orders import ByLength, Order
 
-_ENDINGS = tuple(dict.fromkeys(tagged.CONLL + table_files.ENDINGS))
+_USUAL_ENDINGS = tuple(dict.fromkeys(conll.ENDINGS + table_files.TEXT))
 _UNTAGGED = -1
 _ILLUSTRATED = 300
 
@@ -39,26 +41,34 @@ class Metadata(TokenMetadata):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Tag(EncoderTask):
+class Tag(BadRows, EncoderTask):
     """Gives each word or character a tag, and finds the spans that the tags spell."""
 
-    text_column: str = flag("text", "The column of the sequence, in a table.", also_for=LATER)
-    label_column: str = flag("label", "The column of the tags, in a table.", also_for=LATER)
+    text_column: str = flag(
+        "text",
+        "The column of the sequence in a table, or its number in a CoNLL file.",
+        also_for=LATER,
+    )
+    label_column: str = flag("label", "The column of the tags, likewise.", also_for=LATER)
 
     head: ClassVar[str] = "logits"
 
     def read_file(self, path: Path) -> list[Sentence]:
         if _is_table(path):
             columns = {"--text_column": self.text_column, "--label_column": self.label_column}
-            sentences = tagged.read_table(path, columns, self.encoding)
+            sentences = tagged.read_table(path, columns, self.encoding, self.skip_bad_rows)
         else:
-            sentences = tagged.read_conll(path, self.encoding)
+            sentences = self._read_conll(path)
         tagged.check_tags(path, sentences)
         return sentences
 
+    def _read_conll(self, path: Path) -> list[Sentence]:
+        columns = self.text_column, self.label_column
+        return conll.read(path, self.encoding, self.skip_bad_rows, columns)
+
     @property
     def _reader(self) -> Reader:
-        return Reader(self, lambda data: text_files.find_splits(data, _ENDINGS), self.read_file)
+        return Reader(self, _find_splits, self.read_file)
 
     def read_training(self, seed: int) -> tuple[packing.Packed, list[Sentence], Metadata]:
         sentences, validation, source = self._reader.training(seed)
@@ -145,7 +155,7 @@ class Tag(EncoderTask):
         parts = self._probabilities(model, examples, facts)
         probabilities = np.concatenate(list(parts))
         found, wanted = (
-            {(n, *entity) for n, tags in enumerate(rows) for entity in tagged.entities(tags)}
+            {(n, *entity) for n, tags in enumerate(rows) for entity in tagged.entities(tags, names)}
             for rows in ([_best(x, names) for x in parts], [x.tags for x in examples])
         )
         return {
@@ -162,7 +172,7 @@ class Tag(EncoderTask):
         guessed = labels.class_ids([tag for tags in guesses for tag in tags], names)
         source = f" Of the first {len(shown):,} sentences."
         confusion = classes.confusion(labels.class_ids(_tags(shown), names), guessed, names, source)
-        return [confusion, pictures.tagged_sentences(shown, guesses)]
+        return [confusion, pictures.tagged_sentences(shown, guesses, names)]
 
     def _serve(self, call: Call, model: keras.Model, texts: Any, metadata: Metadata) -> dict:
         words, starts = windows.split_words(texts, metadata["is_spelled"])
@@ -174,8 +184,8 @@ class Tag(EncoderTask):
         if _is_table(path):
             column = {"--text_column": self.text_column}
             return [text for _, (text,) in table_files.read_columns(path, column, self.encoding)]
-        if path.suffix.lower() in set(tagged.CONLL) - {".txt"}:
-            return [" ".join(x.words) for x in tagged.read_conll(path, self.encoding)]
+        if text_files.ending(path) in {*conll.ENDINGS, *conll.OTHER_ENDINGS} - {".txt"}:
+            return [" ".join(x.words) for x in self._read_conll(path)]
         return text_files.lines_of(path, self.encoding)
 
     def predict(
@@ -203,8 +213,13 @@ class Tag(EncoderTask):
         return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
 
 
+def _find_splits(data: Path) -> splits.Splits[Path]:
+    has_others = text_files.files_in(data, conll.OTHER_ENDINGS)
+    return table_files.find_splits(data, conll.OTHER_ENDINGS if has_others else _USUAL_ENDINGS)
+
+
 def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in set(table_files.ENDINGS) - set(tagged.CONLL)
+    return text_files.ending(path) in set(table_files.ENDINGS) - {*conll.ENDINGS, ".dat"}
 
 
 def _tags(sentences: Sequence[Sentence]) -> list[str]:
@@ -232,6 +247,6 @@ def _record(
             "end": ends[after - 1],
             "probability": float(probabilities[first:after].max(axis=1).mean()),
         }
-        for first, after, label in tagged.entities(tags)
+        for first, after, label in tagged.entities(tags, names)
     ]
     return {"input": text, "spans": spans, "tags": tags}

@@ -12,15 +12,17 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.core import extras
+from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
-from hornwork.data.text import text_files, tokens
+from hornwork.data.text import aligned, text_files, tokens
 from hornwork.data.text.tokens import Tokenizer
 from hornwork.flags.fields import LATER, flag, with_default
 from hornwork.models.text.translator import Search, SmoothedLosses, Translator
 from hornwork.report import texts
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.shared.encoding import BadRows
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
 from hornwork.tasks.shared.file_task import Reader
 from hornwork.tasks.shared.text_task import (
@@ -30,7 +32,7 @@ from hornwork.tasks.shared.text_task import (
     texts_in,
     tokenizer_of,
 )
-from hornwork.tasks.translate import aligned
+from hornwork.tasks.translate import bleu
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.orders import ByLength, Order
@@ -41,7 +43,7 @@ Encoded: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Translate(TokenTask):
+class Translate(BadRows, TokenTask):
     """Translates sentences, whole or while they are still coming in."""
 
     source: str = flag("", "The ending of the files to translate, such as de.", also_for=LATER)
@@ -61,13 +63,19 @@ class Translate(TokenTask):
     length_penalty: float = flag(
         1.0, "Divide a beam's score by its length to this power.", at_least=0, also_for=LATER
     )
+    bleu_tokenizer: str = flag(
+        "auto",
+        "How sacrebleu cuts words for BLEU. auto goes by the language of the references.",
+        choices=("auto", "13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab"),
+        also_for=("evaluate", "resume"),
+    )
     tokens: str = with_default(TokenTask, "tokens", "subwords")
     epochs: int = with_default(Task, "epochs", 15)
 
     def read_file(self, path: Path) -> Pairs:
-        if (target := path.with_suffix(f".{self.target.lstrip('.')}")) == path:
+        if (target := aligned.other_side(path, self.target)) == path:
             raise UserError(f"{path} is the target side. Name the file of --source={self.source}.")
-        return aligned.read_pairs(path, target, self.encoding)
+        return aligned.read_pairs(path, target, self.encoding, self.skip_bad_rows)
 
     @property
     def _reader(self) -> Reader:
@@ -80,6 +88,7 @@ class Translate(TokenTask):
         for module in ("keras_nlp", "sacrebleu"):
             extras.require(module, "nlp", "translate")
         pairs, validation, source = self._reader.training(seed)
+        say(self._signature(validation))
         record = learn_tokens(self, [x for pair in pairs for x in pair])
         tokenizer = tokens.tokenizer(record)
         self._lengths([x for pair in pairs + validation for x in pair], tokenizer)
@@ -89,7 +98,12 @@ class Translate(TokenTask):
         return examples, validation, {**source, "tokenizer": record}
 
     def read_validation(self, data: str, facts: TokenMetadata) -> Pairs:
-        return self._reader.validation(data, facts)
+        pairs = self._reader.validation(data, facts)
+        say(self._signature(pairs))
+        return pairs
+
+    def _signature(self, pairs: Pairs) -> str:
+        return bleu.signature([x for _, x in pairs], self.target, self.bleu_tokenizer)
 
     def _lengths(self, sentences: Sequence[str], tokenizer: Tokenizer) -> list[int]:
         """In tokens. One that is too long is refused."""
@@ -159,11 +173,11 @@ class Translate(TokenTask):
         records = self._records(model, sources, tokenizer)
         scores = inference.collect(answer, len(examples), self.batch_size, lengths=lengths)
         loss = -scores.sum(dtype="float64") / (sum(lengths) + len(targets))  # Each has an end too.
-        bleu = extras.require("sacrebleu", "nlp", "BLEU").BLEU(force=True)
+        guesses = [x["text"] for x in records]
         return {
             "loss": float(loss),
             "perplexity": math.exp(min(loss, 700)),
-            "bleu": bleu.corpus_score([x["text"] for x in records], [targets]).score,
+            "bleu": bleu.score(guesses, targets, self.target, self.bleu_tokenizer),
             "average_lagging": float(np.mean([x["average_lagging"] for x in records])),
         }
 
@@ -174,13 +188,14 @@ class Translate(TokenTask):
         records = self._records(model, [source for source, _ in pairs], tokenizer_of(facts))
         rows = [[*pair, record["text"]] for pair, record in zip(pairs, records, strict=True)]
         header = ["source", "reference", "translation"]
-        return [texts.examples("Translations", "The first validation sentences.", header, rows)]
+        note = f"The first validation sentences. {self._signature(examples)}"
+        return [texts.examples("Translations", note, header, rows)]
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: TokenMetadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         def read(path: Path) -> list[str]:  # Blank lines stay, so that the output is aligned too.
-            return text_files.read_text(path, self.encoding).rstrip().split("\n")
+            return text_files.read_lines(path, self.encoding)
 
         return iter(self._records(model, texts_in(inputs, read), tokenizer_of(facts)))
 

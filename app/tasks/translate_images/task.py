@@ -26,6 +26,7 @@ from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.tasks.translate_images.domains import DOMAINS, LAYOUT
 from hornwork.tasks.translate_images.scores import (
     edge_correlations,
@@ -43,7 +44,7 @@ class Metadata(splits.HeldOut):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TranslateImages(Augmentation, FolderTask):
+class TranslateImages(Augmentation, ImageTask, FolderTask):
     """Learns to turn images of one kind into another, and back, with no pairs."""
 
     batch_size: int = with_default(Task, "batch_size", 2)
@@ -71,7 +72,10 @@ class TranslateImages(Augmentation, FolderTask):
         backbone.check_stride_divides(self.image_size, ugatit.STRIDE)
 
     def _load(self, entries: Sequence[Entry]) -> ImageSet:
-        return ImageSet(entries, self.image_size, self.skip_bad_files).checked(self.check_files)
+        examples = ImageSet(
+            entries, self.image_size, self.skip_bad_files, white_level=self.white_level
+        )
+        return examples.checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         def choose(examples: ImageSet) -> np.ndarray:
@@ -148,7 +152,7 @@ class TranslateImages(Augmentation, FolderTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files):
+        for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             made = self._translate(model, DOMAINS.index(self.to), inference.call, pixels[None])
             image, stem = Image.fromarray(made[0].numpy()), Path(entry.name).stem
             yield {"input": entry.name, "image": files.save_image(stem, f"to_{self.to}", image)}
@@ -160,8 +164,8 @@ class TranslateImages(Augmentation, FolderTask):
 
         return {
             "serve": endpoint(1),
-            "serve_encoded": endpoints.one_by_one(tf.uint8),
-            "serve_png": endpoints.as_png(),
+            **endpoints.one_by_one(tf.uint8, self.white_level),
+            "serve_png": endpoints.as_png(self.white_level),
             "to_a": endpoint(0),
         }
 

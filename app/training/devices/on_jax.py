@@ -1,6 +1,7 @@
 """Data and model parallelism, on one host or several, by `keras.distribution`."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -95,8 +96,17 @@ def _join(runtime: Runtime) -> None:
         runtime.num_processes,
         runtime.process_id,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=runtime.coordinator_address,
+        coordinator_bind_address=_bind_address(runtime.coordinator_address),
         initialization_timeout=runtime.peer_timeout,
         heartbeat_timeout_seconds=runtime.peer_timeout,
         shutdown_timeout_seconds=runtime.peer_timeout,
     )
+
+
+def _bind_address(advertised: str) -> str | None:
+    """None is JAX's own choice: JAX_COORDINATOR_BIND_ADDRESS, or else every interface.
+
+    Behind NAT the advertised address is not the host's own. A run on one machine stays private.
+    """
+    is_loopback = advertised.startswith(("127.", "localhost:", "[::1]:"))
+    return advertised if is_loopback and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ else None

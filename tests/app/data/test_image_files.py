@@ -156,16 +156,16 @@ def test_colours_change_as_worked_out_on_paper():
 
 def test_threads_hold_no_more_pixels_than_the_limit(tmp_path, monkeypatch):
     write_classes(tmp_path, 8, ABC)  # Of 120 pixels each.
-    convert, held, most = decoding.to_rgb, [], []
+    convert, held, most = decoding.rgb_pixels, [], []
 
-    def slowly(image):
+    def slowly(image, white_level):
         held.append(image)
         time.sleep(0.01)
         most.append(len(held))
         held.pop()
-        return convert(image)
+        return convert(image, white_level)
 
-    monkeypatch.setattr(decoding, "to_rgb", slowly)
+    monkeypatch.setattr(decoding, "rgb_pixels", slowly)
     monkeypatch.setattr(decoding, "MAX_PIXELS", 250)
     ImageSet(CLASS_FOLDERS.files_in(tmp_path), 8, skip_bad_files=False).pixels(range(24))
     assert max(most) == 2

@@ -19,6 +19,9 @@ def numbers(path, decimal="auto"):
         'Sales\n\nx,y\n"1,234.5",a\n\u22122,a\n,a',
         "x;y\n1.234,5;a\n-2,0;a\n#N/A;a",
         "x\ty\n1\u00a0234,5\ta\n-2E0\ta\nnan\ta",
+        'x,y\n"$1,234.50",a\n-$2,a\n,a',
+        "x;y\n1.234,5 €;a\n-2;a\n-;a",
+        "x;y\n123450%;a\n-200 %;a\n;a",
         "x;y\n1'234.5;a\n-2.;a\n?;a",
     ],
 )
@@ -30,6 +33,9 @@ def test_an_ambiguous_number_goes_by_the_file_or_the_flag(save):
     assert numbers(save("a.csv", "x;y\n1.234;0,5")) == [1234]
     assert numbers(save("a.csv", "x;y\n1,234;0,5")) == [1.234]
     assert numbers(save("a.csv", "x,y\n1.234,1")) == [1.234]
+    assert numbers(save("a.csv", 'x,y\n1.200,"0,5"')) == [1200]
+    with pytest.raises(UserError, match="--decimal"):
+        numbers(save("a.csv", 'x,y,z\n1.200,"0,5",0.5'))
     with pytest.raises(UserError, match=r"line 3: '1\.234' .*--decimal"):
         numbers(path := save("a.csv", "x;y\n7;1\n1.234;1"))
     assert numbers(path, "comma") == [7, 1234]

@@ -22,6 +22,11 @@ def test_a_csv_from_windows_keeps_every_row_whole(save):
         ("a.csv", "text;label\na, b;x\nNA;y"),
         ("a.csv", 'sep=,\nMy text, label list\n\n Label , TEXT ,\nx,"a, b",\n,,\n\ny,NA\n'),
         ("a.csv", 'text,label\n"a, b",x\ntext,label\nNA,y\n'),
+        ("a.dat", "text::label\na, b::x\nNA::y"),
+        (
+            "a.json",
+            '[\n {"text": "a, b", "label": "x", "more": []},\n {"text": "NA", "label": "y"}]',
+        ),
         ("a.TSV", 'id\ttext\tlabel\n1\t"a, b"\tx\n2\tNA\ty\n'),
         ("a.jsonl", '\ufeff{"Text": "a, b", "label": "x"}\r\n\r\n{"label": "y", "text": "NA"}'),
     ],
@@ -60,8 +65,12 @@ def test_a_labels_accents_may_be_composed_or_not(save):
         ("a.csv", "text,label\na,1\nb,1.0\n", "both '1' and '1.0'"),
         ("a.csv", "text,label\nblé,x\n".encode("cp1252"), "at line 2.*--encoding"),
         ("a.csv", "text,label\na,x\n".encode("utf-16"), "--encoding"),
-        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2: no 'label'"),
-        ("a.json", '[{"text": "a", "label": 1}]', "line 1: not a JSON object"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2: 'label' is empty"),
+        ("a.json", '{\n"text": ["a"],\n"label": [1]}', "line 1: not a JSON object"),
+        ("a.json", '[{"text": ["a"], "label": 1}]', "'text' must be a text or a number"),
+        ("a.csv.gz", "text,label\nok,x\n", "no whole gzip file"),
+        ("a.xlsx", "text,label\nok,x\n", r"Cannot read .* as a \.xlsx file"),
+        ("a.xls", "", r"Save it as \.xlsx"),
     ],
 )
 def test_an_ambiguous_table_is_refused(name, content, message, save):

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import soundfile
@@ -38,3 +40,24 @@ def test_bad_sounds_are_named(save, tmp_path):
         soundfile.write(tmp_path / "b.wav", np.zeros(length), 10)
         with pytest.raises(UserError, match=problem):
             sounds.decode(tmp_path / "b.wav")
+
+
+@pytest.mark.parametrize("tag", [b"", b"ID3\3\0\0\0\0\1\0" + bytes(128)])
+def test_a_variable_rate_mp3_with_no_header_is_read_to_its_end(tag, save):
+    loud_then_silent = np.pad(np.random.default_rng(0).uniform(-0.5, 0.5, 22050), (0, 88200))
+    soundfile.write(
+        file := io.BytesIO(), loud_then_silent, 44100, format="MP3", bitrate_mode="VARIABLE"
+    )
+    content = file.getvalue()
+    bare = content[content.index(b"\xff\xfb", content.index(b"Xing")) :]
+    assert len(sounds.decode(save("whole.mp3", content))[0]) == 110250
+    assert 110250 <= len(sounds.decode(save("bare.mp3", tag + bare))[0]) < 110250 + 3 * 1152
+
+
+def test_files_that_cannot_seek_or_state_no_length_are_read(save, tmp_path):
+    soundfile.write(tmp_path / "gsm.wav", tone(300, 8000, 0.8), 8000, "GSM610")
+    assert len(sounds.decode(tmp_path / "gsm.wav")[0]) == 6400
+    soundfile.write(file := io.BytesIO(), wave := tone(300, 8000, 1), 8000, format="FLAC")
+    content = file.getvalue()
+    samples, _ = sounds.decode(save("a.flac", content[:22] + bytes(4) + content[26:]))
+    np.testing.assert_allclose(samples, wave, atol=1e-4)

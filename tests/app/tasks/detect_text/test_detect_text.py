@@ -90,6 +90,12 @@ def test_a_label_matches_once_and_ignored_ones_do_not_count():
     assert counts.tolist() == [True, True, False, True]
 
 
+@pytest.mark.parametrize(("width", "is_right"), [(5, False), (5.1, True)])
+def test_a_match_needs_more_than_half(width, is_right):
+    found = Found(np.array([rectangle(0, 0, width, 10)], float), np.ones(1))
+    assert text_regions.match(found, quads([rectangle(0, 0, 10, 10)]))[0].tolist() == [is_right]
+
+
 def test_icdars_names_a_page_without_text_and_a_box_outside_its_page(tiny_tasks, tmp_path):
     data = shutil.copytree(f"{tiny_tasks['detect_text'].data}/val", tmp_path / "data")
     (data / "labels/<i>0.txt").rename(data / "labels/GT_<i>0.TXT")

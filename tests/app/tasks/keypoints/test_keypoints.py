@@ -139,7 +139,7 @@ def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
         (lambda x: x["annotations"][1].update(image_id=9), "unknown image_id 9"),
         (lambda x: x["annotations"][1].update(area=float("nan")), r"\(id 1\) has the area nan"),
         (lambda x: x["annotations"][1].update(area="n/a"), r"\(id 1\) has a value that is not"),
-        (lambda x: x["annotations"][1].pop("bbox"), "'bbox' is missing"),
+        (lambda x: x["annotations"][1].update(bbox=[1, 2]), "needs a bbox"),
         (lambda x: x["categories"][0]["keypoints"].reverse(), "keypoints of training"),
     ],
 )
@@ -147,3 +147,21 @@ def test_bad_records_are_named(change, message, tmp_path):
     rewrite(write_poses(tmp_path) / "val.json", change)
     with pytest.raises(UserError, match=message):
         Keypoints(data=tmp_path, check_files=True).read_training(0)
+
+
+def test_an_export_without_boxes_gets_them_from_its_points_and_all_of_a_crowd_counts(tmp_path):
+    poses = [[3 * n, 0, 2, 3 * n + 2, 4, 2, 50, 50, 0] for n in range(40)]
+    records = [{"image_id": 1.0, "category_id": "7", "keypoints": x} for x in [*poses, [0] * 9]]
+    content = {
+        "images": [{"id": "1", "file_name": "a.png"}],
+        "annotations": records,
+        "categories": [{"id": 0, "name": "all"}, {"id": 7, "keypoints": list("abc")}],
+    }
+    for part in ("train", "valid", "test"):
+        (tmp_path / part).mkdir()
+        Image.new("L", (120, 8)).save(tmp_path / part / "a.png")
+        (tmp_path / part / "_annotations.coco.json").write_text(json.dumps(content))
+    _, validation, _ = Keypoints(data=tmp_path).read_training(0)
+    assert [x.box.tolist() for x in validation.labelled] == [[3 * n, 0, 2, 4] for n in range(40)]
+    perfect = np.stack([x.keypoints for x in validation.labelled])
+    assert pose_scores(validation, perfect, "abc", ())["oks_ap"] == pytest.approx(1)

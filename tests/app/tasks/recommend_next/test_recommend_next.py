@@ -51,13 +51,14 @@ def test_the_last_event_is_not_trained_on(tiny_tasks, tmp_path):
     assert {user: x.tolist() for user, x in validation.items()} == {"u": [3, 2, 1, 0]}
 
 
-def test_times_are_numbers_or_iso_dates(save):
+def test_times_are_numbers_or_dates(save):
     def times(*cells):
         table = table_files.read_whole(save("a.csv", "\n".join(["t", *cells])), {"": "t"}, "utf-8")
-        return read_times(table, "t", "auto").tolist()
+        return read_times(table, "t", "auto", "auto").tolist()
 
     assert times("9", "10") == [9, 10]
     assert times("1970-01-02", "1970-01-01 01:00:05+01:00") == [86400, 5]
+    assert times("13.01.1970") == [12 * 86400]
     for date in ("01/02/2024", "01.02.2024", "12.2023"):
-        with pytest.raises(UserError, match=r"line 2: .*2024-12-31"):
+        with pytest.raises(UserError, match=r"line 2: .*(--date_order|2024-12-31)"):
             times(date)

@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 from scipy.stats import pearsonr
 from sklearn.metrics import r2_score
+from sklearn.preprocessing import QuantileTransformer
 
 import hornwork
 from hornwork import UserError
+from hornwork.flags import files, parsing
+from hornwork.flags.fields import fields_of
+from hornwork.models.tabular.periodic import PeriodicEmbedding
 from hornwork.tasks import Regress
 from hornwork.tasks.regress import molecules
 from hornwork.tasks.shared.value_scores import value_scores
@@ -45,8 +49,8 @@ def test_the_target_cannot_come_in_through_an_earlier_runs_features(runs, tiny_t
     [
         ["1", "2", "two", "4"],
         ["unknown", "unknown", "unknown", "4"],
-        ["$5", "$6", "$5", "$7"],
-        ["5%", "6%", "5%", "7%"],
+        ["$5", "$6", "€5", "$7"],
+        ["5%", "6%", "5", "7%"],
         ["5 kg", "6 kg", "5 kg", "7 kg"],
         ["1.5", "2,5", "1.5", "3"],
         ["1", "2", "1e999", "3"],
@@ -91,3 +95,36 @@ def test_a_bad_smiles_is_named_by_its_line(smiles, save):
     data = save("a.csv", f"s,target\nC,1\nO,2\n{smiles},3")
     with pytest.raises(UserError, match=r"line 4: .*SMILES"):
         Regress(data=data, smiles_column="s", validation_every=2).read_training(0)
+
+
+@pytest.mark.parametrize("given", ['"Size, m2",y', "size, m2,y", "y,Size,m2", '"size, m2"'])
+def test_a_column_with_a_comma_is_ignored_and_stored_so(given, save):
+    data = save(
+        "a.csv", 'x,"Size, m2",y,target\n' + "".join(f"{n},{n},{n},{n}\n" for n in range(5))
+    )
+    values = parsing.parse([f"--ignore_columns={given}"], fields_of(Regress))[0]
+    stored = files.read(save("run.flags", files.render(values)))
+    assert parsing.parse(stored, fields_of(Regress))[0] == values
+    metadata = Regress(data=data, **values).read_training(0)[2]
+    assert list(metadata["columns"]["numbers"]) == (["x"] if "y" in given else ["x", "y"])
+
+
+def test_a_periodic_embedding_on_paper():
+    layer = PeriodicEmbedding(2, 1.0)
+    x = np.float32([[0.3, -1.2]])
+    found = layer(x)
+    frequencies, kernel, _ = layer.get_weights()
+    angles = 2 * np.pi * x[0, :, None] * frequencies
+    each = [np.r_[np.cos(a), np.sin(a)] @ k for a, k in zip(angles, kernel, strict=True)]
+    np.testing.assert_allclose(found[0], np.maximum(np.concatenate(each), 0), atol=1e-5)
+
+
+def test_quantiles_give_the_normal_scores_of_scikit_learn(save):
+    values = np.random.default_rng(0).lognormal(size=2000)
+    data = save("a.csv", "x,target\n" + "".join(f"{x},{n}\n" for n, x in enumerate(values)))
+    training = Regress(data=data, number_scale="quantiles").read_training(0)[0]
+    peer = QuantileTransformer(output_distribution="normal").fit(training.cells["numbers"])
+    probes = np.c_[[0.3, 1, 2.5]]
+    np.testing.assert_allclose(training.columns.encode(probes), peer.transform(probes), atol=0.02)
+    gap, far = training.columns.encode(np.c_[[np.nan, 1e9]]).numpy()[:, 0]
+    assert (gap, far) == pytest.approx((0, 2.886), abs=1e-3)

@@ -11,7 +11,15 @@ DRUGS = {"C": 0, "CCO": 10, "c1ccccc1 ": 20}
 TISSUES = {MARKUP: 0, "NA": 10, "blé": -10}
 
 IN_REPORT = ["mut_<i>"]
-VARIANT = ("torch", ["--precision=mixed_float16", "--loss=smooth_l1"])
+VARIANT = (
+    "torch",
+    [
+        "--precision=mixed_float16",
+        "--loss=smooth_l1",
+        "--number_embedding=2",
+        "--number_scale=quantiles",
+    ],
+)
 
 
 def responses(count):

@@ -142,3 +142,18 @@ def test_a_hub_that_does_not_answer_is_not_taken_for_a_missing_file(monkeypatch)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(UserError, match="not on this machine, and the hub cannot be reached"):
         features(Classify(backbone="hf://a/b"))
+
+
+def test_strides_are_measured_where_a_levels_name_is_off(tmp_path):
+    from keras_nlp import models
+
+    each = {f"layerwise_{x}": [1, 1] for x in ("depths", "num_heads", "sr_ratios")}
+    sizes = {"layerwise_patch_sizes": [7, 3], "layerwise_strides": [4, 2], "hidden_dims": [4, 4]}
+    network = models.MiTBackbone(
+        **each, **sizes, num_layers=2, max_drop_path_rate=0.0, image_shape=(32, 32, 3)
+    )
+    network.save_to_preset(tmp_path)
+    _, pyramid = features(
+        Classify(backbone=tmp_path, image_size=32, pixel_mean=(0,), pixel_std=(1,))
+    )
+    assert {stride: x.shape[1] for stride, x in pyramid.items()} == {4: 8, 8: 4}

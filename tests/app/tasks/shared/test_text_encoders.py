@@ -1,6 +1,7 @@
 """Tokens, their packing and order, and the encoders."""
 
 import dataclasses
+import types
 
 import keras
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import hornwork
 from hornwork.data.text import tokens
-from hornwork.tasks import ClassifyText, Tag
+from hornwork.tasks import ClassifyText, Tag, resumed
 from hornwork.tasks.shared import packing
 from hornwork.tasks.shared.text_encoder import build_encoder, tokenizer_for
 from hornwork.training import inference
@@ -119,19 +120,39 @@ def test_a_real_encoder_loads_by_name(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "distilbert/distilbert-base-uncased",
+        "sentence-transformers/all-MiniLM-L12-v2",
+        "google-bert/bert-base-cased",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+    ],
+)
 def test_a_pair_has_the_ids_of_the_presets_own_tokenizer(name):
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    pair, peer = (
-        ["Müller's café, 你好", "It is so."],
-        Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")),
-    )
+    peer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    peer.no_padding()
     tokenizer = tokens.tokenizer(tokenizer_for(ClassifyText(encoder=f"hf://{name}"), []))
-    parts = [tokenizer.encode([x]) for x in pair]
-    assert packing.pack(parts, tokenizer, 64)["token_ids"].to_list() == [peer.encode(*pair).ids]
+    for text in [
+        "Müller's café, 你好",
+        "Die Straße… ÉCOLE naïve™ ½ ﬁne",
+        "soft\xadhyphen\xa0and  two\tspaces\u200b 😀 $5+3=8 @a #b “c”",
+        "İstanbul Привет 한국어 がぎ",
+    ]:
+        parts = [tokenizer.encode([x]) for x in (text, "It is so.")]
+        ids = packing.pack(parts, tokenizer, 128)["token_ids"].to_list()
+        assert ids == [peer.encode(text, "It is so.").ids], text
     assert packing.pack(parts, tokenizer, 9)["token_ids"].row_lengths() == 9
+
+
+def test_a_resumed_run_keeps_the_tokenizer_that_it_was_trained_with(tiny_bert):
+    old = types.SimpleNamespace(metadata={"tokenizer": {"layer": "as it was"}})
+    with resumed.resuming(old):
+        assert tokenizer_for(ClassifyText(encoder=tiny_bert), []) == {"layer": "as it was"}
 
 
 def test_a_mistyped_encoder_is_named(tmp_path):

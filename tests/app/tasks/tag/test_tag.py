@@ -32,6 +32,28 @@ def test_conll_sentences_end_at_lines_of_white_space(save):
     assert sentences == [(["#", '"'], ["O", "B-x"]), (["NA"], ["O"]), (["b"], ["I-x"])]
 
 
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("1\t#we\tO\n2\t7\tB-x\n\n1\t#\tO", {}),
+        ("# sent_id = 1\n# a\n#we O\n7 B-x\n\n# newdoc\n\n# O", {}),
+        ("# text\n0 #we NN O\n1 7 CD B-x\n\n0 # # O", {}),
+        ("1 #we O -\n2 7 B-x -\n\n1 # O -", {"label_column": "3"}),
+        ("#we O\n7 B-x\n\nno O\ntag\n\n# O", {"skip_bad_rows": True}),
+    ],
+)
+def test_numbers_and_comments_are_no_words(content, flags, save):
+    sentences = [x[:2] for x in Tag(**flags).read_file(save("a.txt", content))]
+    assert sentences == [(["#we", "7"], ["O", "B-x"]), (["#"], ["O"])]
+
+
+def test_conllu_gives_the_universal_tags_of_its_words(save):
+    rows = ["1-2 del _ _", "1 de de ADP", "2 el el DET", "2.1 va ir VERB", "3 mar mar NOUN"]
+    lines = ["\t".join([*x.split(), *"__0___"]) for x in rows]
+    (sentence,) = Tag().read_file(save("a.conllu", "\n".join(["# text = del mar", *lines])))
+    assert sentence[:2] == (["de", "el", "mar"], ["ADP", "DET", "NOUN"])
+
+
 def test_a_table_has_a_tag_for_each_character_or_word(save):
     assert Tag().read_file(save("a.csv", "text,label\nNA,CH\n")) == [(["N", "A"], ["C", "H"], True)]
     (sentence,) = Tag().read_file(save("a.csv", "text,label\nto Rome,O B-x\n"))
@@ -57,11 +79,16 @@ def test_ambiguous_tags_are_refused(name, content, message, save):
     [
         ("B-a I-a B-a O I-a I-b", [(0, 2, "a"), (2, 3, "a"), (4, 5, "a"), (5, 6, "b")]),
         ("S-a B-a E-a I-a", [(0, 1, "a"), (1, 3, "a"), (3, 4, "a")]),
+        ("B-a M-a E-a S-a", [(0, 3, "a"), (3, 4, "a")]),
+        ("B_a I_a B_a", [(0, 2, "a"), (2, 3, "a")]),
+        ("B I I O B B", [(0, 3, "entity"), (4, 5, "entity"), (5, 6, "entity")]),
+        ("B M E S", [(0, 3, "entity"), (3, 4, "entity")]),
+        ("B B E H", [(0, 2, "B"), (2, 3, "E"), (3, 4, "H")]),
         ("H H E O", [(0, 2, "H"), (2, 3, "E")]),
     ],
 )
 def test_entities(tags, spans):
-    assert list(tagged.entities(tags.split())) == spans
+    assert list(tagged.entities(tags.split(), tags.split())) == spans
 
 
 @pytest.mark.parametrize("room", [6, 7, 30])

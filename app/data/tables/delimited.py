@@ -1,0 +1,111 @@
+"""Delimited text as a table: where its header is, and whether its rows fit under it."""
+
+import csv
+import re
+import statistics
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from hornwork.core.console import say
+from hornwork.core.errors import UserError
+from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.tables.cells import guess_separator, read_rows, trimmed, whole_rows
+from hornwork.data.tables.table import Rows, Table
+from hornwork.data.text import text_files
+
+SEPARATORS = (",", ";", "\t", "|", "::")
+LINES_ABOVE_HEADER = 50
+# With more short rows than this, the program that wrote them leaves out empty last cells.
+_RARE_SHARE = 0.05
+ShortRows = Literal["refuse", "warn", "allow"]
+
+
+def under_header(
+    path: Path,
+    text: str,
+    is_header: Callable[[list[str]], bool],
+    skips: bool | None,
+    short_rows: ShortRows,
+) -> Table | None:
+    """The header is the first of the widest lines that may be one, so a title is not."""
+    lines = text.split("\n", LINES_ABOVE_HEADER)
+    if not (found := list(_headers(path, lines[:LINES_ABOVE_HEADER], is_header))):
+        return None
+    above, separator, header = found[0]
+    for later in found[1:]:
+        # A row of data may hold a column's name too, but then it fits under the header.
+        if len(header) == 1 < len(later[2]) or (
+            later[1] == separator and len(later[2]) > len(header)
+        ):
+            above, separator, header = later
+    below = "\n" * (above + 1) + "\n".join(lines[above + 1 :])
+    may_be_bare = separator == "\t" and '"' not in lines[above]
+    rows = (
+        _tab_rows(path, below, len(header)) if may_be_bare else whole_rows(path, below, separator)
+    )
+    rows = [row for row in rows if trimmed(row[1]) != header]  # Files that were joined repeat it.
+    width = len(header)
+    problems = _too_short(path, rows, width, short_rows)
+    for line in (line for line, cells in rows if any(cells[width:])):
+        problems[line] = (
+            f"more cells than the header has. Put a cell that holds {separator!r} in double quotes."
+        )
+    refuse_or_count([f"{path}, line {n}: {x}" for n, x in sorted(problems.items())], skips)
+    kept = [(line, cells[:width]) for line, cells in rows if line not in problems]
+    return Table.of(path, separator, header, kept)
+
+
+def _headers(
+    path: Path, lines: list[str], is_header: Callable[[list[str]], bool]
+) -> Iterator[tuple[int, str, list[str]]]:
+    separators = ("\t", *SEPARATORS) if text_files.ending(path) == ".tsv" else SEPARATORS
+    for above, line in enumerate(lines):
+        separator = guess_separator(line, separators, lambda cells: is_header(cells) * len(cells))
+        for _, cells in read_rows(path, line, separator, strict=False):
+            if is_header(cells):
+                yield above, separator, cells
+
+
+def _too_short(path: Path, rows: Rows, width: int, short_rows: ShortRows) -> dict[int, str]:
+    """The problem of each line that is refused."""
+    lines = [line for line, cells in rows if len(cells) < width]
+    if short_rows == "refuse" and len(lines) <= max(_RARE_SHARE * len(rows), 1):
+        return dict.fromkeys(lines, "fewer cells than the header has, so some may be shifted.")
+    if lines and short_rows != "allow":
+        say(
+            f"Warning: {len(lines):,} row(s) of {path} have fewer cells than the header, first on "
+            f"line {lines[0]}. Taking their last cells for empty."
+        )
+    return {}
+
+
+def _tab_rows(path: Path, text: str, width: int) -> Rows:
+    """Spreadsheets quote the cells of such files. Corpora do not, and hold bare quote marks."""
+    bare = whole_rows(path, text, "\t", quoting=csv.QUOTE_NONE)
+    try:
+        quoted = whole_rows(path, text, "\t")
+    except UserError:
+        return bare
+    is_row_a_line = width > 1 and all(len(trimmed(cells)) == width for _, cells in bare)
+    return bare if is_row_a_line and len(quoted) != len(bare) else quoted
+
+
+def bare_rows(path: Path, text: str, fewest: int) -> tuple[str, Rows]:
+    """The separator and the rows of a file with no header, less any comments at its top."""
+    text = re.sub(r"\A(\s*#.*\n)+", lambda comments: "\n" * comments[0].count("\n"), text)
+    separator = guess_separator(text, ("::", "\t", ";", "|", ",", " "), lambda x: len(x) >= fewest)
+    return separator, read_rows(path, text, separator)
+
+
+def numbered(path: Path, separator: str, rows: Rows, fewest: int, skips: bool | None) -> Table:
+    """Rows with no header, whose columns are named by their numbers from 1."""
+    width = statistics.mode([len(cells) for _, cells in rows] or [fewest])
+    problems = [
+        f"{path}, line {line}: {len(cells)} cell(s), where most rows have {width}."
+        for line, cells in rows
+        if len(cells) != width
+    ]
+    refuse_or_count(problems, skips)
+    rows = [row for row in rows if len(row[1]) == width]
+    return Table.of(path, separator, [str(n + 1) for n in range(width)], rows)

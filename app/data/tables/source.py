@@ -1,0 +1,76 @@
+"""A table's file of any form, and the ways to find the table in it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from hornwork.core.console import say
+from hornwork.data.tables import delimited, typed_files
+from hornwork.data.tables.cells import guess_separator, read_rows, trimmed
+from hornwork.data.tables.table import Rows, Table, plain
+from hornwork.data.text import text_files
+
+Test = Callable[[list[str]], bool]
+
+
+class Source:
+    """`skips` is that of `refuse_or_count`."""
+
+    def __init__(
+        self,
+        path: Path,
+        encoding: str,
+        skips: bool | None = None,
+        short_rows: delimited.ShortRows = "warn",
+    ) -> None:
+        self.path, self._skips, self._short_rows = path, skips, short_rows
+        self._is_text = not typed_files.is_typed(path)
+        self._text = text_files.read_text(path, encoding) if self._is_text else ""
+        self._sheets = {} if self._is_text else typed_files.sheets(path, encoding, skips)
+        self.has_names = "" in self._sheets  # The form itself names the columns.
+
+    @property
+    def start(self) -> str:
+        rows = [] if self._is_text else self.all_rows(bool)
+        return (",".join(rows[0][1]) if rows else self._text).strip().partition("\n")[0][:100]
+
+    def all_rows(self, fits: Test) -> Rows:
+        """Those of the first sheet, or under the separator with which most rows fit."""
+        if not self._is_text:
+            return [(n, trimmed(x)) for n, x in next(filter(None, self._sheets.values()), [])]
+        separator = guess_separator(self._text, delimited.SEPARATORS, fits)
+        return read_rows(self.path, self._text, separator, strict=False)
+
+    def with_columns(self, names: Sequence[str]) -> Table | None:
+        wanted = set(map(plain, names))
+        return self.under_header(lambda cells: wanted <= set(map(plain, cells)))
+
+    def under_header(self, is_header: Test) -> Table | None:
+        if self._is_text:
+            options = self._skips, self._short_rows
+            found = {"": delimited.under_header(self.path, self._text, is_header, *options)}
+        else:
+            found = {x: self._of_sheet(rows, is_header) for x, rows in self._sheets.items()}
+        tables = {name: table for name, table in found.items() if table is not None}
+        first, *others = tables or [None]
+        if others:
+            say(f"Warning: reading only the sheet {first!r} of {self.path}, not {others[0]!r}.")
+        return None if first is None else dataclasses.replace(tables[first], skips=self._skips)
+
+    def _of_sheet(self, rows: Rows, is_header: Test) -> Table | None:
+        rows = [(n, trimmed(cells)) for n, cells in rows]
+        top = [cells for _, cells in rows[: 1 if self.has_names else delimited.LINES_ABOVE_HEADER]]
+        if not (headers := list(filter(is_header, top))):
+            return None
+        header = max(headers, key=lambda cells: sum(map(bool, cells)))  # A title has fewer cells.
+        body = [row for row in rows[top.index(header) + 1 :] if row[1] != header]
+        nameless = [""] * (max((len(cells) for _, cells in body), default=0) - len(header))
+        return Table.of(self.path, "", header + nameless, body)
+
+    def without_header(self, fewest: int) -> Table:
+        if self._is_text:
+            separator, rows = delimited.bare_rows(self.path, self._text, fewest)
+        else:
+            separator, rows = "", self.all_rows(bool)
+        table = delimited.numbered(self.path, separator, rows, fewest, self._skips)
+        return dataclasses.replace(table, skips=self._skips)

@@ -1,0 +1,124 @@
+"""Tables whose cells have types: JSON, Parquet and workbooks. They become text like the others."""
+
+import datetime
+import decimal
+import json
+import math
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hornwork.core import extras
+from hornwork.core.errors import UserError
+from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.tables.table import Nested, Rows, Typed, plain
+from hornwork.data.text import text_files
+
+JSON = (".jsonl", ".ndjson", ".json")
+WORKBOOKS = (".xlsx", ".xlsm")
+ENDINGS = (*JSON, ".parquet", *WORKBOOKS)
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+
+
+def is_typed(path: Path) -> bool:
+    return text_files.ending(path) in ENDINGS + _OTHER_WORKBOOKS
+
+
+def sheets(path: Path, encoding: str, skips: bool | None) -> dict[str, Rows]:
+    """The rows that are not blank, by the name of their sheet. Records get a header as row 0."""
+    if (ending := text_files.ending(path)) in JSON:
+        return {"": _json_rows(path, encoding, skips)}
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    if ending in _OTHER_WORKBOOKS:
+        raise UserError(f"{path} is a kind of workbook that is not read. Save it as .xlsx or .csv.")
+    try:
+        found = {"": _parquet_rows(path)} if ending == ".parquet" else _workbook(path)
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # Zip, XML and Arrow raise errors of many classes.
+        raise UserError(f"Cannot read {path} as a {ending} file: {error}") from None
+    return {name: [x for x in rows if any(x[1])] for name, rows in found.items()}
+
+
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float | decimal.Decimal):
+        return Typed(value)
+    if isinstance(value, datetime.timedelta):
+        return Typed(value.total_seconds())
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return Nested("…")
+
+
+def _whole_if_so(value: Any) -> Any:
+    """Ids with a gap among them are stored as floats."""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
+
+
+def _parquet_rows(path: Path) -> Rows:
+    table = extras.require("pyarrow.parquet", "parquet", "A Parquet file").read_table(path)
+    names = [x for x in table.column_names if not x.startswith("__index_level_")]  # Of pandas.
+    columns = ([_cell(_whole_if_so(x)) for x in table[name].to_pylist()] for name in names)
+    return list(enumerate([names, *map(list, zip(*columns, strict=True))]))
+
+
+def _workbook(path: Path) -> dict[str, Rows]:
+    import openpyxl
+
+    found = {}
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # Of styles.
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            if sheet.sheet_state == "visible":
+                sheet.reset_dimensions()  # Writers state wrong ones.
+                rows = enumerate(sheet.iter_rows(values_only=True), 1)
+                found[sheet.title] = [(n, [_cell(_whole_if_so(x)) for x in row]) for n, row in rows]
+    return found
+
+
+def _json_rows(path: Path, encoding: str, skips: bool | None) -> Rows:
+    records, problems, names = [], [], dict[str, str]()
+    for number, record in _json_records(path, encoding):
+        if not isinstance(record, dict):
+            problems.append(
+                f"{path}, line {number}: not a JSON object. Give one on each line, or one array."
+            )
+            continue
+        cells = {name: _cell(value) for name, value in record.items()}
+        if broken := [
+            x for x, cell in cells.items() if cell.encode(errors="ignore").decode() != cell
+        ]:
+            problems.append(f"{path}, line {number}: {broken[0]!r} holds half of a surrogate pair.")
+            continue
+        # A name's spellings are one column, unless one record has both.
+        keys = [plain(name) for name in cells]
+        keys = keys if len(set(keys)) == len(keys) else list(cells)
+        names |= {key: name for key, name in zip(keys, cells, strict=True) if key not in names}
+        records.append((number, dict(zip(keys, cells.values(), strict=True))))
+    refuse_or_count(problems, skips)
+    rows = [(number, [cells.get(key, "") for key in names]) for number, cells in records]
+    return [(0, list(names.values())), *rows]
+
+
+def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+    """Each with its line, or in an array with its place. What is no JSON is None."""
+    text = text_files.read_text(path, encoding)
+    if text.lstrip().startswith("["):
+        try:
+            yield from enumerate(json.loads(text), 1)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path} is not a JSON array: {error}.") from None
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            yield from [(number, json.loads(line))] if line.strip() else []
+        except (ValueError, RecursionError):
+            yield number, None

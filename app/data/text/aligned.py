@@ -1,0 +1,35 @@
+"""Two files whose lines translate each other."""
+
+from itertools import zip_longest
+from pathlib import Path
+
+from hornwork.core.errors import UserError
+from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.text import text_files
+
+
+def other_side(source: Path, ending: str) -> Path:
+    """The file of the same name with that ending, gzipped if `source` is."""
+    plain = source.with_suffix("") if source.suffix.lower() == ".gz" else source
+    name = plain.with_suffix(f".{ending.lstrip('.')}").name
+    return source.with_name(name + source.name.removeprefix(plain.name))
+
+
+def read_pairs(source: Path, target: Path, encoding: str, skips: bool) -> list[list[str]]:
+    """Lines that are blank in both are passed over."""
+    sides = [text_files.read_lines(x, encoding) for x in (source, target)]
+    if len(sides[0]) != len(sides[1]):
+        whole = [
+            text_files.read_text(x, encoding, newline="").count("\n") for x in (source, target)
+        ]
+        if whole[0] != whole[1] or min(whole) < max(map(len, sides)):  # Or else one ends in blanks.
+            raise UserError(
+                f"{source} has {len(sides[0]):,} lines, but {target} has {len(sides[1]):,}."
+            )
+    pairs, problems = [[x.strip(), y.strip()] for x, y in zip_longest(*sides, fillvalue="")], []
+    for line, pair in enumerate(pairs, 1):
+        if any(pair) and not all(pair):
+            blank, other = (target, source) if pair[0] else (source, target)
+            problems.append(f"{blank}, line {line}: it is blank, but not so in {other.name}.")
+    refuse_or_count(problems, skips)
+    return [pair for pair in pairs if all(pair)]

@@ -1,0 +1,164 @@
+"""Which tool's export a folder is: where its pairs and parts are, and what it calls the classes."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from hornwork.core.errors import UserError
+from hornwork.data import folders, splits
+from hornwork.data.images import coco_files
+from hornwork.data.images.annotated import Annotations, Pair
+from hornwork.data.images.layouts import IMAGES
+from hornwork.data.tables.table_files import read_text
+from hornwork.data.text.text_files import lines_of
+from hornwork.tasks.segment import class_names, shapes
+from hornwork.tasks.segment.class_names import Classes
+
+_MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "annot", "gt", "ground_truth")
+_MASK_SUFFIX = r"[-_. ](masks?|labels?|gt|seg|segmentation)"
+_MASKS = Annotations(_MASK_FOLDERS, "mask", IMAGES.among, "", _MASK_SUFFIX, may_lie_beside=True)
+_VOC_MASKS = "segmentationclass"
+
+
+class Form(NamedTuple):
+    name: str
+    layout: splits.Layout
+    # What the export says of its classes, given the training pairs.
+    classes: Callable[[Sequence[Pair]], Classes | None]
+    may_skip_ids: bool = False  # Its ids are those of a list of classes that it does not hold.
+
+
+def find(data: str) -> Form:
+    if Path(data).is_file():
+        return _coco()
+    root = folders.existing_folder(data)
+    files = list(folders.names_under(root))
+    images = [x.lower() for x in files if IMAGES.holds(x)]
+    if voc := next((x for x in files if _VOC_MASKS in x.lower().split("/")), None):
+        return _voc(root / voc[: voc.lower().index(f"{_VOC_MASKS}/")])
+    in_folder = rf"(^|/|_|train|val|test)({'|'.join(_MASK_FOLDERS)})/"
+    if any(re.search(rf"{in_folder}|{_MASK_SUFFIX}\.\w+$", x) for x in images):
+        return Form("masks", _MASKS.layout, lambda _: class_names.listed_in(root))
+    stems = {Path(x).stem for x in images}
+    endings = {Path(x).suffix.lower() for x in files if Path(x).stem.lower() in stems}
+    if ".json" in endings:
+        return _labelme()
+    if ".txt" in endings:
+        return _yolo(root)
+    if coco_files.json_files(root):
+        return _coco()
+    raise UserError(
+        f"{root} needs the folders images and masks, or an export as Pascal VOC, COCO, LabelMe or "
+        "YOLO polygons with its images."
+    )
+
+
+def _ending_in(ending: str) -> Callable[[list[Path]], list[Path]]:
+    return lambda files: [x for x in files if x.suffix.lower() == ending and x.stem != "classes"]
+
+
+def _of_shapes(stated: Sequence[str], pairs: Sequence[Pair]) -> Classes:
+    used = {name for pair in pairs for name, _ in pair.shapes.regions}
+    others = sorted(used - {*stated}, key=lambda x: (len(x) * x.isdecimal(), x))
+    names = dict.fromkeys([shapes.BACKGROUND, *stated, *others])
+    names.pop(shapes.NO_LABEL, None)
+    return Classes(class_names=class_names.checked(pairs[0].annotation, list(names)))
+
+
+def _coco() -> Form:
+    read = functools.cache(shapes.read_coco)
+    find = functools.partial(coco_files.find, challenge="instances")
+    layout = splits.Layout(find, lambda path: read(path)[0])
+    return Form("COCO outlines", layout, lambda x: _of_shapes(read(x[0].annotation)[1], x))
+
+
+def _with_shapes(layout: splits.Layout, read: Callable[[Path], shapes.Shapes]) -> splits.Layout:
+    def files_in(part: object) -> list[Pair]:
+        return [x._replace(shapes=read(x.annotation)) for x in layout.files_in(part)]
+
+    return layout._replace(files_in=files_in)
+
+
+def _labelme() -> Form:
+    places = ("annotations", "labels", "json", "jsons")
+    kind = Annotations(
+        places, "JSON file", _ending_in(".json"), may_lie_beside=True, if_none="skip"
+    )
+    layout = _with_shapes(kind.layout, shapes.read_labelme)
+    return Form("LabelMe shapes", layout, functools.partial(_of_shapes, ()))
+
+
+def _yolo(root: Path) -> Form:
+    kind = Annotations(
+        ("labels",), "label file", _ending_in(".txt"), may_lie_beside=True, if_none="keep"
+    )
+    names = list(map(shapes.class_name, _yolo_names(root)))
+    layout = _with_shapes(_by_lists(kind.layout, root), lambda x: shapes.read_yolo(x, names))
+    return Form("YOLO polygons", layout, functools.partial(_of_shapes, names))
+
+
+def _yolo_names(root: Path) -> list[str]:
+    for path in folders.children(root):
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            continue
+        try:
+            # This loader leaves a class named "no" or 010 as it is written.
+            names = yaml.load(read_text(path), yaml.BaseLoader).get("names")
+            if isinstance(names, dict):
+                return [names[str(n)] for n in range(len(names))]
+        except (yaml.YAMLError, AttributeError, KeyError):
+            raise UserError(f"{path} must have `names`, numbered from 0 with no gap.") from None
+        if isinstance(names, list):
+            return names
+    listing = class_names.file_in(root, ("classes.txt", "obj.names"))
+    return class_names.read_names(listing) if listing else []
+
+
+def _voc(root: Path) -> Form:
+    """Only some of its images have masks."""
+    kind = Annotations((_VOC_MASKS,), "mask", IMAGES.among, if_none="skip")
+    sets = folders.subfolder(root, ("imagesets",))
+    layout = _by_lists(kind.layout, (sets and folders.subfolder(sets, ("segmentation",))) or root)
+    own = splits.Layout(lambda _: layout.find(str(root)), layout.files_in)
+    return Form("Pascal VOC masks", own, functools.partial(class_names.of_voc, root), True)
+
+
+class _Listed(NamedTuple):
+    whole: object
+    listing: Path
+
+
+def _by_lists(layout: splits.Layout, folder: Path) -> splits.Layout:
+    """Where folders do not part the images, train.txt and val.txt may."""
+    files_of = functools.cache(layout.files_in)
+
+    def find(data: str) -> splits.Splits:
+        whole, validation = parts = layout.find(data)
+
+        def named(words: Collection[str]) -> _Listed | None:
+            found = (folder / x.name for x in folders.children(folder) if x.suffix == ".txt")
+            listing = next((x for x in found if x.stem.lower() in words), None)
+            return _Listed(whole, listing) if listing and lines_of(listing, "") else None
+
+        listed = parts if validation else splits.find(named)
+        return listed if listed.training else parts
+
+    def files_in(part: object) -> Sequence[Pair]:
+        if not isinstance(part, _Listed):
+            return files_of(part)
+        pairs = {x.key: x for x in files_of(part.whole)}
+        pairs = {key.rpartition("/")[2]: x for key, x in pairs.items()} | pairs
+        found = {}
+        for line in lines_of(part.listing, ""):
+            name = line.strip().replace("\\", "/").casefold()
+            name = name.rpartition(".")[0] if IMAGES.holds(name) else name
+            if (pair := pairs.get(name) or pairs.get(name.rpartition("/")[2])) is None:
+                raise UserError(f"{part.listing} names {line!r}, which has no image or no labels.")
+            found[pair.key] = pair
+        return list(found.values())
+
+    return splits.Layout(find, files_in)

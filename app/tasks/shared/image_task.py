@@ -1,0 +1,37 @@
+"""What every task shares that reads images."""
+
+import dataclasses
+from pathlib import Path
+from typing import Self
+
+from hornwork.core.console import say
+from hornwork.data.images import depth, white_level
+from hornwork.flags.fields import LATER, flag
+from hornwork.tasks import resumed
+from hornwork.tasks.base import Task
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageTask(Task):
+    white_level: int = flag(
+        0,
+        "The value that is white in a 16-bit image, as 4095 for 12 bits. 0 goes by the data.",
+        at_least=0,
+        at_most=depth.FULL_RANGE,
+        also_for=("export", *LATER),
+    )
+
+    def resolved(self) -> Self:
+        """With the white level filled in, so that the run stores it."""
+        task = super().resolved()
+        if task.white_level:
+            return task
+        if old := resumed.task():
+            return dataclasses.replace(task, white_level=getattr(old, "white_level", 0))
+        data = Path(task.data)
+        if level := white_level.measure(data.parent if data.suffix == ".json" else data):
+            say(
+                f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
+                "--white_level overrules that."
+            )
+        return dataclasses.replace(task, white_level=level)

@@ -1,0 +1,48 @@
+"""BLEU by sacrebleu (Post, 2018), with a tokenizer that suits the language."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from hornwork.core import extras
+from hornwork.core.errors import UserError
+
+# sacrebleu's own choices for Japanese and Korean need MeCab, so those are by request.
+_BY_LANGUAGE = {
+    **dict.fromkeys(("zh", "zho", "chi", "cn", "cmn", "yue"), "zh"),
+    **dict.fromkeys(("ja", "jpn", "jp", "ko", "kor", "th", "tha", "lo", "km", "my", "bo"), "char"),
+}
+_HAN = re.compile("[\u3400-\u9fff]")
+_OTHERS_WITHOUT_SPACES = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
+
+
+def _tokenizer_for(language: str, references: Sequence[str]) -> str:
+    """By the files' ending, or where that names no such language, by the script."""
+    if known := _BY_LANGUAGE.get(re.split("[-_]", language.lstrip(".").lower())[0]):
+        return known
+    text = "".join("".join(references).split())
+    han, others = (len(x.findall(text)) for x in (_HAN, _OTHERS_WITHOUT_SPACES))
+    if 2 * (han + others) <= len(text):
+        return "13a"
+    return "char" if 10 * others > han else "zh"
+
+
+def _metric(references: Sequence[str], language: str, tokenizer: str) -> Any:
+    library = extras.require("sacrebleu", "nlp", "BLEU")
+    name = _tokenizer_for(language, references) if tokenizer == "auto" else tokenizer
+    try:
+        return library.BLEU(force=True, tokenize=name, references=[references])
+    except RuntimeError:
+        raise UserError(
+            f"--bleu_tokenizer={name} needs: pip install 'sacrebleu[{name[:2]}]'"
+        ) from None
+
+
+def score(
+    guesses: Sequence[str], references: Sequence[str], language: str, tokenizer: str
+) -> float:
+    return _metric(references, language, tokenizer).corpus_score(guesses, None).score
+
+
+def signature(references: Sequence[str], language: str, tokenizer: str) -> str:
+    return f"BLEU's signature is {_metric(references, language, tokenizer).get_signature()}."
