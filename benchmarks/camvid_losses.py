@@ -1,4 +1,4 @@
-"""Losses and strides for the decoder of the camvid preset, on features that are computed once.
+"""Losses and strides for the decoder of `camvid_dinov2`, on features that are computed once.
 
 Each argument after the data is some seeds and a change to the preset:
 
@@ -17,7 +17,7 @@ from hornwork.tasks.segment.scores import PixelTally
 
 
 def preset_with(*arguments: str) -> Segment:
-    preset = [x for x in files.read(files.PRESETS["camvid"]) if x != "--task=segment"]
+    preset = [x for x in files.read(files.PRESETS["camvid_dinov2"]) if x != "--task=segment"]
     return Segment(**parsing.parse([*preset, *arguments], fields_of(Segment))[0])
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from hornwork.flags.fields import FlagError
 
 _FOLDER = Path(__file__).with_name("presets")
-# A preset's forms for other tasks are NAME/TASK.flags, and are named NAME_TASK.
+# A preset's other forms are NAME/FORM.flags, named NAME_FORM. --task picks a form of its name.
 PRESETS = {
     "_".join(path.relative_to(_FOLDER).with_suffix("").parts): path
     for path in sorted(_FOLDER.rglob("*.flags"))

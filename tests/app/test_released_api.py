@@ -8,12 +8,6 @@ import pytest
 from tests.released.api import describe
 from tests.support import TESTS
 
-# These are the best known recipes for one data set each. They keep what says how to read it.
-RETUNED = {
-    "--preset=camvid": ("--task=", "--ignore_class="),
-    "--preset=california_housing": ("--task=", "--target_column=", "--validation_every="),
-}
-
 
 def accepts(new, old):
     """Whether arguments `new` take every call that `old` did, with the same defaults."""
@@ -31,8 +25,6 @@ def breaks(name, new, old):
         return new is None or not accepts(new, old)
     if " --" in name:  # A flag may gain choices and commands, but no limit.
         return new[0] != old[0] or set(old) - set(new) or any("=" in x for x in set(new) - set(old))
-    if name in RETUNED:
-        return not {x for x in old if x.startswith(RETUNED[name])} <= set(new)
     if name.startswith("--preset"):  # It may train for longer, as a resumed run may.
         new, old = ([x for x in flags if not x.startswith("--epochs=")] for flags in (new, old))
     return new != old
