@@ -83,7 +83,9 @@ def _has_no_class_folder(folder: Path) -> bool:
     words = {word for x in inner for word in splits.words_of(x.name)}
     known = {*_FOLDER_WORDS, *_TABLE_FOLDERS, *splits.PARTS, "fold"}
     is_named = all(splits.words_of(x.name) for x in inner) and words <= known
-    return is_named and all(_has_no_class_folder(x) for x in inner if splits.part_of(f"{x.name}/") == "train")
+    return is_named and all(
+        _has_no_class_folder(x) for x in inner if splits.part_of(f"{x.name}/") == "train"
+    )
 
 
 def _tables_in(root: Path) -> list[Path]:

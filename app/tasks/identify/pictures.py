@@ -8,7 +8,13 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from sklearn.manifold import TSNE
 
 from hornwork.data.images.image_set import ImageSet
-from hornwork.metrics.identity import Comparison, accept_rates, edge_cosines, nearest_edge, nearest_others
+from hornwork.metrics.identity import (
+    Comparison,
+    accept_rates,
+    edge_cosines,
+    nearest_edge,
+    nearest_others,
+)
 from hornwork.report.sections import Section, card, cards, plot
 
 _MAPPED_CLASSES = 20
