@@ -15,6 +15,8 @@ from hornwork.data.images import decoding
 from hornwork.data.images.annotated import IMAGE_FOLDERS
 from hornwork.data.tables.table_files import read_text
 
+_MALFORMED = (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError)
+
 
 class Photo(NamedTuple):
     id: int | str
@@ -77,7 +79,7 @@ def content_of(path: Path, kind: str) -> Iterator[Any]:
         raise
     except KeyError as error:
         raise UserError(f"{path} is not a {kind} file: {error} is missing.") from None
-    except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+    except _MALFORMED as error:
         raise UserError(f"{path} is not a {kind} file: {error}.") from None
 
 

@@ -65,7 +65,8 @@ class Shapes:
 
 
 def class_name(given: Any) -> str:
-    name = str(given).strip()
+    if given is None or not (name := str(given).strip()):
+        raise ValueError("a class has no name")
     return BACKGROUND if name.strip("_").lower() == BACKGROUND else name
 
 

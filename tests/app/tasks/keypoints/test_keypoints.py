@@ -134,6 +134,7 @@ def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
     ("change", "message"),
     [
         (lambda x: x["images"][1].update(width=18, height=21), r"<i>1\.png is 21×18 upright"),
+        (lambda x: x["images"][1].update(width=float("inf")), "val.json is not a COCO.*infinity"),
         (lambda x: x["images"][1].update(file_name="gone.png"), r"gone\.png"),
         (lambda x: x["annotations"][1]["keypoints"].pop(), r"\(id 1\) has 8 keypoint values"),
         (lambda x: x["annotations"][1].update(image_id=9), "unknown image_id 9"),

@@ -203,6 +203,7 @@ def test_small_objects_lie_on_top_and_a_bare_box_is_ignored(tmp_path):
         ({"images/a.png": PHOTO, "labels/a.txt": "0 8 4 20 4 20 12"}, "each from 0 to 1"),
         ({"images/a.png": PHOTO, "all.json": coco(["a.png"], [])}, "no outlines"),
         ({"a.png": PHOTO, "all.json": coco(["a.png"], OUTLINE, width=9, height=9)}, "says 9×9"),
+        ({"a.png": PHOTO, "a.json": {"shapes": [{"label": None}]}}, "a class has no name"),
         ({"a.png": PHOTO}, "needs the folders images and masks, or an export"),
     ],
 )
