@@ -21,6 +21,12 @@ def preset_with(*arguments: str) -> Segment:
     return Segment(**parsing.parse([*preset, *arguments], fields_of(Segment))[0])
 
 
+def in_order_of(decoder: keras.Model, maps: list[np.ndarray]) -> list[np.ndarray]:
+    """The stride decides whether a decoder reads the pixels before the patches, or after."""
+    by_channels = {x.shape[-1]: x for x in maps}
+    return [by_channels[x.shape[-1]] for x in decoder.inputs]
+
+
 def main(data: str, *trials: str) -> None:
     base = preset_with(f"--data={data}")
     training, validation, metadata = base.read_training(seed=0)
@@ -36,10 +42,7 @@ def main(data: str, *trials: str) -> None:
         for seed in map(int, seeds.split(",")):
             keras.utils.set_random_seed(seed)
             _, decoder = head.halves(task.build_model(metadata))
-            channels = [x.shape[-1] for x in decoder.inputs]
-            own, scored = (
-                [x for x in xs if x.shape[-1] in channels] for xs in (features, held_out)
-            )
+            own, scored = (in_order_of(decoder, maps) for maps in (features, held_out))
             head.train_decoder(task, decoder, own, masks, metadata, seed, task.head_epochs)
             logits = decoder.predict(tuple(scored), batch_size=task.batch_size, verbose=0)
             tally = PixelTally(metadata["class_names"], task.ignore_class)
