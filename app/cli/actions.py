@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import hornwork
-from hornwork.cli import early_checks, usage
+from hornwork.cli import usage
 from hornwork.cli.options import (
     EnrolOptions,
     EvaluateOptions,
@@ -48,6 +48,8 @@ def train(arguments: Sequence[str]) -> None:
 
     registry.check_name(options.task)
     if not usage.wants_help(arguments):
+        from hornwork.cli import early_checks  # It brings NumPy, which help does without.
+
         early_checks.check_data(options.task, arguments)
     frameworks.start(runtime.backend)
     if ":" in typed:

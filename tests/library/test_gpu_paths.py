@@ -366,8 +366,9 @@ def test_no_step_reads_a_value_from_python(case, path):
         output = piece(**inputs) if case.is_loss else piece(**inputs, training=True)
         if output.requires_grad:
             output.sum().backward()
-    # Keras reads a seed to draw from it, and the adaptive softmax counts a cluster's tiles.
-    allowed = {"torch_seed_generator", *(["loop"] if case.name == "AdaptiveSoftmax" else [])}
+    # Keras reads a seed to draw from it, and the softmax layers count the tiles that hold rows.
+    counts_tiles = case.name.startswith(("AdaptiveSoftmax", "LinearSoftmaxHead"))
+    allowed = {"torch_seed_generator", *(["loop"] if counts_tiles else [])}
     assert not [stack[-6:] for stack in readers if not allowed & set(stack)]
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Self
+from typing import TypeVar
 
 from hornwork.core.console import say
 from hornwork.data.images import depth, white_level
@@ -21,17 +21,20 @@ class ImageTask(Task):
         also_for=("export", *LATER),
     )
 
-    def resolved(self) -> Self:
-        """With the white level filled in, so that the run stores it."""
-        task = super().resolved()
-        if task.white_level:
-            return task
-        if old := resumed.task():
-            return dataclasses.replace(task, white_level=getattr(old, "white_level", 0))
-        data = Path(task.data)
-        if level := white_level.measure(data.parent if data.suffix == ".json" else data):
-            say(
-                f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
-                "--white_level overrules that."
-            )
-        return dataclasses.replace(task, white_level=level)
+
+_Task = TypeVar("_Task", bound=ImageTask)
+
+
+def with_white_level(task: _Task) -> _Task:
+    """The task with its white level filled in, so that the run stores it."""
+    if task.white_level:
+        return task
+    if old := resumed.task():
+        return dataclasses.replace(task, white_level=getattr(old, "white_level", 0))
+    data = Path(task.data)
+    if level := white_level.measure(data.parent if data.suffix == ".json" else data):
+        say(
+            f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
+            "--white_level overrules that."
+        )
+    return dataclasses.replace(task, white_level=level)

@@ -11,7 +11,7 @@ from PIL import Image
 
 import hornwork
 from hornwork.data.images import decoding, in_graph
-from hornwork.tasks import Classify, Segment
+from hornwork.tasks import Classify, Segment, registry
 from hornwork.tasks.segment.class_ids import to_ids
 from tests.app.examples import TINY, served
 
@@ -57,6 +57,12 @@ def test_the_scale_is_measured_stated_stored_and_served(tmp_path, capsys):
         model.serve_uint16(cv2.imread(str(path), -1)[None, ..., None].repeat(3, -1)),
     ):
         np.testing.assert_allclose(answer[0], [by_name["across"], by_name["down"]], atol=1e-5)
+
+
+def test_each_task_with_a_white_level_measures_it(tmp_path):
+    data, tasks = stripes(tmp_path), map(registry.find, registry.TASKS)
+    levels = [x(data=data).resolved().white_level for x in tasks if hasattr(x, "white_level")]
+    assert levels == [1023] * 8
 
 
 def test_masks_do_not_set_the_scale(tmp_path):

@@ -49,6 +49,7 @@ def test_every_flag_and_preset_that_a_page_names_exists():
 
 def test_the_pages_training_commands_parse(command, monkeypatch):
     monkeypatch.setattr(hornwork, "train", lambda *_, **__: {}, raising=False)
+    monkeypatch.setattr("hornwork.cli.early_checks.check_data", lambda *_: None)
     monkeypatch.syspath_prepend(ROOT)
     scripts = "".join(x for page in PAGES for x in code_blocks(page, "sh")).replace("\\\n", "")
     lines = re.findall(r"^hornwork (train +--(?:task|preset).*)", scripts, re.MULTILINE)

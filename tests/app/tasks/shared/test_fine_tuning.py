@@ -118,6 +118,6 @@ def test_the_preset_has_a_form_for_each_task(command, monkeypatch):
     tasks = []
     monkeypatch.setattr(hornwork, "train", lambda x, *_, **__: tasks.append(x), raising=False)
     for flags in ([], ["--task=identify"], ["--task=segment"]):
-        assert command("train", "--preset=finetune", "--data=x", *flags)[0] == 0
+        assert command("train", "--preset=finetune", "--data=.", *flags)[0] == 0
     assert list(map(type, tasks)) == [Classify, Identify, Segment]
     assert all(task.head_first for task in tasks)
