@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hornwork.core.errors import UserError
-from hornwork.core.paths import BUILT_IN
+from hornwork.core.paths import BUILT_IN, absolute
 from hornwork.data.tables import table_files
 from hornwork.data.tables.source import Source
 from hornwork.data.text import aligned, text_files
@@ -27,7 +27,7 @@ def check_data(task: str, arguments: Sequence[str]) -> None:
     given = dict(x.lstrip("-").partition("=")[::2] for x in arguments if x.startswith("-"))
     if ":" in task or not (data := given.get("data")) or data.startswith(BUILT_IN):
         return
-    if not (path := Path(data).expanduser()).exists():
+    if not (path := Path(absolute(data))).exists():
         raise UserError(f"{path} does not exist.")
     if "skip_bad_rows" in given or not _is_encoding(encoding := given.get("encoding", "utf-8")):
         return

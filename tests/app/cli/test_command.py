@@ -46,6 +46,11 @@ def test_a_mistake_is_one_line_with_no_framework_noise(tmp_path):
     )
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr == f"hornwork: {tmp_path / 'nope'} does not exist.\n"
+    # Only the task can refuse an empty folder, so the frameworks have started by then.
+    result = python(
+        "-m", "hornwork", "train", "--task=classify", "--data=.", cwd=tmp_path, check=False
+    )
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
 
 
 def test_help_and_tasks_import_no_framework():
