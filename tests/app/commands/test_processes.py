@@ -51,7 +51,7 @@ def two_hosts(*arguments):
 
 
 def test_two_hosts_with_split_weights_equal_one_device(flags, tmp_path):
-    flags = [*flags, "--epochs=1"]
+    flags = [*flags, "--epochs=1", "--white_level=65535"]  # Or the count takes in sampled headers.
     with two_hosts(*flags, f"--run_dir={tmp_path / 'two'}", "--model_parallel=2") as hosts:
         (first, error), (second, log) = (host.communicate(timeout=600) for host in hosts)
         assert [host.returncode for host in hosts] == [0, 0], error
