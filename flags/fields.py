@@ -47,6 +47,7 @@ def flag(
     choices: Sequence[str] = (),
     also_for: Sequence[str] = (),
     is_path: bool | Callable[[str], bool] = False,
+    found_by: Callable[[Any], Any] | None = None,
     **bounds: float,
 ) -> Any:
     """A dataclass field that is also a flag.
@@ -59,10 +60,12 @@ def flag(
         also_for: when it may differ from a run's own: "resume", "evaluate", "predict", "export".
         is_path: it names a file or folder, so a run stores it as an absolute path. A function
             decides that for each value.
+        found_by: gives the value from the task, if the flag is 0 or empty. The run stores it.
         **bounds: any of `at_least`, `above`, `at_most` and `below`.
     """
     rules = {"choices": choices, "also_for": also_for, "is_path": is_path, "bounds": bounds}
-    return dataclasses.field(default=default, metadata={"help": help, **rules})
+    metadata = {"help": help, "found_by": found_by, **rules}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def with_default(cls: type, name: str, default: Any) -> Any:

@@ -87,7 +87,11 @@ class Task(Recipe, abc.ABC):
         if not self.data:
             raise UserError("--data is required. `hornwork tasks` says what each task reads.")
         paths: dict[str, Any] = {name: absolute(x) for name, x in paths_of(self).items()}
-        return dataclasses.replace(self, **paths)
+        task = dataclasses.replace(self, **paths)
+        for field in dataclasses.fields(task):
+            if (find := field.metadata.get("found_by")) and not getattr(task, field.name):
+                task = dataclasses.replace(task, **{field.name: find(task)})
+        return task
 
     @abc.abstractmethod
     def read_training(self, seed: int) -> tuple[Sized, Sized, Mapping[str, Any]]:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, final
+from typing import Any, final
 
 import keras
 import numpy as np
@@ -30,7 +30,6 @@ from hornwork.tasks.shared import (
 )
 from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
 from hornwork.tasks.shared.folder_task import once_for_these_weights, without_bad_files
-from hornwork.tasks.shared.image_task import with_white_level
 from hornwork.tasks.shared.labelled_images import (
     LabelledImages,
     for_devices,
@@ -64,9 +63,6 @@ class Classify(Augmentation, LabelledImages, Classifier):
             raise FlagError(
                 f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
             )
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         load = functools.partial(labelled_images.load, self)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias, final
+from typing import Any, ClassVar, TypeAlias, final
 
 import keras
 import numpy as np
@@ -30,7 +30,7 @@ from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.encoding import Encoding
 from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask, with_white_level
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
@@ -89,9 +89,6 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
 
         store = Store(read, len(pairs), self.skip_bad_files)
         return AnnotatedSet(pairs, list(quads.values()), store).checked(self.check_files)
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[Pages, Pages, splits.HeldOut]:
         training, validation, held_out = read_split(self, icdar.LAYOUT, self._load, seed)

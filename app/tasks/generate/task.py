@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict, final
+from typing import Any, ClassVar, TypedDict, final
 
 import keras
 import numpy as np
@@ -28,7 +28,7 @@ from hornwork.tasks.generate import pictures
 from hornwork.tasks.generate.scores import sample_scores
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask, with_white_level
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.training import devices, inference
 
 _MOST_SCORED = 2000
@@ -83,9 +83,6 @@ class Generate(ImageTask):
             entries, self.image_size, self.skip_bad_files, white_level=self.white_level
         )
         return examples.checked(self.check_files)
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         examples = self._load(self.data)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, NotRequired, Self, final
+from typing import Any, ClassVar, NamedTuple, NotRequired, final
 
 import keras
 import numpy as np
@@ -34,7 +34,6 @@ from hornwork.tasks.shared.folder_task import (
     read_classes,
     without_bad_files,
 )
-from hornwork.tasks.shared.image_task import with_white_level
 from hornwork.tasks.shared.labelled_images import (
     LabelledImages,
 )
@@ -143,9 +142,6 @@ class Identify(Augmentation, LabelledImages):
             raise FlagError(
                 "--sparse_updates cannot take --accumulate, --ema_momentum or --optimizer=adadelta."
             )
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         if self.query or self.pairs:

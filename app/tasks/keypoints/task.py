@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, final
+from typing import Any, ClassVar, final
 
 import keras
 import numpy as np
@@ -30,7 +30,7 @@ from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask, with_white_level
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.training import inference
 
 
@@ -84,9 +84,6 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         return PoseSet.load(instances, self.skip_bad_files, self.white_level).checked(
             self.check_files
         )
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[PoseSet, PoseSet, Metadata]:
         training, validation, held_out = read_split(self, coco.LAYOUT, self._load, seed)

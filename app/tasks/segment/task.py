@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, final
+from typing import Any, ClassVar, final
 
 import keras
 import numpy as np
@@ -38,7 +38,7 @@ from hornwork.tasks.shared.folder_task import (
     read_split,
     without_bad_files,
 )
-from hornwork.tasks.shared.image_task import ImageTask, with_white_level
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.tasks.shared.whole_images import WholeImages
 from hornwork.training import inference
 
@@ -127,9 +127,6 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             pairs, classes, self.ignore_class, self.skip_bad_files, self.white_level
         )
         return examples.checked(self.check_files)
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[MaskSet, MaskSet, Metadata]:
         form, classes = forms.find(self.data), None

@@ -2,13 +2,24 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TypeVar
 
 from hornwork.core.console import say
 from hornwork.data.images import depth, white_level
 from hornwork.flags.fields import LATER, flag
 from hornwork.tasks import resumed
 from hornwork.tasks.base import Task
+
+
+def _white_level_of(task: Task) -> int:
+    if old := resumed.task():
+        return getattr(old, "white_level", 0)
+    data = Path(task.data)
+    if level := white_level.measure(data.parent if data.suffix == ".json" else data):
+        say(
+            f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
+            "--white_level overrules that."
+        )
+    return level
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,22 +30,5 @@ class ImageTask(Task):
         at_least=0,
         at_most=depth.FULL_RANGE,
         also_for=("export", *LATER),
+        found_by=_white_level_of,
     )
-
-
-_Task = TypeVar("_Task", bound=ImageTask)
-
-
-def with_white_level(task: _Task) -> _Task:
-    """The task with its white level filled in, so that the run stores it."""
-    if task.white_level:
-        return task
-    if old := resumed.task():
-        return dataclasses.replace(task, white_level=getattr(old, "white_level", 0))
-    data = Path(task.data)
-    if level := white_level.measure(data.parent if data.suffix == ".json" else data):
-        say(
-            f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
-            "--white_level overrules that."
-        )
-    return dataclasses.replace(task, white_level=level)

@@ -6,7 +6,7 @@ import functools
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, final
+from typing import Any, ClassVar, final
 
 import keras
 import numpy as np
@@ -31,7 +31,7 @@ from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.backbone import Backbone
 from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask, with_white_level
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.training import inference
 
 _SHOWN = 6
@@ -83,9 +83,6 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
             entries, self.image_size, self.skip_bad_files, white_level=self.white_level
         )
         return examples.checked(self.check_files)
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         style = self._style_png()

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, final
+from typing import Any, ClassVar, final
 
 import keras
 import matplotlib
@@ -26,7 +26,7 @@ from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
 from hornwork.tasks.shared import backbone, endpoints
 from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask, with_white_level
+from hornwork.tasks.shared.image_task import ImageTask
 from hornwork.tasks.translate_images.domains import DOMAINS, LAYOUT
 from hornwork.tasks.translate_images.scores import (
     edge_correlations,
@@ -76,9 +76,6 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
             entries, self.image_size, self.skip_bad_files, white_level=self.white_level
         )
         return examples.checked(self.check_files)
-
-    def resolved(self) -> Self:
-        return with_white_level(super().resolved())
 
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         def choose(examples: ImageSet) -> np.ndarray:
