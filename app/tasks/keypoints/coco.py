@@ -69,10 +69,15 @@ def _category(categories: list[dict]) -> Category:
 def _instance(
     record: dict, number: int, photos: dict[str, Photo], category: Category
 ) -> Instance | None:
-    joints = len(category["keypoint_names"])
     name = f"annotation {number}" + (f" (id {record['id']})" if "id" in record else "")
     if (photo := photos.get(id_of(record["image_id"]))) is None:
         raise ValueError(f"{name} has the unknown image_id {record['image_id']!r}")
+    return instance_of(record, name, photo, category)
+
+
+def instance_of(record: dict, name: str, photo: Photo, category: Category) -> Instance | None:
+    """None if it has neither box nor point. A ValueError calls the record by its `name`."""
+    joints = len(category["keypoint_names"])
     try:
         box = np.array(record.get("bbox") or [0] * 4, float)
         keypoints = np.array(record.get("keypoints") or [0, 0, 0] * joints, float)

@@ -23,7 +23,7 @@ from hornwork.losses import keypoint_mse
 from hornwork.models.images.decoder import decode
 from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
-from hornwork.tasks.keypoints import coco, pictures, scores
+from hornwork.tasks.keypoints import coco, forms, pictures, scores
 from hornwork.tasks.keypoints.coco import Photo
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
 from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
@@ -86,7 +86,8 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         )
 
     def read_training(self, seed: int) -> tuple[PoseSet, PoseSet, Metadata]:
-        training, validation, held_out = read_split(self, coco.LAYOUT, self._load, seed)
+        layout = forms.layout_of(self.data)
+        training, validation, held_out = read_split(self, layout, self._load, seed)
         held_out.get("held_out", []).sort()  # As stored runs have them, which a resume compares.
         metadata: Metadata = {**training.labelled[0].category, **held_out}
         self._check(validation, metadata["keypoint_names"])
@@ -95,7 +96,8 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         return training, validation, metadata
 
     def read_validation(self, data: str, facts: Metadata) -> PoseSet:
-        examples = self._load(splits.files_to_score(coco.LAYOUT, data, self.data, facts))
+        layout = forms.layout_of(data or self.data, facts["keypoint_names"])
+        examples = self._load(splits.files_to_score(layout, data, self.data, facts))
         self._check(examples, facts["keypoint_names"])
         return examples
 

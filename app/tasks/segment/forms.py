@@ -2,19 +2,15 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
-from hornwork.data.images import coco_files
+from hornwork.data.images import coco_files, exports
 from hornwork.data.images.annotated import Annotations, Pair
 from hornwork.data.images.layouts import IMAGES
-from hornwork.data.tables.table_files import read_text
-from hornwork.data.text.text_files import lines_of
 from hornwork.tasks.segment import class_names, shapes
 from hornwork.tasks.segment.class_names import Classes
 
@@ -43,8 +39,7 @@ def find(data: str) -> Form:
     in_folder = rf"(^|/|_|train|val|test)({'|'.join(_MASK_FOLDERS)})/"
     if any(re.search(rf"{in_folder}|{_MASK_SUFFIX}\.\w+$", x) for x in images):
         return Form("masks", _MASKS.layout, lambda _: class_names.listed_in(root))
-    stems = {Path(x).stem for x in images}
-    endings = {Path(x).suffix.lower() for x in files if Path(x).stem.lower() in stems}
+    endings = exports.endings_named_as_images(files)
     if ".json" in endings:
         return _labelme()
     if ".txt" in endings:
@@ -55,10 +50,6 @@ def find(data: str) -> Form:
         f"{root} needs the folders images and masks, or an export as Pascal VOC, COCO, LabelMe or "
         "YOLO polygons with its images."
     )
-
-
-def _ending_in(ending: str) -> Callable[[list[Path]], list[Path]]:
-    return lambda files: [x for x in files if x.suffix.lower() == ending and x.stem != "classes"]
 
 
 def _of_shapes(stated: Sequence[str], pairs: Sequence[Pair]) -> Classes:
@@ -84,33 +75,23 @@ def _with_shapes(layout: splits.Layout, read: Callable[[Path], shapes.Shapes]) -
 
 
 def _labelme() -> Form:
-    places = ("annotations", "labels", "json", "jsons")
-    kind = Annotations(
-        places, "JSON file", _ending_in(".json"), may_lie_beside=True, if_none="skip"
-    )
-    layout = _with_shapes(kind.layout, shapes.read_labelme)
+    layout = _with_shapes(exports.LABELME, shapes.read_labelme)
     return Form("LabelMe shapes", layout, functools.partial(_of_shapes, ()))
 
 
 def _yolo(root: Path) -> Form:
-    kind = Annotations(
-        ("labels",), "label file", _ending_in(".txt"), may_lie_beside=True, if_none="keep"
-    )
     names = list(map(shapes.class_name, _yolo_names(root)))
-    layout = _with_shapes(_by_lists(kind.layout, root), lambda x: shapes.read_yolo(x, names))
+    layout = _with_shapes(exports.yolo_layout(root), lambda x: shapes.read_yolo(x, names))
     return Form("YOLO polygons", layout, functools.partial(_of_shapes, names))
 
 
 def _yolo_names(root: Path) -> list[str]:
-    for path in folders.children(root):
-        if path.suffix.lower() not in (".yaml", ".yml"):
-            continue
+    for path, settings in exports.yolo_settings(root):
         try:
-            # This loader leaves a class named "no" or 010 as it is written.
-            names = yaml.load(read_text(path), yaml.BaseLoader).get("names")
+            names = settings.get("names")
             if isinstance(names, dict):
                 return [names[str(n)] for n in range(len(names))]
-        except (yaml.YAMLError, AttributeError, KeyError):
+        except (AttributeError, KeyError):
             raise UserError(f"{path} must have `names`, numbered from 0 with no gap.") from None
         if isinstance(names, list):
             return names
@@ -122,43 +103,8 @@ def _voc(root: Path) -> Form:
     """Only some of its images have masks."""
     kind = Annotations((_VOC_MASKS,), "mask", IMAGES.among, if_none="skip")
     sets = folders.subfolder(root, ("imagesets",))
-    layout = _by_lists(kind.layout, (sets and folders.subfolder(sets, ("segmentation",))) or root)
+    layout = exports.by_lists(
+        kind.layout, (sets and folders.subfolder(sets, ("segmentation",))) or root
+    )
     own = splits.Layout(lambda _: layout.find(str(root)), layout.files_in)
     return Form("Pascal VOC masks", own, functools.partial(class_names.of_voc, root), True)
-
-
-class _Listed(NamedTuple):
-    whole: object
-    listing: Path
-
-
-def _by_lists(layout: splits.Layout, folder: Path) -> splits.Layout:
-    """Where folders do not part the images, train.txt and val.txt may."""
-    files_of = functools.cache(layout.files_in)
-
-    def find(data: str) -> splits.Splits:
-        whole, validation = parts = layout.find(data)
-
-        def named(words: Collection[str]) -> _Listed | None:
-            found = (folder / x.name for x in folders.children(folder) if x.suffix == ".txt")
-            listing = next((x for x in found if x.stem.lower() in words), None)
-            return _Listed(whole, listing) if listing and lines_of(listing, "") else None
-
-        listed = parts if validation else splits.find(named)
-        return listed if listed.training else parts
-
-    def files_in(part: object) -> Sequence[Pair]:
-        if not isinstance(part, _Listed):
-            return files_of(part)
-        pairs = {x.key: x for x in files_of(part.whole)}
-        pairs = {key.rpartition("/")[2]: x for key, x in pairs.items()} | pairs
-        found = {}
-        for line in lines_of(part.listing, ""):
-            name = line.strip().replace("\\", "/").casefold()
-            name = name.rpartition(".")[0] if IMAGES.holds(name) else name
-            if (pair := pairs.get(name) or pairs.get(name.rpartition("/")[2])) is None:
-                raise UserError(f"{part.listing} names {line!r}, which has no image or no labels.")
-            found[pair.key] = pair
-        return list(found.values())
-
-    return splits.Layout(find, files_in)
