@@ -73,7 +73,9 @@ def _read_labelme(path: Path) -> tuple[tuple[int, int], list[tuple[dict, list[fl
             if shape.get("shape_type") == "rectangle":
                 boxes.setdefault(group, []).append([*places.min(axis=0), *np.ptp(places, axis=0)])
             elif shape.get("shape_type") == "point":
-                if (name := str(shape["label"]).strip()) in points.setdefault(group, {}):
+                if shape["label"] is None or not (name := str(shape["label"]).strip()):
+                    raise ValueError("a point has no label")
+                if name in points.setdefault(group, {}):
                     raise UserError(f"{path} has {name!r} twice. Give each instance a group id.")
                 x, y = places[0]
                 points[group][name] = x, y, 2

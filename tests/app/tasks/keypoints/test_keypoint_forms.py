@@ -103,6 +103,19 @@ def test_labelme_instances_that_cannot_be_told_apart_are_refused(more, tmp_path)
         labelme(tmp_path, shape("nose", [1, 2]), *more).read_training(0)
 
 
+@pytest.mark.parametrize(
+    ("point", "message"),
+    [
+        (shape(None, [1, 2]), "no label"),
+        (shape(" ", [1, 2]), "no label"),
+        (shape("a", [1, None]), "needs x, y"),
+    ],
+)
+def test_a_bad_labelme_point_is_refused(point, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        labelme(tmp_path, point).read_training(0)
+
+
 def test_coco_files_come_before_labels_beside_the_images(tmp_path):
     for image in list(write_poses(tmp_path).rglob("*.png")):
         image.with_suffix(".txt").write_text(LINE)
