@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from hornwork.layers.parts.centers import add_centers
+from hornwork.layers.parts import centers
 from hornwork.ops import checks
 from hornwork.ops.kernels.cosines import class_cosines
 from hornwork.ops.types import Shape, Tensor
@@ -35,7 +35,8 @@ class CosineClassifier(keras.Layer):
 
     def build(self, input_shape: Shape) -> None:
         width = checks.integer("embeddings.shape[-1]", input_shape[-1])
-        self.centers = add_centers(self, self.num_classes * self.sub_centers, width)
+        shape = self.num_classes * self.sub_centers, width
+        self.centers = self.add_weight(shape, centers.normal(), autocast=False, name="centers")
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: width})
 
     def call(self, embeddings: Tensor) -> Tensor:

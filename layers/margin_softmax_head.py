@@ -7,13 +7,13 @@ import keras
 from keras import ops
 
 from hornwork.layers.parts.adaptive_margin import AdaptiveMargin
-from hornwork.layers.parts.centers import add_centers
-from hornwork.ops import checks
+from hornwork.layers.parts.centers import add_rows_by_class, normal
+from hornwork.ops import checks, sharding
 from hornwork.ops.kernels import cosines
 from hornwork.ops.kernels.comparison import Comparison, compare
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.margins import Margins, check_angle
-from hornwork.ops.sampling import sample_classes
+from hornwork.ops.sampling import ClassSample, sample_classes
 from hornwork.ops.types import Shape, Tensor
 
 
@@ -24,6 +24,8 @@ class MarginSoftmaxHead(keras.Layer):
     Called on embeddings (batch, width) and class ids (batch,), it gives float32 losses (batch,).
     An id outside the classes gives NaN. With `return_hits=True` it also gives 1 where the label's
     cosine, without the margin, beats every other class's, and 0 elsewhere.
+
+    On JAX with several devices, each holds and compares only its own share of the classes.
 
     >>> head = MarginSoftmaxHead(100_000)
     >>> tuple(head(keras.ops.ones((4, 16)), keras.ops.arange(4)).shape)
@@ -45,6 +47,10 @@ class MarginSoftmaxHead(keras.Layer):
             is a third of the z-score of the embedding's length, by moving averages over the global
             batches. Otherwise q is 0, so that validation losses compare across epochs.
     """
+
+    # Padding lets the devices split any number of classes. It reaches the optimizer's state too,
+    # so only a model that keeps it out of that optimizer's files may turn it on.
+    pads_centers = False
 
     def __init__(
         self,
@@ -81,7 +87,17 @@ class MarginSoftmaxHead(keras.Layer):
         self._add_centers(checks.integer("embeddings.shape[-1]", embeddings_shape[-1]))
 
     def _add_centers(self, width: int) -> None:
-        self.centers = add_centers(self, self.num_classes * self.sub_centers, width)
+        shape = self.num_classes * self.sub_centers, width
+        self.centers = add_rows_by_class(self, "centers", shape, self._padded_rows(), normal())
+
+    def _padded_rows(self) -> int | None:
+        padding = -self.num_classes % sharding.device_count()
+        if padding and not self.pads_centers:
+            return None
+        return (self.num_classes + padding) * self.sub_centers
+
+    def _classes_per_device(self) -> int:
+        return -(-self.centers.shape[0] // (self.sub_centers * sharding.device_count()))
 
     def call(
         self, embeddings: Tensor, labels: Tensor, training: bool = False, return_hits: bool = False
@@ -89,16 +105,29 @@ class MarginSoftmaxHead(keras.Layer):
         width = self.centers.shape[1]
         checks.shape("embeddings", embeddings.shape, (None, width))
         labels, is_valid = class_ids(labels, embeddings.shape[:1], self.num_classes)
-        centers, used = ops.cast(ops.convert_to_tensor(self.centers), "float32"), None
+        centers, used = self._centers_by_device()
         if training and self._seeds is not None:
-            classes, used, labels = sample_classes(
-                labels, self.num_classes, self._budget, self._seeds
-            )
-            centers = cosines.take_classes(centers, classes, self.sub_centers)
-            centers = ops.reshape(centers, (-1, width))
+            classes, used, labels = self._sample(labels)
+            rows = ops.ravel(cosines.class_rows(classes, self.sub_centers))
+            centers = sharding.take_own_rows(centers, rows)
         loss, hits = self._losses_and_hits(embeddings, centers, labels, used, training)
         loss = nan_unless(is_valid, loss)
         return (loss, ops.cast(is_valid & hits, "float32")) if return_hits else loss
+
+    def _centers_by_device(self) -> tuple[Tensor, Tensor | None]:
+        """The centres in equal shares, and how many classes each share has if any is padded."""
+        centers = ops.cast(ops.convert_to_tensor(self.centers), "float32")
+        devices, each = sharding.device_count(), self._classes_per_device()
+        if devices * each == self.num_classes:
+            return centers, None
+        if missing := devices * each * self.sub_centers - centers.shape[0]:
+            centers = ops.pad(centers, [(0, missing), (0, 0)])
+        firsts = ops.arange(devices, dtype="int32") * each
+        return centers, ops.clip(self.num_classes - firsts, 0, each)
+
+    def _sample(self, ids: Tensor) -> ClassSample:
+        each = self._classes_per_device()
+        return sample_classes(ids, self.num_classes, self._budget, self._seeds, each)
 
     def _losses_and_hits(
         self,
@@ -108,10 +137,9 @@ class MarginSoftmaxHead(keras.Layer):
         used: Tensor | None,
         training: bool,
     ) -> tuple[Tensor, Tensor]:
-        """The losses over the first `used` classes of `centers`, and which labels are nearest."""
-        units = cosines.unit_length(embeddings)
+        """The losses over each device's first `used` classes, and which labels are nearest."""
         comparison = Comparison(
-            ops.cast(units, self.compute_dtype),
+            cosines.unit_length(embeddings),
             centers,
             labels,
             self._margins.scale,
@@ -119,13 +147,12 @@ class MarginSoftmaxHead(keras.Layer):
             needs_total=self._margins.label_smoothing > 0,
             used_classes=used,
         )
-        own_centers, negatives = compare(comparison)
-        own_cosines = ops.sum(cosines.unit_length(own_centers) * units[:, None], axis=-1)
-        target = own_cosine = ops.max(own_cosines, axis=-1)
+        own_cosine, negatives = compare(comparison, self.compute_dtype)
+        target = own_cosine
         if self.adaptive_margin:
             target = self.adaptation(own_cosine, embeddings, training=training)
-        loss = self._margins.loss(target, negatives, self.num_classes if used is None else used)
-        return loss, own_cosine > negatives.best
+        classes = self.num_classes if used is None else ops.sum(used)
+        return self._margins.loss(target, negatives, classes), own_cosine > negatives.best
 
     def compute_output_spec(
         self, embeddings: Tensor, labels: Tensor, training: bool = False, return_hits: bool = False

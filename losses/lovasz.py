@@ -4,11 +4,13 @@ import keras
 from keras import ops
 
 from hornwork.losses.base import MinedLoss, batch_mean, counted_pixels, leading_weights
-from hornwork.ops import checks
+from hornwork.ops import checks, sharding
 from hornwork.ops.backends import native
+from hornwork.ops.kernels import tiles
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.replicas import global_batch
+from hornwork.ops.selection import global_mean
 from hornwork.ops.types import Tensor
 
 
@@ -50,13 +52,36 @@ def lovasz_softmax(
 
     logits = ops.where(is_counted[..., None], ops.cast(logits, "float32"), 0.0)
     probabilities = global_batch(ops.reshape(ops.softmax(logits), (-1, classes)))
-    is_own = ops.equal(ops.arange(classes)[:, None], ids)
-    errors = ops.abs(ops.cast(is_own, "float32") - ops.transpose(probabilities))
+    arguments = *_own_classes(ops.transpose(probabilities)), ids, areas
+    losses, is_present = sharding.per_device(
+        _losses_by_class, arguments, ("c", "c", "", ""), ("c", "c")
+    )
+    return global_mean(losses, is_present)
+
+
+def _own_classes(by_class: Tensor) -> tuple[Tensor, Tensor]:
+    """This replica's rows of (classes, pixels) and their ids, in equal shares for the devices.
+
+    A class needs the pixels of the whole batch, so the devices divide the classes between them.
+    """
+    (index, replicas), classes = native.replica(), by_class.shape[0]
+    if padding := -classes % (replicas * sharding.device_count()):
+        by_class = ops.pad(by_class, [(0, padding), (0, 0)])
+    each = (classes + padding) // replicas
+    own = tiles.Tile(index * each, each)
+    return tiles.read(by_class, {0: own}), own.positions()
+
+
+def _losses_by_class(
+    probabilities: Tensor, classes: Tensor, ids: Tensor, areas: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The loss of each of `classes`, and whether the labels hold it."""
+    is_own = ops.equal(classes[:, None], ids)
+    errors = ops.abs(ops.cast(is_own, "float32") - probabilities)
     order = ops.argsort(-ops.stop_gradient(errors))
     own, others = _sorted_areas(is_own, areas, order)
-    is_present = ops.cast(ops.sum(own, axis=-1) != 0, "float32")
     losses = ops.sum(ops.take_along_axis(errors, order, -1) * _falls_of_iou(own, others), axis=-1)
-    return ops.sum(losses * is_present) / ops.maximum(ops.sum(is_present), 1.0)
+    return losses, ops.not_equal(ops.sum(own, axis=-1), 0)
 
 
 def _sorted_areas(is_own: Tensor, areas: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:

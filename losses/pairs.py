@@ -1,18 +1,21 @@
 """Losses over the pairs of a batch's embeddings, which need no class centres."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import keras
 from keras import ops
 
 from hornwork.losses.base import MinedLoss, batch_mean, leading_weights
-from hornwork.ops import checks
+from hornwork.ops import checks, sharding
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.cosines import unit_length
-from hornwork.ops.kernels.tiles import LOWEST
+from hornwork.ops.kernels.tiles import LOWEST, Tile
 from hornwork.ops.labels import without_last_axis
-from hornwork.ops.replicas import global_batch
+from hornwork.ops.replicas import first_row, global_batch
+from hornwork.ops.selection import global_mean
 from hornwork.ops.types import Tensor
 
 _MININGS = ("semihard", "hard")
@@ -20,40 +23,61 @@ _BEYOND_ANY_DISTANCE = 3.0
 _SMALLEST_SQUARED_DISTANCE = 1e-12  # A root has no finite slope at 0.
 
 
+class _Examples(NamedTuple):
+    units: Tensor
+    labels: Tensor
+    weights: Tensor
+
+
 class _Pairs(NamedTuple):
-    """The global batch. All but the weights are (anchors, others)."""
+    """One device's anchors against the global batch. Each is (anchors, others)."""
 
     cosines: Tensor
     is_positive: Tensor
     is_negative: Tensor
-    weights: Tensor
+
+    @classmethod
+    def of(cls, anchors: _Examples, rows: Tensor, others: _Examples) -> Self:
+        """`rows` are the anchors' indices among the others."""
+        is_pair = ops.not_equal(rows[:, None], ops.arange(ops.shape(others.labels)[0]))
+        is_pair &= ops.not_equal(anchors.weights, 0)[:, None] & ops.not_equal(others.weights, 0)
+        is_same = ops.equal(anchors.labels[:, None], others.labels)
+        cosines = ops.matmul(anchors.units, ops.transpose(others.units))
+        return cls(cosines, is_pair & is_same, is_pair & ~is_same)
 
     def mean_over_positives(self, values: Tensor) -> Tensor:
-        return _mean_where(self.is_positive, values)
-
-    def mean_over_anchors(self, losses: Tensor) -> Tensor:
-        return _mean_where(ops.any(self.is_positive, axis=1), losses * self.weights)
+        count = ops.sum(ops.cast(self.is_positive, "float32"), axis=1)
+        return ops.sum(tiles.masked(values, self.is_positive), axis=1) / ops.maximum(count, 1.0)
 
 
-def _mean_where(is_counted: Tensor, values: Tensor) -> Tensor:
-    count = ops.sum(ops.cast(is_counted, "float32"), axis=-1)
-    return ops.sum(tiles.masked(values, is_counted), axis=-1) / ops.maximum(count, 1.0)
-
-
-def _pairs(labels: Tensor, embeddings: Tensor, sample_weight: Tensor | None) -> _Pairs:
+def _mean_over_anchors(
+    anchor_losses: Callable[[_Pairs], Tensor],
+    labels: Tensor,
+    embeddings: Tensor,
+    sample_weight: Tensor | None,
+) -> Tensor:
+    """The mean of `anchor_losses` over the anchors that have a positive."""
     embeddings, labels = ops.cast(embeddings, "float32"), without_last_axis(labels, 1)
     checks.shape("embeddings", embeddings.shape, (None, None))
     checks.shape("labels", labels.shape, embeddings.shape[:1])
     weights = ops.ones_like(labels, "float32")
     if sample_weight is not None:
         weights = leading_weights(sample_weight, labels.shape)
-    units = global_batch(unit_length(tiles.masked(embeddings, ops.not_equal(weights, 0)[:, None])))
-    labels, weights = map(native.replica_concatenate, (labels, weights))
-    rows, is_counted = ops.arange(ops.shape(labels)[0]), ops.not_equal(weights, 0)
-    is_pair = ops.not_equal(rows[:, None], rows) & is_counted[:, None] & is_counted
-    is_same = ops.equal(labels[:, None], labels)
-    cosines = ops.matmul(units, ops.transpose(units))
-    return _Pairs(cosines, is_pair & is_same, is_pair & ~is_same, weights)
+    units = unit_length(tiles.masked(embeddings, ops.not_equal(weights, 0)[:, None]))
+    others = _Examples(global_batch(units), *map(native.replica_concatenate, (labels, weights)))
+    count = ops.shape(labels)[0]
+
+    def on_device(anchors: _Examples, rows: Tensor, others: _Examples) -> tuple[Tensor, Tensor]:
+        pairs = _Pairs.of(anchors, rows, others)
+        return anchor_losses(pairs), ops.any(pairs.is_positive, axis=1)
+
+    losses, has_positive = sharding.per_device(
+        on_device,
+        (_Examples(units, labels, weights), Tile(first_row(count), count).positions(), others),
+        (_Examples("b", "b", "b"), "b", others),
+        ("b", "b"),
+    )
+    return global_mean(losses * weights, has_positive)
 
 
 def triplet_loss(
@@ -88,14 +112,18 @@ def triplet_loss(
         A float32 scalar. On several replicas, the mean of their results is the loss.
     """
     margin = checks.number("margin", margin, at_least=0)
-    pairs = _pairs(labels, embeddings, sample_weight)
+    losses = functools.partial(_triplets, margin, checks.choice("mining", mining, _MININGS))
+    return _mean_over_anchors(losses, labels, embeddings, sample_weight)
+
+
+def _triplets(margin: float, mining: str, pairs: _Pairs) -> Tensor:
     distances = ops.sqrt(ops.maximum(2 - 2 * pairs.cosines, _SMALLEST_SQUARED_DISTANCE))
     negatives = tiles.masked(distances, pairs.is_negative, _BEYOND_ANY_DISTANCE + margin)
-    if checks.choice("mining", mining, _MININGS) == "hard":
+    if mining == "hard":
         farthest = ops.max(tiles.masked(distances, pairs.is_positive), axis=1)
-        return pairs.mean_over_anchors(ops.relu(farthest - ops.min(negatives, axis=1) + margin))
+        return ops.relu(farthest - ops.min(negatives, axis=1) + margin)
     chosen = ops.take_along_axis(negatives, _semihard(distances, pairs.is_negative), 1)
-    return pairs.mean_over_anchors(pairs.mean_over_positives(ops.relu(distances - chosen + margin)))
+    return pairs.mean_over_positives(ops.relu(distances - chosen + margin))
 
 
 def _semihard(distances: Tensor, is_negative: Tensor) -> Tensor:
@@ -124,12 +152,14 @@ def supcon_loss(
     >>> round(float(supcon_loss([0, 0, 1], keras.ops.eye(3))), 4)  # One of two alike: log 2.
     0.6931
     """
-    pairs = _pairs(labels, embeddings, sample_weight)
-    logits = pairs.cosines / checks.number("temperature", temperature, above=0)
-    others = tiles.masked(logits, pairs.is_positive | pairs.is_negative, LOWEST)
-    return pairs.mean_over_anchors(
-        ops.logsumexp(others, axis=1) - pairs.mean_over_positives(logits)
-    )
+    temperature = checks.number("temperature", temperature, above=0)
+
+    def losses(pairs: _Pairs) -> Tensor:
+        logits = pairs.cosines / temperature
+        others = tiles.masked(logits, pairs.is_positive | pairs.is_negative, LOWEST)
+        return ops.logsumexp(others, axis=1) - pairs.mean_over_positives(logits)
+
+    return _mean_over_anchors(losses, labels, embeddings, sample_weight)
 
 
 @keras.saving.register_keras_serializable(package="hornwork")

@@ -3,21 +3,27 @@
 from keras import ops
 
 from hornwork.ops.backends import native
-from hornwork.ops.types import Tensor
+from hornwork.ops.types import Index, Tensor
+
+
+def first_row(size: Index) -> Index:
+    """Return the index in the global batch of the first of this replica's `size` rows."""
+    return _rows_before_and_after(size)[0]
 
 
 def global_batch(x: Tensor) -> Tensor:
-    """The rows of all replicas, which must be finite floats.
+    """Return the rows of all replicas. Each row's gradient is summed over the replicas."""
+    if native.replica()[1] == 1:
+        return x
+    size, *row = ops.shape(x)
+    before, after = (ops.zeros((count, *row), x.dtype) for count in _rows_before_and_after(size))
+    return native.replica_sum(ops.concatenate([before, x, after]))
 
-    If each replica gives the same loss of the result, the mean of their gradients is that loss's.
-    """
+
+def _rows_before_and_after(size: Index) -> tuple[Index, Index]:
     index, replicas = native.replica()
     if replicas == 1:
-        return x
-    fixed, size = ops.stop_gradient(x), ops.shape(x)[0]
-    owners = native.replica_concatenate(ops.zeros((size,), "int32") + index)
-    before, after = (ops.sum(ops.cast(x, "int32")) for x in (owners < index, owners > index))
-    # Zeros that carry the gradient of this replica's rows, which no other replica adds to.
-    own = (x - fixed) * replicas
-    padding = [ops.zeros((n, *ops.shape(x)[1:]), x.dtype) for n in (before, after)]
-    return native.replica_concatenate(fixed) + ops.concatenate([padding[0], own, padding[1]])
+        return 0, 0
+    sizes = native.replica_concatenate(ops.reshape(ops.convert_to_tensor(size, "int32"), (1,)))
+    others = ops.arange(replicas, dtype="int32") - index
+    return ops.sum(ops.where(others < 0, sizes, 0)), ops.sum(ops.where(others > 0, sizes, 0))

@@ -17,6 +17,7 @@ from hornwork.core.run_directory import Run, write_json
 from hornwork.data.reading import LEAVES_OUT_BAD_FILES
 from hornwork.exporting.checked import check_exportable, export
 from hornwork.flags.fields import changes, fields_of, fixed_values
+from hornwork.ops.split_variables import row_layout
 from hornwork.report.page import write_report
 from hornwork.tasks import fitting, resumed, stored
 from hornwork.tasks.base import Task
@@ -167,9 +168,13 @@ def _check_unchanged(old: stored.StoredTask, new: _Request, metadata: Mapping[st
 
 
 def _report_split(model: keras.Model, runtime: Runtime) -> None:
-    if runtime.model_parallel > 1:
-        split = [x.path for x in model.weights if split_axis(x, runtime.model_parallel) is not None]
-        say(f"Split {runtime.model_parallel} ways: {', '.join(split) or 'no weight'}.")
+    if by_class := [x.path for x in model.weights if row_layout(x)]:
+        say(f"Split by class over all devices: {', '.join(by_class)}.")
+    if (shards := runtime.model_parallel) > 1:
+        others = (x for x in model.weights if not row_layout(x))
+        split = [x.path for x in others if split_axis(x, shards) is not None]
+        if split or not by_class:
+            say(f"Split {shards} ways: {', '.join(split) or 'no weight'}.")
 
 
 def _weights_to_start_from(task: Task, metadata: Mapping[str, Any]) -> dict[str, Any]:

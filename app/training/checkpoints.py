@@ -3,17 +3,21 @@
 import dataclasses
 import json
 import re
+import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from hornwork.core import atomic
 from hornwork.core.console import say
 from hornwork.core.errors import UserError
+from hornwork.ops.split_variables import SplitArray
 
 FORMAT_VERSION = 1
 _NAME = re.compile(r"step-(\d+)\.npz")
+
+Value: TypeAlias = np.ndarray | SplitArray
 
 
 @dataclasses.dataclass
@@ -30,7 +34,7 @@ class Checkpoint:
     step: int
     history: list[dict[str, float]]
     settings: dict[str, Any]
-    arrays: dict[str, list[np.ndarray]]
+    arrays: dict[str, list[Value]]
     unvalidated: dict[str, float] | None = None
 
 
@@ -50,16 +54,37 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
         **{name: x for name, x in vars(checkpoint).items() if x is not None},
         "arrays": {name: len(group) for name, group in groups.items()},
     }
-    arrays: dict[str, Any] = {
-        f"{name}/{index}": x for name, group in groups.items() for index, x in enumerate(group)
-    }
+    arrays = {f"{name}/{n}": x for name, group in groups.items() for n, x in enumerate(group)}
     folder.mkdir(exist_ok=True)
-    with atomic.replacing(folder / f"step-{checkpoint.step:08}.npz") as draft:
-        np.savez(draft, record=json.dumps(record), **arrays)
+    with (
+        atomic.replacing(folder / f"step-{checkpoint.step:08}.npz") as draft,
+        zipfile.ZipFile(draft, "w") as archive,
+    ):
+        for name, value in {"record": np.array(json.dumps(record)), **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                _write_array(file, value)
     # Any later ones were passed over as damaged, and must not push good ones out.
     kept = [x for x in saved(folder) if _step(x) <= checkpoint.step][-keep:]
     for path in set(saved(folder)) - set(kept):
         path.unlink()
+
+
+def _write_array(file: IO[bytes], value: Value) -> None:
+    """A split array goes from its devices to the file in blocks, and is never whole on the host."""
+    if not isinstance(value, SplitArray):
+        np.save(file, value, allow_pickle=False)
+        return
+    header = {"descr": value.dtype.str, "fortran_order": False, "shape": value.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for block in value.blocks():
+        file.write(block.tobytes())
+
+
+def send_to_writer(groups: dict[str, list[Value]]) -> None:
+    """Take part in reading the split arrays, in a process other than the one that calls `save`."""
+    for value in (x for group in groups.values() for x in group if isinstance(x, SplitArray)):
+        for _ in value.blocks():
+            pass
 
 
 def latest(folder: Path) -> Checkpoint | None:

@@ -104,7 +104,10 @@ def train(
                 break
 
     history = supervisor.history
-    state.write(model.weights, supervisor.best_weights or state.evaluated_weights(model))
+    if supervisor.best_weights:
+        state.write(model.weights, supervisor.best_weights)
+    else:
+        state.use_evaluated_weights(model)
     if selection.is_exhausted(history):
         say(f"Stopped early: no better {selection.metric} in {recipe.patience} epoch(s).")
     if supervisor.best_weights:

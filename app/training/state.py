@@ -7,7 +7,9 @@ import keras
 import numpy as np
 
 from hornwork.core.errors import UserError
+from hornwork.ops.split_variables import SplitArray, row_layout, stored_shape, with_padding
 from hornwork.training import devices
+from hornwork.training.checkpoints import Value
 from hornwork.training.optimizer import exact_optimizers
 
 
@@ -15,14 +17,26 @@ def read(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
     return list(map(devices.current().read, variables))
 
 
-def write(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -> None:
-    if [tuple(x.shape) for x in variables] != [x.shape for x in values]:
+def snapshot(variables: Sequence[keras.Variable]) -> list[Value]:
+    """As `read`, but split variables stay on their devices, until the next training step."""
+    return [SplitArray(x) if row_layout(x) else devices.current().read(x) for x in variables]
+
+
+def is_finite(value: Value) -> bool:
+    return value.is_finite() if isinstance(value, SplitArray) else bool(np.isfinite(value).all())
+
+
+def write(variables: Sequence[keras.Variable], values: Sequence[Value]) -> None:
+    if list(map(stored_shape, variables)) != [x.shape for x in values]:
         raise UserError("The checkpoint is of another model or optimizer: their shapes differ.")
     for variable, value in zip(variables, values, strict=True):
-        devices.current().write(variable, value.astype(variable.dtype))  # Seeds' types vary.
+        if row_layout(variable):
+            variable.assign(with_padding(variable, value))
+        else:  # Seeds' types vary.
+            devices.current().write(variable, np.array(value, variable.dtype))
 
 
-def evaluated_weights(model: keras.Model) -> list[np.ndarray]:
+def evaluated_variables(model: keras.Model) -> list[keras.Variable]:
     """The model's weights, with their moving averages in their place where there are any."""
     averages = {
         id(weight): average
@@ -30,18 +44,22 @@ def evaluated_weights(model: keras.Model) -> list[np.ndarray]:
         if int(optimizer.inner_optimizer.iterations.numpy())
         for weight, average in zip(optimizer.model_variables, optimizer.averages, strict=False)
     }
-    return read([averages.get(id(weight), weight) for weight in model.weights])
+    return [averages.get(id(weight), weight) for weight in model.weights]
+
+
+def use_evaluated_weights(model: keras.Model) -> None:
+    write(model.weights, snapshot(evaluated_variables(model)))
 
 
 @contextlib.contextmanager
 def evaluating(model: keras.Model) -> Iterator[None]:
-    """In this, the model has its `evaluated_weights`."""
+    """In this, the model has the values of its `evaluated_variables`."""
     has_averages = any(optimizer.averages for optimizer in exact_optimizers(model.optimizer))
     if not has_averages and devices.current().processes == 1:
         yield
         return
-    trained = read(model.weights)
-    write(model.weights, evaluated_weights(model))
+    trained = snapshot(model.weights)
+    use_evaluated_weights(model)
     try:
         yield
     finally:

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 
 from hornwork.core.console import say
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.run_directory import Run
 from hornwork.training import checkpoints, devices, rates, state
 from hornwork.training.batching.feed import Feed, Source
-from hornwork.training.checkpoints import Checkpoint
+from hornwork.training.checkpoints import Checkpoint, Value
 from hornwork.training.history import HistoryWriter, as_scalars
 from hornwork.training.progress import Progress
 from hornwork.training.recipe import Recipe
@@ -111,7 +110,8 @@ class Supervisor(keras.callbacks.Callback):
         row = {**row, **as_scalars({f"val_{name}": x for name, x in scores.items()})}
         self.history.append({"epoch": epoch, **row})
         if self._selection.metric and self._selection.best_epoch(self.history) == epoch:
-            self.best_weights = state.evaluated_weights(self.model)
+            self.best_weights = []  # The old and the new ones are not held together.
+            self.best_weights += state.read(state.evaluated_variables(self.model))
         if self._progress:
             self._progress.show(self._batches.steps, row)
         if self._writer:
@@ -138,15 +138,15 @@ class Supervisor(keras.callbacks.Callback):
     def _agreed_signal(self) -> int:
         return max(self._devices.gather(max(self._signals, default=0)))
 
-    def _snapshot(self, with_metrics: bool) -> dict[str, list[np.ndarray]]:
+    def _snapshot(self, with_metrics: bool) -> dict[str, list[Value]]:
         model = self.model  # On JAX this hands the step's values back to the variables.
         arrays = {
-            "model": state.read(model.variables),
-            "optimizer": state.read(rates.optimizer_state(model.optimizer)),
-            "metrics": state.read(model.metrics_variables) if with_metrics else [],
+            "model": state.snapshot(model.variables),
+            "optimizer": state.snapshot(rates.optimizer_state(model.optimizer)),
+            "metrics": state.snapshot(model.metrics_variables) if with_metrics else [],
         }
         # A step's loss comes before its update, and so does not vouch for it.
-        if not all(np.isfinite(x).all() for x in arrays["model"] + arrays["optimizer"]):
+        if not all(map(state.is_finite, arrays["model"] + arrays["optimizer"])):
             raise self._diverged("The weights or the optimizer's state are")
         return arrays
 
@@ -156,13 +156,15 @@ class Supervisor(keras.callbacks.Callback):
             say(f"Saved after step {self.step:,}, from where the run can resume.")
 
     def _save(
-        self, arrays: dict[str, list[np.ndarray]], signal: int, unvalidated: dict | None = None
+        self, arrays: dict[str, list[Value]], signal: int, unvalidated: dict | None = None
     ) -> None:
         self._saved_step, self._saved_rate = self.step, self._rate.to_store()
         if self._run and self._devices.is_chief:
-            arrays = {**arrays, "best": self.best_weights, "rate": self._saved_rate}
+            arrays = {**arrays, "best": self.best_weights, "rate": [*self._saved_rate]}
             checkpoint = Checkpoint(self.step, self.history, self._settings, arrays, unvalidated)
             checkpoints.save(self._run.checkpoints, checkpoint, self._recipe.keep_checkpoints)
+        elif self._run:
+            checkpoints.send_to_writer(arrays)
         if signal:
             self._devices.gather(0)  # A launcher may kill the writer once another process is gone.
             raise Stopped(signal, self.step) if self._run else KeyboardInterrupt

@@ -5,6 +5,7 @@ import numpy as np
 
 from hornwork.core.console import say
 from hornwork.core.errors import UserError
+from hornwork.ops.split_variables import stored_shape
 from hornwork.training import state
 
 
@@ -18,10 +19,10 @@ def start_from(model: keras.Model, values: dict[str, np.ndarray], source: str) -
     """Copy `values` into the weights that have their paths. The others stay as they were made."""
     shared = [weight for weight in model.weights if weight.path in values]
     for weight in shared:
-        if values[weight.path].shape != tuple(weight.shape):
+        if values[weight.path].shape != stored_shape(weight):
             raise UserError(
                 f"{weight.path} is {values[weight.path].shape} in {source}, and would be "
-                f"{tuple(weight.shape)} here. Give the flags that shape its network, as "
+                f"{stored_shape(weight)} here. Give the flags that shape its network, as "
                 f"--flagfile={source}/run.flags does."
             )
     if not shared:

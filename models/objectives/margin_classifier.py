@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -13,7 +14,7 @@ from hornwork.models.objectives import embedder
 from hornwork.models.objectives.objective import Objective
 from hornwork.models.objectives.sparse_head import SparseMarginHead
 from hornwork.models.objectives.sparse_optimizer import SparseOptimizer
-from hornwork.ops import checks
+from hornwork.ops import checks, split_variables
 from hornwork.ops.backends import native
 from hornwork.ops.kernels.cosines import unit_length
 from hornwork.ops.sampling import ClassSample
@@ -77,6 +78,7 @@ class MarginClassifier(Objective):
         self.sparse_updates = checks.boolean("sparse_updates", sparse_updates)
         head = SparseMarginHead if sparse_updates else MarginSoftmaxHead
         self.head = head(num_classes, **options, dtype=self.dtype_policy, name="head")
+        self.head.pads_centers = True
         self.top1 = keras.metrics.Mean(name="top1")
         self._input_dtypes: tuple[str, ...] = ()
 
@@ -137,6 +139,15 @@ class MarginClassifier(Objective):
             input_signature = [embedder.free_signature(self.backbone, inputs)]
         network = embedder.Embedder(self.backbone, name=self.name)
         network.export(filepath, format, verbose, input_signature, **kwargs)
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        super().compile(*arguments, **options)
+        split_variables.store_without_padding(self.optimizer)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        if len(weights) == len(self.weights):  # Keras refuses any other number.
+            weights = list(map(split_variables.with_padding, self.weights, weights))
+        super().set_weights(weights)
 
     def _wrapped(self, optimizer: keras.optimizers.Optimizer, scales_loss: bool) -> Any:
         if not self.sparse_updates:

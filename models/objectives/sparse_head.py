@@ -4,22 +4,18 @@ Those are copied into a small trainable weight before the step, and back after i
 step, with its loss scaling, clipping and sums over devices, never meets the whole table.
 """
 
-import functools
-import random
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from hornwork.layers import MarginSoftmaxHead
-from hornwork.layers.parts.centers import DEVIATION
-from hornwork.ops import checks
-from hornwork.ops.backends import native
+from hornwork.layers.parts.centers import LowMemoryNormal, add_rows_by_class
+from hornwork.ops import checks, sharding
 from hornwork.ops.kernels import cosines, tiles
 from hornwork.ops.labels import class_ids, nan_unless
-from hornwork.ops.sampling import ClassSample, sample_by_strata
+from hornwork.ops.sampling import ClassSample, slots_per_device
 from hornwork.ops.types import Tensor
 
 # A batch's own classes are kept even past the sample's share, so there is room for at least these.
@@ -29,14 +25,6 @@ FEWEST_SLOTS = 4096
 Swap = tuple[keras.Variable, keras.Variable]
 
 
-def _normal_on_host(shape: tuple[int, int], dtype: str) -> Tensor:
-    """A backend's own draw would take up to four times the centres' memory."""
-    rng = np.random.default_rng(random.getrandbits(64))  # Keras seeds its initializers likewise.
-    centers = rng.standard_normal(shape, np.float32)
-    centers *= DEVIATION
-    return ops.convert_to_tensor(centers, dtype)
-
-
 class SparseMarginHead(MarginSoftmaxHead):
     """Its `centers` are not trainable. They learn through `sampled_centers`."""
 
@@ -44,30 +32,53 @@ class SparseMarginHead(MarginSoftmaxHead):
         super().__init__(num_classes, **kwargs)
         if self.sample_rate == 1:
             checks.refuse("sample_rate", "below 1 with `sparse_updates`", self.sample_rate)
-        self.slots = min(max(self._budget, FEWEST_SLOTS), self.num_classes)
 
     def _add_centers(self, width: int) -> None:
-        add = functools.partial(self.add_weight, autocast=False)
-        rows, sampled_rows = self.num_classes * self.sub_centers, self.slots * self.sub_centers
-        self.centers = add((rows, width), _normal_on_host, trainable=False, name="centers")
-        self.sampled_centers = add((sampled_rows, width), "zeros", name="sampled_centers")
+        shape = self.num_classes * self.sub_centers, width
+        self.centers = add_rows_by_class(
+            self, "centers", shape, self._padded_rows(), LowMemoryNormal(), trainable=False
+        )
+        slots = padded_slots = min(max(self._budget, FEWEST_SLOTS), self.num_classes)
+        if (devices := sharding.device_count()) > 1:
+            each = self._classes_per_device()
+            padded_slots = devices * slots_per_device(
+                self.num_classes, self._budget, FEWEST_SLOTS, each
+            )
+        self.sampled_centers = add_rows_by_class(
+            self,
+            "sampled_centers",
+            (slots * self.sub_centers, width),
+            padded_slots * self.sub_centers,
+            keras.initializers.Zeros(),
+        )
+
+    @property
+    def _slots(self) -> int:
+        """The number of sampled classes that each device has room for."""
+        return self.sampled_centers.shape[0] // (self.sub_centers * sharding.device_count())
 
     def sample(self, labels: Tensor) -> ClassSample:
         """A sample that fits the slots. A bad label's index is −1."""
         ids, is_valid = class_ids(labels, (None,), self.num_classes)
-        classes, used, indices = sample_by_strata(ids, self.num_classes, self._budget, self._seeds)
-        if isinstance(count := ops.shape(classes)[0], int) and count > self.slots:
+        classes, used, indices = self._sample(ids)
+        devices = sharding.device_count()
+        if isinstance(count := ops.shape(classes)[0], int) and count > devices * self._slots:
+            most = self._slots if devices == 1 else FEWEST_SLOTS
             raise ValueError(
-                f"With `sparse_updates`, a batch may hold at most {self.slots:,} examples here. "
-                "Lower the batch size, or raise `sample_rate`."
+                f"With `sparse_updates`, a batch may hold at most {most:,} examples here. "
+                "Lower the batch size."
             )
-        indices = ops.where(is_valid & (used <= self.slots), indices, -1)
-        return ClassSample(classes[: self.slots], used, indices)
+        indices = ops.where(is_valid & ops.all(used <= self._slots), indices, -1)
+        return ClassSample(classes[: devices * self._slots], used, indices)
 
     def sample_losses(self, embeddings: Tensor, sample: ClassSample) -> tuple[Tensor, Tensor]:
         """The losses and the hits, once `swap_in` has fetched the sample's centres."""
-        rows = tiles.Tile(0, ops.shape(sample.classes)[0] * self.sub_centers)
-        centers = tiles.read(ops.convert_to_tensor(self.sampled_centers), {0: rows})
+
+        def filled_slots(centers: Tensor, classes: Tensor) -> Tensor:
+            return tiles.read(centers, {0: tiles.Tile(0, ops.shape(classes)[0] * self.sub_centers)})
+
+        arguments = ops.convert_to_tensor(self.sampled_centers), sample.classes
+        centers = sharding.per_device(filled_slots, arguments, ("c", "c"), "c")
         is_valid = sample.labels >= 0
         loss, hits = self._losses_and_hits(
             embeddings, centers, ops.maximum(sample.labels, 0), sample.used, training=True
@@ -77,21 +88,29 @@ class SparseMarginHead(MarginSoftmaxHead):
     def swap_in(self, sample: ClassSample, states: Sequence[Swap]) -> None:
         rows, _ = self._rows(sample)
         for whole, sampled in [(self.centers, self.sampled_centers), *states]:
-            sampled.assign(native.read_rows(whole, rows))
+            sampled.assign(sharding.read_own_rows(whole, rows))
 
     def swap_out(self, sample: ClassSample, states: Sequence[Swap]) -> None:
+        """Also clear the slots, whose order would otherwise show the devices in a checkpoint."""
         rows, sources = self._rows(sample)
         for whole, sampled in [(self.centers, self.sampled_centers), *states]:
-            native.write_rows(whole, rows, ops.take(sampled, sources, axis=0))
+            values = sharding.take_own_rows(ops.convert_to_tensor(sampled), sources)
+            sharding.write_own_rows(whole, rows, values, sample.used)
+            sampled.assign(ops.zeros(sampled.shape, sampled.dtype))
 
     def _rows(self, sample: ClassSample) -> list[Tensor]:
-        """For each slot's rows, their index in the whole weight and in the sampled one.
+        """For each slot's rows, their index in the device's share of the whole and sampled weights.
 
         Spare slots stand for the first, so that all writes to a row agree.
         """
-        slots = ops.arange(self.slots, dtype="int32")
-        slots = ops.where(slots < sample.used, slots, 0)
-        return [
-            ops.ravel(cosines.class_rows(x, self.sub_centers))
-            for x in (ops.take(sample.classes, slots), slots)
-        ]
+        count = self._slots
+
+        def on_device(classes: Tensor, used: Tensor) -> list[Tensor]:
+            slots = ops.arange(count, dtype="int32")
+            slots = ops.where(slots < used, slots, 0)
+            return [
+                ops.ravel(cosines.class_rows(x, self.sub_centers))
+                for x in (ops.take(classes, slots), slots)
+            ]
+
+        return sharding.per_device(on_device, (sample.classes, sample.used), ("c", "c"), ["c", "c"])

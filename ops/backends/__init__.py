@@ -26,16 +26,26 @@
 - `histogram(ids, bins)` counts the int32 ids from 0 to `bins` − 1, exactly.
 - `input_gradient(function, x)` is the gradient of `sum(function(x))`, itself differentiable.
 - `replica()` is this replica's index and the number of replicas. `replica_sum(x)` adds `x` over
-  them, and `replica_concatenate(x)` joins it. JAX's code sees the global batch, as one replica.
+  them, with a gradient, and `replica_concatenate(x)` joins it. JAX's code sees the global batch,
+  as one replica.
 - `read_rows(variable, rows)` and `write_rows(variable, rows, values)` touch only those rows.
 - `run_step(model, before, step, after, arguments)` calls a Keras `step` on `before(data)`, and
   then `after` on the same. Both may assign to the variables of the model and its optimizer.
 - `add_loss(layer, loss)` adds a replica's mean loss, so that it counts once on any devices.
 - `whole_gradients(grads)` gives the dense gradients of the global batch, and how many copies of
   them an optimizer's `apply` will add up.
-- `model_shards()` is the size of the device mesh's "model" axis. Only JAX has one, and there
-  `map_shards(function, split, by_example, shared)` stacks `function(index, …)` for each shard's
-  rows of `split`. `by_example` and the results are nests of (batch, …).
+- `normal_rows(seed, rows, width, deviation)` draws a matrix with little scratch memory. On JAX a
+  row's values depend only on its number in `rows`, so each device can draw its own.
+
+`mesh` is the device mesh of `keras.distribution`. `axes()` gives the sizes of its batch axis and of
+its model axes by name, without those of size 1. Only JAX has any, and only JAX has the rest:
+
+- `may_be_split(tensors)` is false where every device surely holds all of each tensor.
+- `map_shards(…)` is `jax.shard_map`, with the axes that `sharding.per_device` has chosen.
+- `row_sharding()` splits a matrix by its rows over all devices.
+- `from_row_shares(shape, sharding, share)` makes such a matrix from each `share(start, stop)`.
+- `row_blocks(x, rows, size)` yields its first `rows` in NumPy, at most `size` at a time.
+- `all_finite(x)` is whether it has no NaN or infinity.
 """
 
 import importlib
@@ -46,3 +56,6 @@ if keras.backend.backend() not in ("tensorflow", "jax", "torch"):
     raise ImportError(f"Hornwork runs on tensorflow, jax and torch, not {keras.backend.backend()}.")
 
 native = importlib.import_module(f"{__name__}.on_{keras.backend.backend()}")
+mesh = importlib.import_module(
+    f"{__name__}.{'jax_mesh' if keras.backend.backend() == 'jax' else 'no_mesh'}"
+)

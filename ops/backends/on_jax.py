@@ -177,25 +177,9 @@ def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     return list(grads), 1
 
 
-def model_shards() -> int:
-    distribution = keras.distribution.distribution()
-    return distribution.device_mesh.backend_mesh.shape.get("model", 1) if distribution else 1
+def normal_rows(seed: int, rows: Tensor, width: int, deviation: float) -> Tensor:
+    def draw(row: Tensor) -> Tensor:
+        key = jax.random.fold_in(jax.random.key(seed), row)
+        return jax.random.normal(key, (width,), jnp.float32) * deviation
 
-
-def map_shards(function: Callable, split: Tensor, by_example: Any, shared: Any) -> Any:
-    distribution = keras.distribution.distribution()
-    mesh, batch = distribution.device_mesh.backend_mesh, distribution.batch_dim_name
-    if batch == "model" or len(jax.tree.leaves(by_example)[0]) % mesh.shape[batch]:
-        batch = None
-
-    def on_shard(*arguments: Any) -> Any:
-        return jax.tree.map(lambda x: x[None], function(jax.lax.axis_index("model"), *arguments))
-
-    # Left to itself, the partitioner would gather all rows to slice one tile from them.
-    return jax.shard_map(
-        on_shard,
-        mesh=mesh,
-        in_specs=(jax.P("model"), jax.P(batch), jax.P()),
-        out_specs=jax.P("model", batch),
-        check_vma=False,
-    )(split, by_example, shared)
+    return jax.lax.map(draw, rows, batch_size=4096)

@@ -16,6 +16,7 @@ from hornwork.ops.types import Index, Tensor
 
 exp = tf.exp
 run_step = stateful.run_step
+normal_rows = stateful.normal_rows
 segment_sum = keras.ops.segment_sum
 computing_now = tf.init_scope
 
@@ -236,7 +237,3 @@ def add_loss(layer: Any, loss: Tensor) -> None:
 
 def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     return replica_sum([tf.convert_to_tensor(grad) for grad in grads]), replica()[1]
-
-
-def model_shards() -> int:
-    return 1

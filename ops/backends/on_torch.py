@@ -16,6 +16,7 @@ from hornwork.ops.types import Index, Tensor
 
 untraced = torch.compiler.disable
 run_step = stateful.run_step
+normal_rows = stateful.normal_rows
 
 
 def on_gpu() -> bool:
@@ -214,11 +215,20 @@ def replica() -> tuple[Index, int]:
     return torch.distributed.get_rank(), torch.distributed.get_world_size()
 
 
+class _SumOverProcesses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        total = x.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        return _SumOverProcesses.apply(upstream)
+
+
 def replica_sum(x: Tensor) -> Tensor:
-    if replica()[1] > 1:
-        x = x.detach().clone()
-        torch.distributed.all_reduce(x)
-    return x
+    return x if replica()[1] == 1 else _SumOverProcesses.apply(x)
 
 
 def replica_concatenate(x: Tensor) -> Tensor:
@@ -244,7 +254,3 @@ def add_loss(layer: Any, loss: Tensor) -> None:
 
 def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     return list(grads), 1  # DistributedDataParallel has averaged them already.
-
-
-def model_shards() -> int:
-    return 1

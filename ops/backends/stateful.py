@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
+
+from hornwork.ops.types import Tensor
 
 
 def run_step(
@@ -13,3 +16,9 @@ def run_step(
     logs = step(data)
     after(data)
     return logs
+
+
+def normal_rows(seed: int, rows: Tensor, width: int, deviation: float) -> Tensor:
+    draws = np.random.default_rng(seed).standard_normal((rows.shape[0], width), np.float32)
+    draws *= deviation
+    return keras.ops.convert_to_tensor(draws)

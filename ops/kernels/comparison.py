@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from keras import ops
 
+from hornwork.ops import sharding
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import cosines, sizes, tiles
 from hornwork.ops.kernels.cosines import Negatives
@@ -22,11 +23,11 @@ class Comparison(NamedTuple):
     """Embeddings against centres.
 
     Attributes:
-        embeddings: (batch, width), of unit length, in the precision for the products.
+        embeddings: (batch, width), of unit length.
         centers: float32, of any length.
         labels: (batch,) int32.
         needs_total: without it, the negatives' `total` may be left at 0.
-        used_classes: if given, classes from this one on are left out.
+        used_classes: if given, each device counts only so many of its classes, from the first.
     """
 
     embeddings: Tensor
@@ -63,39 +64,44 @@ class Comparison(NamedTuple):
         return ops.take(self.centers, self.own_rows(), axis=0)
 
 
-def compare(comparison: Comparison) -> tuple[Tensor, Negatives]:
-    """Each label's centres (batch, sub_centers, width), and the summary of the other classes."""
-    if (shards := native.model_shards()) > 1:
-        return comparison.own_centers(), _negatives_by_shard(comparison, shards)
-    return _compare_locally(comparison)
+def compare(comparison: Comparison, dtype: str) -> tuple[Tensor, Negatives]:
+    """Return each label's cosine, and the summary of the other classes by products in `dtype`.
 
+    On a JAX mesh this is Partial FC (An et al., 2022). Each device compares the global batch with
+    its own equal share of the centres, and only the results for each example are exchanged.
+    """
+    if (devices := sharding.device_count()) == 1:
+        return _compare_share(comparison, dtype)
 
-def _negatives_by_shard(comparison: Comparison, shards: int) -> Negatives:
-    each = -(-comparison.classes // shards)
-    spare_rows = (each * shards - comparison.classes) * comparison.sub_centers
-    used = comparison.classes if comparison.used_classes is None else comparison.used_classes
+    def on_device(share: Comparison, first: Tensor) -> tuple[Tensor, Negatives]:
+        labels = share.labels - first
+        own_cosine, negatives = _compare_share(share._replace(labels=labels), dtype)
+        own_cosine = ops.where((labels >= 0) & (labels < share.classes), own_cosine, 0.0)
+        return own_cosine[None], Negatives(*(x[None] for x in negatives))
 
-    def on_shard(index: Index, centers: Tensor, examples: tuple, used: Tensor) -> Negatives:
-        (embeddings, labels), first = examples, index * each
-        own_share = comparison._replace(
-            embeddings=embeddings, centers=centers, labels=labels - first, used_classes=used - first
-        )
-        return _compare_locally(own_share)[1]
-
-    parts = native.map_shards(
-        on_shard,
-        ops.pad(comparison.centers, [(0, spare_rows), (0, 0)]),
-        (comparison.embeddings, comparison.labels),
-        ops.convert_to_tensor(used, "int32"),
+    firsts = ops.arange(devices, dtype="int32") * (comparison.classes // devices)
+    own_cosines, parts = sharding.per_device(
+        on_device,
+        (comparison, firsts),
+        (comparison._replace(centers="c", used_classes="c"), "c"),
+        ("c", Negatives("c", "c", "c")),
     )
-    return Negatives(
+    return ops.sum(own_cosines, axis=0), Negatives(
         ops.logsumexp(parts.log_sum_exp, axis=0),
         ops.sum(parts.total, axis=0),
-        ops.max(parts.best, axis=0),
+        ops.max(ops.stop_gradient(parts.best), axis=0),
     )
 
 
-def _compare_locally(comparison: Comparison) -> tuple[Tensor, Negatives]:
+def _compare_share(comparison: Comparison, dtype: str) -> tuple[Tensor, Negatives]:
+    units = comparison.embeddings
+    own_centers, negatives = _summarize(comparison._replace(embeddings=ops.cast(units, dtype)))
+    own_cosines = ops.sum(cosines.unit_length(own_centers) * units[:, None], axis=-1)
+    return ops.max(own_cosines, axis=-1), negatives
+
+
+def _summarize(comparison: Comparison) -> tuple[Tensor, Negatives]:
+    """Each label's centres (batch, sub_centers, width), and the summary of the other classes."""
     if sizes.few_classes(comparison.centers.shape[0]):
         return comparison.own_centers(), _summarize_densely(comparison)
     # Taken outside the kernel, the labels' centres would bring a second gradient of all centres.

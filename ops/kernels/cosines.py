@@ -45,11 +45,6 @@ def class_rows(classes: Tensor, sub_centers: int) -> Tensor:
     return classes[:, None] * sub_centers + ops.arange(sub_centers, dtype="int32")
 
 
-def take_classes(centers: Tensor, classes: Tensor, sub_centers: int) -> Tensor:
-    """The centres of `classes`, as (len(classes), sub_centers, width)."""
-    return ops.take(centers, class_rows(classes, sub_centers), axis=0)
-
-
 class Negatives(NamedTuple):
     """What a softmax needs of the classes other than each example's own. Each is (batch,)."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from hornwork.ops import sharding
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import sizes
 from hornwork.ops.types import Tensor
@@ -45,7 +46,11 @@ def rectified_sum_mean(a: Tensor, b: Tensor, values: Tensor) -> Tensor:
     values = ops.cast(values, "float32") / ops.cast(keys, "float32")
     if sizes.few_pairs(queries, keys):
         return ops.matmul(ops.relu(a[:, :, None] + b[:, None, :]), values)
+    return sharding.per_device(_by_prefixes, (a, b, values), ("b", "b", "b"), "b")
 
+
+def _by_prefixes(a: Tensor, b: Tensor, values: Tensor) -> Tensor:
+    queries = ops.shape(a)[1]
     # The sort is stable and queries come first, so a tie is off, as relu's gradient at 0 is.
     order = ops.argsort(ops.stop_gradient(ops.concatenate([a, -b], axis=1)), axis=1)
     terms = ops.concatenate([values, b[:, :, None] * values], axis=-1)

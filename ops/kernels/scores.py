@@ -11,7 +11,7 @@ from keras import ops
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import pairs, tiles
 from hornwork.ops.kernels.dropout import PairDropout
-from hornwork.ops.kernels.pairs import Block, Pairs
+from hornwork.ops.kernels.pairs import Block, ByRelation, Pairs
 from hornwork.ops.kernels.tiles import Tile
 from hornwork.ops.types import Index, Tensor
 
@@ -81,6 +81,23 @@ class Attention(NamedTuple):
             queries=tuple(next(remaining) for _ in self.queries),
             keys=tuple(x._replace(table=next(remaining)) for x in self.keys),
             values=tuple(x._replace(table=next(remaining)) for x in self.values),
+        )
+
+    @property
+    def subscripts(self) -> Self:
+        """The same nest with each tensor's subscripts in its place, for `sharding.per_device`."""
+
+        def of_layout(layout: Pairs) -> Pairs:
+            if isinstance(layout, ByRelation):
+                return ByRelation(layout.subscripts, "b")
+            return layout._replace(table=layout.subscripts)
+
+        return self._replace(
+            queries=("bh",) * len(self.queries),
+            keys=tuple(map(of_layout, self.keys)),
+            values=tuple(map(of_layout, self.values)),
+            masks=("bh",) * len(self.masks),
+            dropout=self.dropout and PairDropout(self.dropout.rate, "bh", "bh"),
         )
 
     def head_windows(self, heads: Tile) -> list[tiles.Window]:

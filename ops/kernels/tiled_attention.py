@@ -26,10 +26,9 @@ def attend_in_tiles(attention: Attention) -> Tensor:
 
 def _head_tiling(attention: Attention) -> Tiling:
     heads = attention.queries[0].shape[1]
-    # Heads share the work on a relation's ids, and may be split between devices.
+    # Heads share the work on a relation's ids.
     are_apart = all(isinstance(x, ByKey | ByDistance) for x in attention.keys)
-    is_tiled = are_apart and native.model_shards() == 1
-    return Tiling(heads, sizes.head_tile(heads) if is_tiled else heads)
+    return Tiling(heads, sizes.head_tile(heads) if are_apart else heads)
 
 
 def _forward_by_heads(attention: Attention) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import hornwork
 from hornwork.layers import MarginSoftmaxHead
 from hornwork.models import MarginClassifier
 from hornwork.models.objectives import sparse_head
-from hornwork.ops.sampling import sample_by_strata
+from hornwork.ops.sampling import sample_classes
 from tests.support import BACKEND, assert_close, differentiate_layer, integers, normal
 
 CLASSES, OPTIONS = 20, {"scale": 2.0, "sub_centers": 2, "label_smoothing": 0.1}
@@ -103,7 +103,7 @@ def test_strata_keep_every_label_and_give_each_other_class_one_chance():
     labels, seeds = np.int32([16, 3, 4, 3]), keras.random.SeedGenerator(1)
     counts = np.zeros(17)
     for _ in range(300):
-        sample = sample_by_strata(ops.array(labels), 17, 7, seeds)
+        sample = sample_classes(ops.array(labels), 17, 7, seeds)
         classes, used, places = map(ops.convert_to_numpy, sample)
         assert len(set(classes)) == used == 7
         assert classes[places].tolist() == labels.tolist()

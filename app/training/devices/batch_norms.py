@@ -5,24 +5,25 @@ Keras' `synchronized` is refused on torch, and on TensorFlow it does nothing und
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import keras
 from keras import ops
 from keras.layers import BatchNormalization
 
 from hornwork.core.console import say
+from hornwork.ops.backends import native
 from hornwork.ops.types import Tensor
 from hornwork.training.sublayers import sublayers
 
 
 @contextlib.contextmanager
-def synchronized(model: keras.Model, replica_sum: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    """In this, the model's batch norms share statistics. `replica_sum` must be differentiable."""
+def synchronized(model: keras.Model) -> Iterator[None]:
+    """In this, the model's batch norms share statistics."""
     norms = [x for x in sublayers(model) if isinstance(x, BatchNormalization)]
     for norm in norms:
         if type(norm).call is BatchNormalization.call and not norm.renorm:
-            norm.call = functools.partial(_call, norm, replica_sum)
+            norm.call = functools.partial(_call, norm)
         elif norm.trainable and not norm.synchronized:
             say(f"Warning: {norm.name} is no plain batch norm, and sees only its device's share.")
     try:
@@ -34,7 +35,6 @@ def synchronized(model: keras.Model, replica_sum: Callable[[Tensor], Tensor]) ->
 
 def _call(
     norm: BatchNormalization,
-    replica_sum: Callable[[Tensor], Tensor],
     inputs: Tensor,
     training: bool | None = None,
     mask: Tensor | None = None,
@@ -49,10 +49,11 @@ def _call(
             values = ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), values, 0)
         return ops.sum(values, axes, keepdims=True)
 
-    sums, count = ops.unstack(replica_sum(ops.stack([total(x), total(ops.ones_like(x))])), 2)
+    totals = native.replica_sum(ops.stack([total(x), total(ops.ones_like(x))]))
+    sums, count = ops.unstack(totals, 2)
     count = ops.maximum(ops.stop_gradient(count), 1)
     mean = sums / count
-    variance = replica_sum(total(ops.square(x - mean))) / count
+    variance = native.replica_sum(total(ops.square(x - mean))) / count
     mean, variance = ops.reshape(mean, (-1,)), ops.reshape(variance, (-1,))
     for moving, new in [(norm.moving_mean, mean), (norm.moving_variance, variance)]:
         moving.assign(moving * norm.momentum + ops.stop_gradient(new) * (1 - norm.momentum))

@@ -16,8 +16,7 @@ _RULES = [
     (r"(feed_forward_in|feedforward_intermediate_dense|logits)/kernel", 2, (1,)),
     (r"(feed_forward_in|feedforward_intermediate_dense|logits)/bias", 1, (0,)),
     (r"(feed_forward_out|feedforward_output_dense)/kernel", 2, (0,)),
-    # Rows that do not divide evenly are stored split by width. The margin head deals them out by
-    # class in each step, so no stored shape depends on the number of devices.
+    # Rows that do not divide evenly are split by width. A margin head lays out its own centres.
     (r"embeddings|centers", 2, (0, 1)),
 ]
 

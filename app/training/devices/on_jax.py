@@ -11,6 +11,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from hornwork.core.errors import PeerError
+from hornwork.ops import split_variables
+from hornwork.ops.split_variables import SplitArray
 from hornwork.training.devices.base import Devices, choose
 from hornwork.training.devices.layouts import Layouts
 from hornwork.training.runtime import Runtime
@@ -77,6 +79,8 @@ class BackendDevices(Devices):
         return np.array(x if is_here else multihost_utils.process_allgather(x, tiled=True))
 
     def read(self, variable: keras.Variable) -> np.ndarray:
+        if split_variables.row_layout(variable):
+            return np.asarray(SplitArray(variable))
         return self._to_host(variable.value)
 
     def gather(self, number: int) -> list[int]:

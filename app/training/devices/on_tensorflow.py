@@ -61,11 +61,7 @@ class BackendDevices(Devices):
         return self._strategy.scope() if self.replicas > 1 else contextlib.nullcontext()
 
     def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
-        return (
-            as_one_device(model, native.replica_sum)
-            if self.replicas > 1
-            else contextlib.nullcontext()
-        )
+        return as_one_device(model) if self.replicas > 1 else contextlib.nullcontext()
 
     def own_share(self, batch: Any) -> Any:
         if self.replicas == 1:

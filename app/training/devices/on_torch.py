@@ -22,18 +22,6 @@ from hornwork.training.sublayers import sublayers
 _LAUNCH = "torchrun --nproc_per_node={} -m hornwork train --backend=torch …"
 
 
-class _SumOverProcesses(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
-        total = x.clone(memory_format=torch.contiguous_format)
-        torch.distributed.all_reduce(total)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
-        return _SumOverProcesses.apply(upstream)
-
-
 class BackendDevices(Devices):
     def __init__(self, distribution: keras.distribution.DataParallel | None = None) -> None:
         super().__init__()
@@ -81,7 +69,7 @@ class BackendDevices(Devices):
     def training(self, model: keras.Model) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if self.replicas > 1:
-                stack.enter_context(as_one_device(model, _SumOverProcesses.apply))
+                stack.enter_context(as_one_device(model))
             for layer in [] if native.on_gpu() else filter(_has_one_filter, sublayers(model)):
                 layer.convolution_op = functools.partial(_convolve_twice, layer)
                 stack.callback(vars(layer).pop, "convolution_op")

@@ -16,8 +16,8 @@ _STRIDE = 1_000_003  # Users number their layers' seeds 1, 2, 3.
 
 
 @contextlib.contextmanager
-def as_one_device(model: keras.Model, replica_sum: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    with batch_norms.synchronized(model, replica_sum), _own_seeds(model):
+def as_one_device(model: keras.Model) -> Iterator[None]:
+    with batch_norms.synchronized(model), _own_seeds(model):
         yield
 
 

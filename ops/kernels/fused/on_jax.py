@@ -13,7 +13,7 @@ _GREATEST_DEPTH = 128  # On cards before Hopper.
 
 
 def choose(attention: Attention) -> Callable | None:
-    if not (native.on_gpu() and attention.is_plain) or native.model_shards() > 1:
+    if not (native.on_gpu() and attention.is_plain):
         return None
     is_half = attention.queries[0].dtype in (jnp.float16, jnp.bfloat16)
     return cudnn_attention if is_half and attention.padded_depth(8) <= _GREATEST_DEPTH else None

@@ -1,0 +1,5 @@
+"""TensorFlow and torch have replicas, and no device mesh."""
+
+
+def axes() -> tuple[dict[str, int], dict[str, int]]:
+    return {}, {}

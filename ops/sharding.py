@@ -1,0 +1,112 @@
+"""Running a kernel on each device's own share of its arguments.
+
+JAX traces one program for the global batch, and XLA then divides it between the devices. It
+cannot divide a sort or a slice along a split axis, so every device would run all of it, and it
+puts the all-reduce of a sum inside the loop that makes the sum. `per_device` avoids both. On
+TensorFlow and torch each replica runs a program of its own, and nothing here has an effect.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from hornwork.ops.backends import mesh, native
+from hornwork.ops.nests import TensorSlots
+from hornwork.ops.types import Tensor
+
+
+def device_count() -> int:
+    """Return the number of devices in the mesh, which is 1 on TensorFlow and torch."""
+    return math.prod(size for axes in mesh.axes() for size in axes.values())
+
+
+def vocabulary_shards(classes: int) -> int:
+    """Return the number of parts into which `per_device` cuts an axis "v" of this size."""
+    shards = math.prod(mesh.axes()[1].values())
+    return shards if classes % shards == 0 else 1
+
+
+def per_device(function: Callable, arguments: tuple, subscripts: tuple, results: Any) -> Any:
+    """Return `function(*arguments)`, with each device computing on its own share.
+
+    A tensor's subscripts name its leading axes, as in an einsum. These letters mark split axes:
+
+    - "c", classes: split over all devices.
+    - "h", heads, or "v", a vocabulary: split over the mesh's model axes.
+    - "b", examples: split over the mesh's batch axis, and over any axes that are left.
+
+    Any other axis stays whole. So does an axis that the devices do not divide, and one of size 1,
+    which broadcasts. The gradient of a whole argument is summed over the devices afterwards.
+
+    Args:
+        function: gives a tensor or a nest of tensors. It must not close over a traced tensor.
+        arguments: nests of tensors and Python values.
+        subscripts: the same nests, with a string in the place of each tensor that is split.
+        results: the subscripts of what `function` gives. Each must have every split letter.
+    """
+    if device_count() == 1:
+        return function(*arguments)
+    slots = TensorSlots(arguments)
+    tensors = slots.read(arguments)
+    letters = [x if isinstance(x, str) else "" for x in slots.read(subscripts)]
+    axes = _mesh_axes_by_letter(tensors, letters)
+    if not axes or not mesh.may_be_split(tensors):
+        return function(*arguments)
+    return mesh.map_shards(
+        lambda *shares: function(*slots.fill(shares)),
+        tensors,
+        [
+            [None if size == 1 else axes.get(x) for x, size in zip(own, t.shape, strict=False)]
+            for t, own in zip(tensors, letters, strict=True)
+        ],
+        results,
+        axes,
+    )
+
+
+def _mesh_axes_by_letter(tensors: Sequence[Tensor], letters: Sequence[str]) -> dict[str, tuple]:
+    sizes = {
+        letter: size
+        for tensor, own in zip(tensors, letters, strict=True)
+        for letter, size in zip(own, tensor.shape, strict=False)
+        if isinstance(size, int) and size > 1
+    }
+    batch, model = mesh.axes()
+    everything = batch | model
+    choices = {"c": [everything], "h": [model], "v": [model], "b": [everything, batch]}
+    chosen: dict[str, tuple] = {}
+    for letter, options in choices.items():
+        for axes in options if letter in sizes else []:
+            is_free = not any(name in axes for names in chosen.values() for name in names)
+            if axes and is_free and sizes[letter] % math.prod(axes.values()) == 0:
+                chosen[letter] = tuple(axes)
+                break
+    return chosen
+
+
+def take_own_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """Gather rows of a table that is split by class. Each device's `rows` index its own share."""
+    return per_device(lambda x, rows: ops.take(x, rows, axis=0), (table, rows), ("c", "c"), "c")
+
+
+def read_own_rows(variable: keras.Variable, rows: Tensor) -> Tensor:
+    """As `take_own_rows`, without a copy of the whole variable."""
+    if device_count() == 1:
+        return native.read_rows(variable, rows)
+    return take_own_rows(variable.value, rows)
+
+
+def write_own_rows(variable: keras.Variable, rows: Tensor, values: Tensor, used: Tensor) -> None:
+    """Undo `read_own_rows` with new values. A device whose entry of `used` is 0 writes nothing."""
+    if device_count() == 1:
+        native.write_rows(variable, rows, values)
+        return
+
+    def write(table: Tensor, rows: Tensor, values: Tensor, used: Tensor) -> Tensor:
+        # JAX drops a write past the end.
+        return ops.scatter_update(table, ops.where(used > 0, rows, len(table))[:, None], values)
+
+    variable.assign(per_device(write, (variable.value, rows, values, used), ("c",) * 4, "c"))
