@@ -6,7 +6,7 @@ BACKENDS ?= jax tensorflow torch
 JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j2)
 PACKAGES := app flags layers losses metrics models ops
 
-.PHONY: demo install test slow-test test-all docs lint wheel-test device-check
+.PHONY: demo install test slow-test test-all docs lint wheel-test device-check h100-check
 
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
@@ -54,6 +54,17 @@ device-check:
 	$(DEVICE_PYTHON) scripts/link_packages.py build/device-check
 	PYTHONPATH="build/device-check$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(DEVICE_PYTHON) -m benchmarks.device_check $(FLAGS)
+
+# It needs no GPU. The compilers take about 6 GB, in an environment of their own.
+H100 := build/h100
+h100-check: $(H100)/installed
+	$(H100)/bin/python scripts/link_packages.py $(H100)/source
+	PYTHONPATH=$(H100)/source $(H100)/bin/python -m benchmarks.h100
+
+$(H100)/installed: benchmarks/h100/requirements.txt
+	$(PYTHON) -m venv $(H100)
+	$(H100)/bin/pip install -r $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

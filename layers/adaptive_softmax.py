@@ -8,7 +8,8 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
-from hornwork.ops.kernels.cross_entropy import Linear, linear_cross_entropy
+from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
+from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.types import Shape, Tensor
 

@@ -7,7 +7,8 @@ from keras import ops
 
 from hornwork.ops import checks
 from hornwork.ops.kernels import tiles
-from hornwork.ops.kernels.cross_entropy import Linear, linear_cross_entropy
+from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
+from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.types import Shape, Tensor
 
@@ -67,7 +68,8 @@ class LinearSoftmaxHead(keras.Layer):
         width = checks.integer("features.shape[-1]", features_shape[-1])
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: width})
         if self.tied_to is None:
-            self.kernel = self.add_weight((width, self.num_classes), name="kernel")
+            # The kernels cast it themselves, where they can do so one tile at a time.
+            self.kernel = self.add_weight((width, self.num_classes), autocast=False, name="kernel")
         else:
             checks.shape(
                 "features", features_shape, (*features_shape[:-1], self._embedding.output_dim)
@@ -99,7 +101,7 @@ class LinearSoftmaxHead(keras.Layer):
         is_tied = self.tied_to is not None
         kernel = ops.convert_to_tensor(self._embedding.embeddings if is_tied else self.kernel)
         bias = ops.convert_to_tensor(self.bias) if self.use_bias else None
-        return Linear(ops.cast(kernel, self.compute_dtype), bias, is_tied)
+        return Linear(kernel, bias, is_tied)
 
     def compute_output_spec(
         self, features: Tensor, labels: Tensor | None = None, features_mask: Tensor | None = None

@@ -92,21 +92,28 @@ def take_own_rows(table: Tensor, rows: Tensor) -> Tensor:
     return per_device(lambda x, rows: ops.take(x, rows, axis=0), (table, rows), ("c", "c"), "c")
 
 
-def read_own_rows(variable: keras.Variable, rows: Tensor) -> Tensor:
-    """As `take_own_rows`, without a copy of the whole variable."""
+def read_own_rows(variable: keras.Variable, rows: Tensor, into: keras.Variable) -> None:
+    """Set `into` to the variable's `rows`, as `take_own_rows` finds them."""
     if device_count() == 1:
-        return native.read_rows(variable, rows)
-    return take_own_rows(variable.value, rows)
-
-
-def write_own_rows(variable: keras.Variable, rows: Tensor, values: Tensor, used: Tensor) -> None:
-    """Undo `read_own_rows` with new values. A device whose entry of `used` is 0 writes nothing."""
-    if device_count() == 1:
-        native.write_rows(variable, rows, values)
+        into.assign(native.read_rows(variable, rows))
         return
+    # No row is negative. JAX reuses the old value's memory only if the step depends on that value.
+    into.assign(ops.where(rows[:, None] < 0, into.value, take_own_rows(variable.value, rows)))
 
-    def write(table: Tensor, rows: Tensor, values: Tensor, used: Tensor) -> Tensor:
-        # JAX drops a write past the end.
-        return ops.scatter_update(table, ops.where(used > 0, rows, len(table))[:, None], values)
 
-    variable.assign(per_device(write, (variable.value, rows, values, used), ("c",) * 4, "c"))
+def write_own_rows(variable: keras.Variable, rows: Tensor, values: Tensor, count: Tensor) -> None:
+    """Write each device's first `count` of `values` to those `rows` of its share."""
+
+    def places(rows: Tensor) -> Tensor:
+        return ops.arange(rows.shape[0], dtype="int32")
+
+    def write(table: Tensor, rows: Tensor, values: Tensor, count: Tensor) -> Tensor:
+        rows = ops.where(places(rows) < count, rows, len(table))  # JAX drops a write past the end.
+        return ops.scatter_update(table, rows[:, None], values)
+
+    if device_count() > 1:
+        variable.assign(per_device(write, (variable.value, rows, values, count), ("c",) * 4, "c"))
+        return
+    # The others repeat the first, so that all writes to a row agree.
+    sources = ops.where(places(rows) < count, places(rows), 0)
+    native.write_rows(variable, ops.take(rows, sources), ops.take(values, sources, axis=0))

@@ -45,8 +45,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # What `make test` runs. torch compiles nothing, so all of its tests are quick. The other backends
-# run those that compare with an outside oracle, and the training loop's.
-QUICK_ON_EVERY_BACKEND = re.compile(r"the_peer|on_paper|tiled_equals_dense|training/test_fit\.py")
+# run those that compare with an outside oracle, the training loop's, and those of scaling.
+QUICK_ON_EVERY_BACKEND = re.compile(
+    r"the_peer|on_paper|tiled_equals_dense|training/test_(fit|scaling)\.py"
+)
 # A tiny run takes seconds to train and export. These stand for images, tables and text.
 QUICK_RUNS = {"identify", "classify", "segment", "regress", "classify_text"}
 

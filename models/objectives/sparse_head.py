@@ -86,31 +86,24 @@ class SparseMarginHead(MarginSoftmaxHead):
         return nan_unless(is_valid, loss), ops.cast(is_valid & hits, "float32")
 
     def swap_in(self, sample: ClassSample, states: Sequence[Swap]) -> None:
-        rows, _ = self._rows(sample)
+        rows = self._rows(sample)
         for whole, sampled in [(self.centers, self.sampled_centers), *states]:
-            sampled.assign(sharding.read_own_rows(whole, rows))
+            sharding.read_own_rows(whole, rows, into=sampled)
 
     def swap_out(self, sample: ClassSample, states: Sequence[Swap]) -> None:
         """Also clear the slots, whose order would otherwise show the devices in a checkpoint."""
-        rows, sources = self._rows(sample)
+        rows, count = self._rows(sample), sample.used * self.sub_centers
         for whole, sampled in [(self.centers, self.sampled_centers), *states]:
-            values = sharding.take_own_rows(ops.convert_to_tensor(sampled), sources)
-            sharding.write_own_rows(whole, rows, values, sample.used)
+            sharding.write_own_rows(whole, rows, ops.convert_to_tensor(sampled), count)
             sampled.assign(ops.zeros(sampled.shape, sampled.dtype))
 
-    def _rows(self, sample: ClassSample) -> list[Tensor]:
-        """For each slot's rows, their index in the device's share of the whole and sampled weights.
-
-        Spare slots stand for the first, so that all writes to a row agree.
-        """
+    def _rows(self, sample: ClassSample) -> Tensor:
+        """For each slot's rows, their index in the device's share of the centres."""
         count = self._slots
 
-        def on_device(classes: Tensor, used: Tensor) -> list[Tensor]:
+        def on_device(classes: Tensor, used: Tensor) -> Tensor:
             slots = ops.arange(count, dtype="int32")
-            slots = ops.where(slots < used, slots, 0)
-            return [
-                ops.ravel(cosines.class_rows(x, self.sub_centers))
-                for x in (ops.take(classes, slots), slots)
-            ]
+            classes = ops.take(classes, ops.where(slots < used, slots, 0))
+            return ops.ravel(cosines.class_rows(classes, self.sub_centers))
 
-        return sharding.per_device(on_device, (sample.classes, sample.used), ("c", "c"), ["c", "c"])
+        return sharding.per_device(on_device, (sample.classes, sample.used), ("c", "c"), "c")

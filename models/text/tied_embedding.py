@@ -7,7 +7,8 @@ import keras
 from keras import ops
 
 from hornwork.ops.backends import native
-from hornwork.ops.kernels.cross_entropy import Linear, linear_cross_entropy
+from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
+from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.types import Tensor
 
 

@@ -12,15 +12,18 @@
 - `loop(count, body, state)` applies `state = body(index, state)` `count` times.
 - `read(x, start, shape)` is a slice of `x`.
 - `add_at(total, start, update)` adds to whole rows of `total`, which it may overwrite.
+- `write_at(total, start, update)` replaces a slice of `total`, which it may overwrite.
 - `add_rows(total, rows, update)` adds to `total[rows]`, where rows may repeat. It may overwrite.
 - `segment_sum(values, ids, count)` is Keras' own, which on torch waits for the device.
 - `exp(x)` and `masked(x, mask, fill)` may overwrite `x`, as `+=` does on torch. Eager kernels
   would otherwise spend most of their time on fresh memory.
+- `add_exponentials(peak, total, x, axis)` is a step of a running log-sum-exp. It gives the new
+  maximum, and the new sum of exp(· − maximum). It may overwrite `x`.
 - `hide(x, rows)` sets x[rows[j], j] to −inf, for the rows that `x` has. It may overwrite.
 - `product(subscripts, a, b)` is an einsum in the precision of `b`, with a float32 result that
   does not overflow where float16 would. Where the framework has no product from float16 to
   float32, which is on torch's CPU and outside XLA on TensorFlow, it widens the operands.
-- `barrier(x)` is `x`, but XLA moves no operation across it.
+- `barrier(x)` is `x`, a tensor or a nest of them, but XLA moves no operation across it.
 - `cross_entropy(logits, ids)` is −log softmax(logits)[id], for float32 logits and valid ids.
 - `float_bits(x)` reads the bits of float32 values as int32.
 - `histogram(ids, bins)` counts the int32 ids from 0 to `bins` − 1, exactly.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
+from hornwork.ops import exponentials
 from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
 
@@ -68,7 +69,10 @@ def read(x: Tensor, start: Sequence[Index], shape: Sequence[Index]) -> Tensor:
 
 
 def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
-    update = read(total, start, update.shape) + update
+    return write_at(total, start, read(total, start, update.shape) + update)
+
+
+def write_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     return jax.lax.dynamic_update_slice(total, update, start, allow_negative_indices=False)
 
 
@@ -82,6 +86,21 @@ def masked(x: Tensor, mask: Tensor, fill: float) -> Tensor:
 
 def hide(x: Tensor, rows: Tensor) -> Tensor:
     return masked(x, jnp.arange(len(x))[:, None] != rows, -jnp.inf)
+
+
+def add_exponentials(peak: Tensor, total: Tensor, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    if not on_gpu():
+        return exponentials.add_in_two_passes(peak, total, x, axis, exp)
+
+    def merge(a: tuple, b: tuple) -> tuple:
+        ratio = jnp.exp(-jnp.abs(a[0] - b[0]))
+        total = jnp.where(a[0] > b[0], a[1] + b[1] * ratio, a[1] * ratio + b[1])
+        return jnp.maximum(a[0], b[0]), total
+
+    # A GPU waits for its memory and not for arithmetic, so one pass finds both.
+    lowest = jnp.finfo(jnp.float32).min
+    terms = jnp.maximum(x, lowest), (x > lowest).astype(jnp.float32)
+    return merge((peak, total), jax.lax.reduce(terms, (lowest, jnp.float32(0)), merge, (axis,)))
 
 
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:

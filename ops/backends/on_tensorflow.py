@@ -9,12 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.ops import settings
+from hornwork.ops import exponentials, settings
 from hornwork.ops.backends import stateful
 from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
 
 exp = tf.exp
+add_exponentials = functools.partial(exponentials.add_in_two_passes, exp=exp)
 run_step = stateful.run_step
 normal_rows = stateful.normal_rows
 segment_sum = keras.ops.segment_sum
@@ -113,6 +114,19 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     return tf.tensor_scatter_nd_add(total, rows, update)
 
 
+def write_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
+    first = tf.stack(start)
+    if in_xla():
+        return keras.ops.slice_update(total, first, update)
+    return tf.raw_ops.TensorStridedSliceUpdate(
+        input=total,
+        begin=first,
+        end=first + tf.shape(update),
+        strides=tf.ones_like(first),
+        value=update,
+    )
+
+
 def add_rows(total: Tensor, rows: Tensor, update: Tensor) -> Tensor:
     return tf.tensor_scatter_nd_add(total, rows[..., None], update)
 
@@ -156,7 +170,7 @@ def barrier(x: Tensor) -> Tensor:
         return x
     from tensorflow.compiler.tf2xla.python import xla  # The operation has no public name.
 
-    return xla.optimization_barrier(x)[0]
+    return tf.nest.pack_sequence_as(x, xla.optimization_barrier(*tf.nest.flatten(x)))
 
 
 def _is_label(logits: Tensor, ids: Tensor) -> Tensor:

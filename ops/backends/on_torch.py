@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import torch
 
+from hornwork.ops import exponentials
 from hornwork.ops.backends import stateful
 from hornwork.ops.contractions import by_matmul
 from hornwork.ops.types import Index, Tensor
@@ -86,6 +87,11 @@ def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
     return total
 
 
+def write_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
+    read(total, start, update.shape).copy_(update)
+    return total
+
+
 def add_rows(total: Tensor, rows: Tensor, update: Tensor) -> Tensor:
     return total.index_add_(0, rows.flatten(), update.flatten(0, rows.ndim - 1))
 
@@ -98,6 +104,9 @@ def segment_sum(values: Tensor, ids: Any, count: int) -> Tensor:
 def exp(x: Tensor) -> Tensor:
     # A second derivative needs the result, which the caller may overwrite.
     return x.exp().clone() if torch.is_grad_enabled() else x.exp_()
+
+
+add_exponentials = functools.partial(exponentials.add_in_two_passes, exp=exp)
 
 
 def masked(x: Tensor, mask: Tensor, fill: float) -> Tensor:

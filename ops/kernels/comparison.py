@@ -5,7 +5,7 @@ tile transposed. On a CPU, XLA would copy it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keras import ops
@@ -51,10 +51,11 @@ class Comparison(NamedTuple):
         return tiles.all_of(tile.is_new(), is_used)
 
     def tiling(self) -> Tiling:
-        columns = ops.shape(self.embeddings)[0] * self.sub_centers
         # Without XLA, each tile also costs its operations' dispatch.
-        on_cpu = sizes.CENTER_TILE * (1 if native.in_xla() else 2) // self.sub_centers
-        return Tiling(self.classes, sizes.rows_in_tile(columns, on_cpu))
+        on_cpu = sizes.CENTER_TILE * (1 if native.in_xla() else 2)
+        batch, width = ops.shape(self.embeddings)[0], self.embeddings.shape[1]
+        rows = sizes.classes_in_tile(batch, width, on_cpu)
+        return sizes.tiling(self.classes, tiles.larger(rows // self.sub_centers, 1))
 
     def own_rows(self) -> Tensor:
         # On a shard, most labels are of other shards' classes.
@@ -102,7 +103,8 @@ def _compare_share(comparison: Comparison, dtype: str) -> tuple[Tensor, Negative
 
 def _summarize(comparison: Comparison) -> tuple[Tensor, Negatives]:
     """Each label's centres (batch, sub_centers, width), and the summary of the other classes."""
-    if sizes.few_classes(comparison.centers.shape[0]):
+    (batch, width), rows = ops.shape(comparison.embeddings), comparison.centers.shape[0]
+    if sizes.few_classes(rows) or sizes.logits_fit(batch, rows, width):
         return comparison.own_centers(), _summarize_densely(comparison)
     # Taken outside the kernel, the labels' centres would bring a second gradient of all centres.
     own_centers, *negatives = with_backward(_forward, _backward, comparison)
@@ -131,30 +133,39 @@ def _logits(comparison: Comparison, tile: Tile, scaled_centers: Tensor) -> tuple
     return native.hide(logits, comparison.labels - tile.start), by_row
 
 
-def _scaled_centers(comparison: Comparison, tile: Tile) -> tuple[Tensor, Tensor]:
-    """The tile's centres at a length of `scale`, and the factors that bring them to it."""
-    centers = tiles.read(comparison.centers, comparison.rows(tile))
-    factors = cosines.inverse_norm(centers) * comparison.scale
-    return centers * factors, factors
+def _scaling(comparison: Comparison) -> Callable[[Tile], tuple[Tensor, Tensor]]:
+    """From a tile to its centres at a length of `scale`, and the factors that bring them to it."""
+
+    def factors_of(centers: Tensor) -> Tensor:
+        return cosines.inverse_norm(centers) * comparison.scale
+
+    # XLA needs no scratch for all the norms at once, and both passes then share them.
+    all_factors = factors_of(comparison.centers) if native.in_xla() else None
+
+    def scaled(tile: Tile) -> tuple[Tensor, Tensor]:
+        rows = comparison.rows(tile)
+        centers = tiles.read(comparison.centers, rows)
+        factors = factors_of(centers) if all_factors is None else tiles.read(all_factors, rows)
+        return centers * factors, factors
+
+    return scaled
 
 
 def _forward(comparison: Comparison) -> tuple:
-    tiling = comparison.tiling()
+    tiling, scale, scaled = comparison.tiling(), comparison.scale, _scaling(comparison)
 
     def add_tile(index: Index, running: tuple) -> tuple:
-        old_peak, powers, total = running
+        peak, powers, total = running
         tile = tiling.tile(index)
-        logits, _ = _logits(comparison, tile, _scaled_centers(comparison, tile)[0])
+        logits, _ = _logits(comparison, tile, scaled(tile)[0])
         if comparison.needs_total:
             total = total + ops.sum(ops.where(logits > -math.inf, logits, 0.0), axis=0)
-        peak = ops.maximum(old_peak, ops.max(logits, axis=0))
-        logits -= peak
-        return peak, powers * ops.exp(old_peak - peak) + ops.sum(native.exp(logits), axis=0), total
+        return *native.add_exponentials(peak, powers, logits, axis=0), total
 
     zeros = ops.zeros_like(comparison.labels, "float32")
     peak, powers, total = native.loop(tiling.count, add_tile, (zeros + LOWEST, zeros, zeros))
     log_sum_exp = peak + ops.log(ops.maximum(powers, 0.5))  # At least 1, unless there is none.
-    return comparison.own_centers(), log_sum_exp, total / comparison.scale, peak / comparison.scale
+    return comparison.own_centers(), log_sum_exp, total / scale, peak / scale
 
 
 def _backward(
@@ -162,10 +173,11 @@ def _backward(
 ) -> Comparison:
     log_sum_exp, (d_own_centers, d_log_sum_exp, d_total, _) = outputs[1], cotangents
     embeddings, scale, tiling = comparison.embeddings, comparison.scale, comparison.tiling()
+    scaled = _scaling(comparison)
 
     def add_tile(index: Index, sums: tuple) -> tuple:
-        tile = tiling.tile(index)
-        centers, factors = _scaled_centers(comparison, tile)
+        tile = tiling.tile_from_the_end(index)
+        centers, factors = scaled(tile)
         logits, by_row = _logits(comparison, tile, centers)
         is_negative = logits > -math.inf if comparison.needs_total else None
         logits -= log_sum_exp
@@ -176,14 +188,19 @@ def _backward(
         if comparison.sub_centers > 1:
             d_logits = _to_best_rows(d_logits, by_row)
 
-        d_logits = ops.cast(d_logits, embeddings.dtype)
-        d_embeddings = native.product("cd,cb->db", centers, d_logits)
-        d_scaled = native.barrier(native.product("cb,bd->cd", d_logits, embeddings))
-        outward = ops.sum(d_scaled * centers, axis=-1, keepdims=True) / scale**2
-        d_centers = centers * -outward
+        rounded = ops.cast(d_logits, embeddings.dtype)
+        d_embeddings = native.product("cd,cb->db", centers, rounded)
+        d_scaled = native.barrier(native.product("cb,bd->cd", rounded, embeddings))
+        # Both pairs give the gradient's part along each centre. On a GPU, XLA sums the first
+        # while it makes `d_logits`, which saves a pass through memory.
+        is_fused = native.in_xla() and native.on_gpu()
+        outward = (
+            d_logits * ops.reshape(by_row, ops.shape(d_logits)) if is_fused else d_scaled * centers
+        )
+        d_centers = centers * (ops.sum(outward, axis=-1, keepdims=True) / -(scale**2))
         d_centers += d_scaled
         d_centers *= factors
-        return sums[0] + d_embeddings, tiles.add(sums[1], comparison.rows(tile), d_centers)
+        return sums[0] + d_embeddings, tiles.write(sums[1], comparison.rows(tile), d_centers)
 
     start = ops.zeros(ops.shape(embeddings)[::-1], "float32"), ops.zeros_like(comparison.centers)
     d_embeddings, d_centers = native.loop(tiling.count, add_tile, start)

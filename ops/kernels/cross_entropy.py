@@ -1,180 +1,62 @@
-"""The cross-entropy of a linear layer's logits, which are never held whole.
+"""The cross-entropy of a linear layer's logits, by the path that suits its size and its device."""
 
-Working the logits out again for the backward pass would take four products where the dense form
-takes three. So the forward pass also takes the gradients of the summed loss, as Liger Kernel does
-(Hsu et al., 2024). The backward pass only scales those, unless the rows' cotangents differ.
-"""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
 
 from keras import ops
 
+from hornwork.ops import sharding
 from hornwork.ops.backends import native
-from hornwork.ops.kernels import sizes, tiles
-from hornwork.ops.kernels.gradients import with_backward
-from hornwork.ops.kernels.tiles import Tile, Tiling
-from hornwork.ops.labels import nan_unless
-from hornwork.ops.types import Index, Tensor
-
-# The cotangent that the forward pass assumes. At 1, a rare class's share would vanish in float16.
-_ASSUMED = 2.0**14
-
-
-class Linear(NamedTuple):
-    """A kernel (width, classes), or (classes, width) if it `is_embedding`, and a float32 bias."""
-
-    kernel: Tensor
-    bias: Tensor | None = None
-    is_embedding: bool = False
-
-    @property
-    def axes(self) -> str:
-        return "cd" if self.is_embedding else "dc"
-
-    @property
-    def classes(self) -> int:
-        return self.kernel.shape[self.axes.index("c")]
-
-    def logits(self, x: Tensor) -> Tensor:
-        logits = native.product(f"rd,{self.axes}->rc", x, self.kernel)
-        if self.bias is not None:
-            logits += self.bias
-        return logits
-
-
-class _Rows(NamedTuple):
-    """Examples in an order that puts the `wanted` ones first."""
-
-    x: Tensor
-    linear: Linear
-    labels: Tensor
-    wanted: Tensor
-    smoothing: float
-    looks_ahead: bool
-
-    def tiling(self) -> tuple[Tiling, Index]:
-        """The tiles of rows, and how many of them hold wanted rows."""
-        limit = sizes.tokens_in_tile(self.linear.classes, self.x.shape[1])
-        tiling = Tiling(ops.shape(self.x)[0], limit)
-        return tiling, (self.wanted + tiling.size - 1) // tiles.larger(tiling.size, 1)
-
-    def counted(self, tile: Tile, values: Tensor) -> Tensor:
-        """The `values` (rows, 1) of the tile's rows that are wanted and new, and 0 for the rest."""
-        counts: Tensor = tiles.all_of(tile.is_new(), tile.positions() < self.wanted)
-        return tiles.masked(values, counts[:, None])
-
-
-class _Sums(NamedTuple):
-    losses: Tensor
-    d_x: Tensor
-    d_kernel: Tensor
-    d_bias: Tensor
+from hornwork.ops.kernels import row_tiles, sizes, tiles
+from hornwork.ops.kernels.class_tiles import LogitSums, logit_sums
+from hornwork.ops.kernels.linear import Linear
+from hornwork.ops.types import Tensor
 
 
 def linear_cross_entropy(
     x: Tensor, linear: Linear, labels: Tensor, is_wanted: Tensor, smoothing: float = 0.0
 ) -> Tensor:
-    """The cross-entropy for the wanted rows of x (rows, width), and 0 for the rest.
-
-    With many classes, the rows go through in tiles, and tiles with no wanted row cost nothing.
-    """
+    """The cross-entropy for the wanted rows of x (rows, width), and 0 for the rest."""
     x = tiles.masked(x, is_wanted[:, None])
-    if sizes.few_classes(linear.classes):
+    if sharding.vocabulary_shards(linear.classes) > 1 and not sizes.few_classes(linear.classes):
+        losses = _with_split_vocabulary(x, linear, labels, smoothing)
+    else:
+        kernel = functools.partial(_on_one_device, smoothing=smoothing)
+        arguments = x, linear, labels, is_wanted
+        losses = sharding.per_device(kernel, arguments, ("b", linear, "b", "b"), "b")
+    return tiles.masked(losses, is_wanted)
+
+
+def _on_one_device(
+    x: Tensor, linear: Linear, labels: Tensor, is_wanted: Tensor, smoothing: float
+) -> Tensor:
+    rows, width = x.shape
+    if sizes.few_classes(linear.classes) or sizes.logits_fit(rows, linear.classes, width):
         logits = linear.logits(x)
         losses = native.cross_entropy(logits, labels)
         if smoothing:
-            losses = losses + smoothing * _label_above_mean(logits, labels)[:, 0]
-        return tiles.masked(losses, is_wanted)
-    order = ops.argsort(ops.cast(~is_wanted, "int32"))
-    wanted = ops.sum(ops.cast(is_wanted, "int32"))
-    x, labels = ops.take(x, order, axis=0), ops.take(labels, order)
-    rows = _Rows(x, linear, labels, wanted, smoothing, native.may_differentiate(x, linear.kernel))
-    return ops.take(with_backward(_forward, _backward, rows)[0][:, 0], ops.argsort(order))
+            losses = losses + smoothing * row_tiles.label_above_mean(logits, labels)[:, 0]
+        return losses
+    if sizes.tokens_in_tile(linear.classes, width) < width:
+        return _losses(logit_sums(x, linear, labels, smoothing > 0), linear.classes, smoothing)
+    return row_tiles.cross_entropy(x, linear, labels, is_wanted, smoothing)
 
 
-def _of_labels(logits: Tensor, labels: Tensor) -> Tensor:
-    return ops.take_along_axis(logits, labels[:, None], axis=1)
+def _with_split_vocabulary(x: Tensor, linear: Linear, labels: Tensor, smoothing: float) -> Tensor:
+    """The model's devices each take their own classes (Shoeybi et al., 2019)."""
+
+    def on_device(x: Tensor, share: Linear, labels: Tensor, first: Tensor) -> LogitSums:
+        return LogitSums(*(y[None] for y in logit_sums(x, share, labels - first, smoothing > 0)))
+
+    shards = sharding.vocabulary_shards(linear.classes)
+    parts = sharding.per_device(
+        on_device,
+        (x, linear, labels, ops.arange(shards, dtype="int32") * (linear.classes // shards)),
+        ("b", linear.with_weights(linear.axes, "v"), "b", "v"),
+        LogitSums("vb", "vb", "vb"),
+    )
+    sums = LogitSums(ops.logsumexp(parts[0], axis=0), *(ops.sum(y, axis=0) for y in parts[1:]))
+    return _losses(sums, linear.classes, smoothing)
 
 
-def _label_above_mean(logits: Tensor, labels: Tensor) -> Tensor:
-    return _of_labels(logits, labels) - ops.mean(logits, axis=1, keepdims=True)
-
-
-def _forward(rows: _Rows) -> tuple:
-    """The losses, a 1 that only a second derivative has a cotangent for, and any gradients."""
-    zeros = _zeros(rows, rows.looks_ahead)
-    cotangents = zeros.losses + _ASSUMED if rows.looks_ahead else None
-    losses, *gradients = _add_tiles(rows, cotangents, zeros, rows.tiling()[1])
-    return losses, ops.ones((), "float32"), *gradients
-
-
-def _backward(rows: _Rows, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> _Rows:
-    (tiling, count), (losses, one, *ahead), d_losses = rows.tiling(), outputs, cotangents[0]
-    if rows.looks_ahead:
-        # A second derivative through these sums would be wrong, so it is NaN.
-        d_losses = d_losses * nan_unless(ops.equal(cotangents[1], 0), one)
-        first = ops.sum(d_losses[:1])
-        is_even = ops.all(ops.equal(rows.counted(Tile(0, tiling.length), d_losses - first), 0))
-        factor, count = ops.where(is_even, first / _ASSUMED, 0.0), ops.where(is_even, 0, count)
-        start = _Sums(ops.zeros_like(losses), *(x * factor for x in ahead))
-    else:
-        start = _zeros(rows, with_gradients=True)
-    _, d_x, d_kernel, d_bias = _add_tiles(rows, d_losses, start, count)
-    d_bias = None if rows.linear.bias is None else d_bias
-    return rows._replace(x=d_x, linear=rows.linear._replace(kernel=d_kernel, bias=d_bias))
-
-
-def _zeros(rows: _Rows, with_gradients: bool) -> _Sums:
-    shapes = [ops.shape(rows.x), rows.linear.kernel.shape, (rows.linear.classes,)]
-    shapes = [(ops.shape(rows.x)[0], 1), *(shapes if with_gradients else [()] * 3)]
-    return _Sums(*(ops.zeros(shape, "float32") for shape in shapes))
-
-
-def _add_tiles(rows: _Rows, cotangents: Tensor | None, start: _Sums, count: Index) -> _Sums:
-    """Add the losses of `count` tiles, and their gradients if there are `cotangents`."""
-    (tiling, _), linear = rows.tiling(), rows.linear
-
-    def add_tile(index: Index, sums: _Sums) -> _Sums:
-        tile = tiling.tile(index)
-        x, labels = (tiles.read(x, {0: tile}) for x in (rows.x, rows.labels))
-        logits = linear.logits(x)
-        peak = ops.max(ops.stop_gradient(logits), axis=1, keepdims=True)
-        losses = peak - _of_labels(logits, labels)
-        if rows.smoothing:
-            losses += rows.smoothing * _label_above_mean(logits, labels)
-        logits -= peak
-        powers = native.exp(logits)
-        total = ops.sum(powers, axis=1, keepdims=True)
-        losses = rows.counted(tile, losses + ops.log(total))
-        sums = sums._replace(losses=tiles.add(sums.losses, {0: tile}, losses))
-        if cotangents is None:
-            return sums
-        d_losses = rows.counted(tile, tiles.read(cotangents, {0: tile}))
-        powers *= d_losses / total
-        d_logits = _less_targets(powers, labels, d_losses, rows.smoothing)
-        return _add_gradients(sums, linear, tile, x, d_logits)
-
-    return native.loop(count, add_tile, start)
-
-
-def _less_targets(shares: Tensor, labels: Tensor, weights: Tensor, smoothing: float) -> Tensor:
-    rows, classes = ops.shape(shares)
-    if smoothing:
-        shares -= weights * (smoothing / classes)
-    places = ops.arange(rows, dtype="int32") * classes + labels
-    flat = native.add_rows(ops.reshape(shares, (-1,)), places, weights[:, 0] * (smoothing - 1))
-    return ops.reshape(flat, (rows, classes))
-
-
-def _add_gradients(sums: _Sums, linear: Linear, tile: Tile, x: Tensor, d_logits: Tensor) -> _Sums:
-    d_bias, d_kernel = sums.d_bias, sums.d_kernel
-    if linear.bias is not None:
-        d_bias = d_bias + ops.sum(d_logits, axis=0)
-    d_logits = ops.cast(d_logits, x.dtype)
-    d_x = native.product(f"rc,{linear.axes}->rd", d_logits, linear.kernel)
-    if linear.is_embedding:
-        d_kernel += native.product("rc,rd->cd", d_logits, x)
-    else:
-        d_kernel += native.product("rd,rc->dc", x, d_logits)
-    return _Sums(sums.losses, tiles.add(sums.d_x, {0: tile}, d_x), d_kernel, d_bias)
+def _losses(sums: LogitSums, classes: int, smoothing: float) -> Tensor:
+    return sums.log_sum_exp - (1 - smoothing) * sums.of_label - smoothing / classes * sums.total

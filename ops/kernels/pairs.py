@@ -141,7 +141,8 @@ def add_gradient(
     total: Tensor, pairs: Pairs, block: Block, collected: Tensor, vectors: Tensor
 ) -> Tensor:
     """Add the table's gradient of Σ w[i, j] vectors[i] · X[i, j], from `pairs.collect(w)`."""
-    if native.in_xla():  # On a CPU it copies what it transposes: let that be the smaller result.
+    if native.in_xla() and not native.on_gpu():
+        # On a CPU, XLA copies what it transposes, so that should be the smaller result.
         collected = ops.cast(collected, vectors.dtype)
         update = native.product(f"bhqd,bhqk->{pairs.subscripts[:-2]}dk", vectors, collected)
         update = ops.swapaxes(native.barrier(update), -1, -2)

@@ -59,6 +59,17 @@ class Attention(NamedTuple):
         has_one_term = len(self.keys) == len(self.values) == 1
         return has_one_term and not (self.masks or self.band) and self.causal_offset is None
 
+    def seen_by(self, queries: Tile) -> Block:
+        """These queries against the keys that any of them may see, as far as tracing shows that."""
+        first, end, band = 0, self.shape[3], self.band
+        after_last = queries.start + queries.size
+        if band is not None and isinstance(band.offset, int):
+            first = max(queries.start + band.offset - band.reach + 1, 0)
+            end = min(after_last + band.offset + band.reach - 1, end)
+        if isinstance(self.causal_offset, int):
+            end = min(after_last + self.causal_offset, end)
+        return Block(queries, Tile(first, end - first))
+
     def padded_depth(self, multiple: int) -> int:
         depth = max(self.queries[0].shape[-1], self.output_depth)
         return depth + -depth % multiple

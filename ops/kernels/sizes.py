@@ -1,14 +1,16 @@
 """When to tile, and how finely. docs/performance.md says how these were chosen.
 
-The path does not depend on the batch size, so a model takes one path on any number of devices.
-On a CPU, tiles suit the caches. On a GPU each operation costs a launch, so they fill a budget.
+On a CPU, tiles suit the caches, and the path does not depend on the batch size. On a GPU each
+operation costs a launch, so tiles fill a budget, and what fits the budget whole is not tiled.
 """
 
 import math
+from collections.abc import Sequence
 
 from hornwork.ops import settings
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import tiles
+from hornwork.ops.kernels.tiles import Tiling
 from hornwork.ops.types import Index
 
 # Up to these sizes, one example's dense array is small and the dense path is faster.
@@ -28,6 +30,10 @@ _BYTES_PER_SCORE = 16
 # With fewer rows than this a product is too thin to be fast, whatever the budget.
 _FEWEST_ROWS = 16
 _USUAL_BATCH_TIMES_HEADS = 32
+# Tensor cores work on sides in multiples of this. For other sides, XLA would pad a copy.
+_ALIGNMENT = 16
+# Strips of queries are unrolled, so many of them would be slow to compile.
+_MOST_STRIPS = 16
 
 
 def few_pairs(queries: Index, keys: Index) -> bool:
@@ -40,10 +46,34 @@ def few_classes(classes: int | None) -> bool:
     return settings.is_always_dense() or (classes is not None and classes <= DENSE_CLASSES)
 
 
+def _budget() -> int:
+    """A kernel's scratch memory in bytes, or 0 for the CPU's sizes."""
+    return int((settings.tile_megabytes or (native.on_gpu() and GPU_TILE_MEGABYTES)) * 1e6)
+
+
 def _scores_in_budget() -> int | None:
     """How many scores a tile may hold, or None for the CPU's sizes."""
-    megabytes = settings.tile_megabytes or (native.on_gpu() and GPU_TILE_MEGABYTES)
-    return min(int(megabytes * 1e6) // _BYTES_PER_SCORE, 2**31 - 1) if megabytes else None
+    return min(_budget() // _BYTES_PER_SCORE, 2**31 - 1) if _budget() else None
+
+
+def tiling(length: Index, limit: Index) -> Tiling:
+    """Tiles of at most `limit`, with sides that suit tensor cores where there is a budget."""
+    if not _budget() or not isinstance(limit, int) or limit < _ALIGNMENT:
+        return Tiling(length, limit)
+    if isinstance(length, int) and length <= limit:
+        return Tiling(length, limit)
+    return Tiling(length, limit - limit % _ALIGNMENT, _ALIGNMENT)
+
+
+def logits_fit(rows: Index, classes: Index, width: int) -> bool:
+    """Whether the dense form of a head fits the budget, with its copies of the weights."""
+    is_known = isinstance(rows, int) and isinstance(classes, int)
+    return is_known and classes * (rows + width // 2) <= (_scores_in_budget() or -1)
+
+
+def classes_in_tile(rows: Index, width: int, on_cpu: int) -> Index:
+    """For each row and each weight, a class takes a float32 and a half: 6 of a score's 16 bytes."""
+    return rows_in_tile(((rows + width) * 6 + 15) // _BYTES_PER_SCORE, on_cpu)
 
 
 def rows_in_tile(columns: Index, on_cpu: int) -> Index:
@@ -56,6 +86,24 @@ def rows_in_tile(columns: Index, on_cpu: int) -> Index:
 def tokens_in_tile(classes: int, width: int) -> Index:
     """Each tile adds to the whole kernel's gradient, so it should not be smaller than that."""
     return rows_in_tile(classes, on_cpu=max(LOGITS_IN_TILE // classes, width))
+
+
+def attention_strips(shape: Sequence[Index], weight_bytes: int, terms: int) -> Tiling | None:
+    """The strips of queries in which attention can keep all its weights, if the budget allows that.
+
+    Args:
+        shape: (batch, heads, queries, keys).
+        weight_bytes: the size of one weight.
+        terms: the number of products that a score is the sum of.
+    """
+    if not all(isinstance(size, int) and size for size in shape):
+        return None
+    batch, heads, queries, keys = shape
+    free = _budget() - math.prod(shape) * weight_bytes
+    # Lining a second term up with the keys takes copies. These figures are from XLA's plans.
+    rows = free // (batch * heads * keys * (5 if terms == 1 else 20))
+    strips = tiling(queries, max(rows, 1))
+    return strips if rows > 0 and strips.count <= _MOST_STRIPS else None
 
 
 def head_tile(heads: int) -> int:

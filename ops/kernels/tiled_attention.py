@@ -4,16 +4,17 @@ The forward pass keeps a running maximum and sum for each query (Milakov and Gim
 backward pass works each block's weights out again from their log-sum-exp (Dao et al., 2022).
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from keras import ops
 
 from hornwork.ops.backends import native
-from hornwork.ops.kernels import pairs, sizes, tiles
+from hornwork.ops.kernels import sizes, tiles
 from hornwork.ops.kernels.gradients import with_backward
 from hornwork.ops.kernels.pairs import Block, ByDistance, ByKey
-from hornwork.ops.kernels.scores import Attention, block_scores, mix, sum_of
+from hornwork.ops.kernels.scores import Attention, block_scores, mix
+from hornwork.ops.kernels.softmax_gradients import Gradients, add_block, zeros_like
 from hornwork.ops.kernels.tiles import LOWEST, Tile, Tiling
 from hornwork.ops.types import Index, Tensor
 
@@ -55,7 +56,7 @@ def _backward_by_heads(
         parts = _backward(attention.of_heads(heads), *saved).floats
         return tuple(map(tiles.add, totals, attention.head_windows(heads), parts))
 
-    start = _zeros_like(attention.floats)
+    start = zeros_like(attention.floats)
     return attention.with_floats(native.loop(by_head.count, over_heads, start))
 
 
@@ -64,11 +65,11 @@ def _tilings(attention: Attention) -> tuple[Tiling, Tiling]:
     batch, heads, queries, keys = attention.shape
     by_distance = any(isinstance(x, ByDistance) for x in attention.keys)
     query_tile, key_tile = sizes.attention_tile(batch, heads, keys, by_distance)
-    by_query = Tiling(queries, query_tile)
+    by_query = sizes.tiling(queries, query_tile)
     if attention.band is not None:
         sides = 2 if attention.causal_offset is None else 1
         keys = tiles.smaller(keys, by_query.size + sides * (attention.band.reach - 1))
-    return by_query, Tiling(keys, key_tile)
+    return by_query, sizes.tiling(keys, key_tile)
 
 
 def _over_blocks(
@@ -135,16 +136,6 @@ def _forward(attention: Attention) -> tuple[Tensor, Tensor]:
     return native.loop(by_query.count, over_queries, (zeros(length, depth), zeros(length, 1)))
 
 
-class _Gradients(NamedTuple):
-    queries: tuple[Tensor, ...]
-    keys: tuple[Tensor, ...]
-    values: tuple[Tensor, ...]
-
-
-def _zeros_like(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(ops.zeros(ops.shape(tensor), "float32") for tensor in tensors)
-
-
 def _backward(
     attention: Attention, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
 ) -> Attention:
@@ -154,60 +145,30 @@ def _backward(
     baseline = ops.sum(output * d_output, axis=-1, keepdims=True) - d_log_total
     by_query, by_key = _tilings(attention)
 
-    def over_queries(index: Index, totals: _Gradients) -> _Gradients:
+    def over_queries(index: Index, totals: Gradients) -> Gradients:
         rows = by_query.tile(index)
         window = {2: rows}
         queries = [tiles.read(query, window) for query in attention.queries]
+        own_log_total = tiles.read(log_total, window)
         saved = (
-            tiles.read(log_total, window),
             _new_rows(tiles.read(baseline, window), rows),
             ops.cast(_new_rows(tiles.read(d_output, window), rows), queries[0].dtype),
         )
 
-        def over_keys(block: Block, sums: _Gradients) -> _Gradients:
-            return _add_block(sums, attention, block, queries, *saved)
+        def over_keys(block: Block, sums: Gradients) -> Gradients:
+            scores = block_scores(attention, block, queries)
+            scores -= own_log_total
+            return add_block(sums, attention, block, queries, native.exp(scores), *saved)
 
-        start = totals._replace(queries=_zeros_like(queries))
+        start = totals._replace(queries=zeros_like(queries))
         sums = _over_blocks(attention, rows, by_key, over_keys, start)
         parts = zip(totals.queries, sums.queries, strict=True)
         return sums._replace(queries=tuple(tiles.add(total, window, part) for total, part in parts))
 
-    start = _Gradients(
-        _zeros_like(attention.queries),
-        _zeros_like(keys.table for keys in attention.keys),
-        _zeros_like(values.table for values in attention.values),
+    start = Gradients(
+        zeros_like(attention.queries),
+        zeros_like(keys.table for keys in attention.keys),
+        zeros_like(values.table for values in attention.values),
     )
     totals = native.loop(by_query.count, over_queries, start)
     return attention.with_floats(totals.queries + totals.keys + totals.values)
-
-
-def _add_block(
-    sums: _Gradients,
-    attention: Attention,
-    block: Block,
-    queries: Sequence[Tensor],
-    log_total: Tensor,
-    baseline: Tensor,
-    d_output: Tensor,
-) -> _Gradients:
-    scores = block_scores(attention, block, queries)
-    scores -= log_total
-    weights = used = native.exp(scores)
-    d_scores = sum_of(pairs.dot(values, block, d_output) for values in attention.values)
-    if attention.dropout is not None:
-        factors = attention.dropout.factors(block)
-        used = weights * factors
-        d_scores *= factors
-    d_scores -= baseline
-    d_scores *= weights
-
-    d_queries, d_keys = [], []
-    for n, keys in enumerate(attention.keys):
-        collected = keys.collect(d_scores, block)
-        d_queries.append(sums.queries[n] + pairs.weigh(keys, block, collected))
-        d_keys.append(pairs.add_gradient(sums.keys[n], keys, block, collected, queries[n]))
-    d_values = [
-        pairs.add_gradient(total, values, block, values.collect(used, block), d_output)
-        for total, values in zip(sums.values, attention.values, strict=True)
-    ]
-    return _Gradients(tuple(d_queries), tuple(d_keys), tuple(d_values))

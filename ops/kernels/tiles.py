@@ -42,13 +42,15 @@ class Tiling:
     """Equal tiles of at most `limit` positions that cover `length`.
 
     Padding would copy the array, so the last tile steps back to overlap the one before it. In an
-    eager loop it is shorter instead.
+    eager loop it is shorter instead. The size is rounded up to a `multiple`, if `limit` is one.
     """
 
-    def __init__(self, length: Index, limit: Index) -> None:
+    def __init__(self, length: Index, limit: Index, multiple: int = 1) -> None:
         self.length = length
         self.count = (length + limit - 1) // limit
         self.size = (length + self.count - 1) // larger(self.count, 1)
+        if multiple > 1:
+            self.size = smaller(smaller(self.size + -self.size % multiple, limit), length)
 
     def tile(self, index: Index) -> Tile:
         start = index * self.size
@@ -57,6 +59,10 @@ class Tiling:
         if isinstance(start, int):
             return Tile(start, min(self.size, self.length - start))
         return Tile(smaller(start, self.length - self.size), self.size, first_new=start)
+
+    def tile_from_the_end(self, index: Index) -> Tile:
+        """In this order, the overlap of the last tile is written over by the tile that owns it."""
+        return self.tile(self.count - 1 - index)
 
 
 Window = Mapping[int, Tile]
@@ -77,6 +83,11 @@ def read(x: Tensor, window: Window) -> Tensor:
 def add(total: Tensor, window: Window, update: Tensor) -> Tensor:
     """Add `update` to the part of `total` that `read` would give. `total` may be overwritten."""
     return native.add_at(total, _corner(len(total.shape), window), update)
+
+
+def write(total: Tensor, window: Window, update: Tensor) -> Tensor:
+    """As `add`, but replace that part, which saves reading it."""
+    return native.write_at(total, _corner(len(total.shape), window), update)
 
 
 def all_of(*masks: Tensor | None) -> Tensor | None:

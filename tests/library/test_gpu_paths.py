@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+from unittest import mock
 
 import keras
 import numpy as np
@@ -13,13 +14,16 @@ import hornwork
 from hornwork import layers, models
 from hornwork.ops import settings
 from hornwork.ops.backends import native
-from hornwork.ops.kernels import fused, sizes
+from hornwork.ops.kernels import attention as paths
+from hornwork.ops.kernels import cross_entropy, fused, sizes
 from hornwork.ops.kernels.attention import Attention, attend
+from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.kernels.pairs import ByKey
 from tests.library.cases import CASES, output_and_gradients
 from tests.support import (
     BACKEND,
     assert_close,
+    call_with,
     differentiate,
     differentiate_layer,
     integers,
@@ -90,6 +94,128 @@ def test_a_budget_changes_no_result(name, megabytes, use_path, monkeypatch):
     compiled = tf.function(step, [free], jit_compile=True, autograph=False)
     output, gradient = compiled(inputs)
     assert_close([output, tf.convert_to_tensor(gradient)], [expected[0], expected[1][first]])
+
+
+def calls_of(monkeypatch, module, name):
+    spy = mock.Mock(wraps=getattr(module, name))
+    monkeypatch.setattr(module, name, spy)
+    return spy.call_args_list
+
+
+def in_xla(function):
+    """TensorFlow takes a GPU's forms of the kernels only under XLA."""
+    if BACKEND != "tensorflow":
+        return function
+    import tensorflow as tf
+
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"causal": False, "window": 4, "positions": "alibi"},
+        {"window": 3, "positions": "learned", "max_distance": 4},
+        {"dropout": 0.3, "seed": 1},
+    ],
+)
+def test_strips_equal_the_dense_path(options, precision, request, monkeypatch):
+    if BACKEND == "tensorflow" and precision == "mixed_bfloat16":
+        pytest.skip("on a CPU, TensorFlow's XLA lacks some of these products in bfloat16")
+    mask = normal(2, 21, 26) > -1
+    mask[0, 3] = False
+    x, memory = normal(2, 21, 6), tensors(normal(2, 5, 6))
+
+    def run():
+        layer = layers.RelativeAttention(2, 3, **options)
+        layer.build(x.shape)
+        weights = [w.numpy() for w in randomize(layer).weights]
+
+        def call(x, *weights):
+            given = {"memory": memory, "attention_mask": tensors(mask), "training": True}
+            return call_with(layer, weights, x, **given)
+
+        # XLA draws other random numbers than TensorFlow's own operations.
+        return differentiate(in_xla(call), [x, *weights], normal(2, 21, 6, seed=1))
+
+    expected = run()
+    for fixture in ("gpu", "fused_at_any_size"):
+        request.getfixturevalue(fixture)
+    hornwork.ops.set_fused_attention(False)
+    hornwork.ops.set_tile_budget(0.022)
+    calls = calls_of(monkeypatch, paths, "attend_in_strips")
+    assert_close(run(), expected, {"float32": 2e-5, "mixed_float16": 0.005}.get(precision, 0.04))
+    assert calls[0].args[1].count > 2
+
+
+@on_torch
+def test_strips_have_the_second_derivative_of_the_dense_path(request):
+    layer, inputs = layer_and_inputs("relation")
+    others = tensors({name: x for name, x in inputs.items() if name != "x"})
+
+    def squared_slope(x):
+        return native.input_gradient(lambda x: layer(x, **others) ** 2, x) ** 2
+
+    expected = differentiate(squared_slope, [inputs["x"]])
+    request.getfixturevalue("fused_at_any_size")
+    hornwork.ops.set_tile_budget(0.02)
+    calls = calls_of(request.getfixturevalue("monkeypatch"), paths, "attend_in_strips")
+    assert_close(differentiate(squared_slope, [inputs["x"]]), expected, 1e-4)
+    assert calls
+
+
+@pytest.mark.parametrize("is_compiled", [False, True] if BACKEND == "tensorflow" else [False])
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_class_tiles_match_the_peer_in_keras(is_tied, is_compiled, gpu, use_path, monkeypatch):
+    use_path("tiled")
+    monkeypatch.setattr(sizes, "_FEWEST_ROWS", 2)
+    hornwork.ops.set_tile_budget(0.0004)  # 23 classes in tiles of 5, of which the last overlaps.
+    x, kernel, bias = 30 * normal(7, 6), normal(23, 6) if is_tied else normal(6, 23), normal(23)
+    labels, is_wanted = np.int32([0, 22, 18, 19, 20, 4, 5]), np.arange(7) != 5
+
+    def plain(x, kernel, bias):
+        logits = ops.matmul(x, ops.transpose(kernel) if is_tied else kernel) + bias
+        targets = np.eye(23, dtype="float32")[labels]
+        losses = keras.losses.categorical_crossentropy(targets, logits, True, label_smoothing=0.2)
+        return ops.where(is_wanted, losses, 0.0)
+
+    def tiled(x, kernel, bias):
+        linear = Linear(kernel, bias, is_tied)
+        return cross_entropy.linear_cross_entropy(x, linear, *tensors([labels, is_wanted]), 0.2)
+
+    calls = calls_of(monkeypatch, cross_entropy, "logit_sums")
+    actual = differentiate(in_xla(tiled) if is_compiled else tiled, [x, kernel, bias], normal(7))
+    assert_close(actual, differentiate(plain, [x, kernel, bias], normal(7)))
+    assert calls
+
+
+@pytest.mark.parametrize("sub_centers", [1, 2])
+def test_the_margin_tiles_of_a_gpu_equal_the_dense_path(sub_centers, request, monkeypatch):
+    head = layers.MarginSoftmaxHead(23, sub_centers=sub_centers, label_smoothing=0.1)
+    head.build((None, 6))
+    arguments, labels = [normal(7, 6), head.centers.numpy()], np.int32([0, 22, 18, 19, 20, 4, 4])
+
+    def run():
+        call = in_xla(lambda x, centers: call_with(head, [centers], x, tensors(labels)))
+        return differentiate(call, arguments, normal(7))
+
+    expected = run()
+    request.getfixturevalue("gpu")
+    request.getfixturevalue("use_path")("tiled")
+    monkeypatch.setattr(sizes, "_FEWEST_ROWS", 2)
+    hornwork.ops.set_tile_budget(0.0004)
+    calls = calls_of(monkeypatch, native, "add_exponentials")
+    assert_close(run(), expected)
+    assert calls
+
+
+def test_a_gpu_takes_the_dense_form_only_where_it_fits(gpu):
+    assert sizes.logits_fit(256, 50_000, 512)
+    assert not sizes.logits_fit(8192, 50_000, 512)
+    assert not sizes.logits_fit(None, 5000, 512)
+    assert sizes.attention_strips((8, 8, 512, 512), 2, 1).count == 1
+    assert sizes.attention_strips((8, 8, 4096, 4096), 2, 1) is None
 
 
 @pytest.fixture
@@ -307,8 +433,9 @@ def test_cudnn_serves_or_steps_aside(has_cudnn, request, monkeypatch):
     if has_cudnn:
         real = jax.nn.dot_product_attention
 
-        def stand_in(*floats, scale, implementation):
-            return real(*(x.astype("float32") for x in floats), scale=scale).astype("float16")
+        def stand_in(*floats, implementation, **options):
+            assert not any(x.shape[1] % 2 for x in floats), "cuDNN trains on even lengths only."
+            return real(*(x.astype("float32") for x in floats), **options).astype("float16")
 
         monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
     with contextlib.nullcontext() if has_cudnn else pytest.warns(RuntimeWarning, match="failed"):
@@ -338,6 +465,21 @@ def test_a_faulty_kernel_steps_aside_with_one_warning(fault, request, monkeypatc
         for _ in range(2):
             assert_close(results("plain"), expected)
     assert sum("Fused attention" in str(x.message) for x in caught) == 1
+
+
+@pytest.mark.skipif(BACKEND == "tensorflow", reason="TensorFlow has no fused attention")
+def test_a_trial_vouches_only_for_lengths_like_its_own(gpu, fused_at_any_size, monkeypatch):
+    def even_only(attention):
+        if attention.shape[2] % 2:
+            raise NotImplementedError("odd length")
+        return paths.output_and_weights(attention)[0]
+
+    monkeypatch.setattr(fused.vendor, "choose", lambda attention: even_only)
+    layer = layers.NonLocal()
+    layer(normal(1, 20, 4))
+    with pytest.warns(RuntimeWarning, match="odd length"):
+        layer(normal(1, 21, 4))
+    assert [fault is None for fault in fused.faults.values()] == [True, False]
 
 
 @on_torch

@@ -17,6 +17,17 @@ RECIPE = training.Recipe(
 )
 
 
+def distributed(grid):
+    """Keras' own distributions, with names for the axes that Hornwork does not use."""
+    mesh = keras.distribution.DeviceMesh(
+        grid, ["data", "tensor"][: len(grid)], keras.distribution.list_devices()[:4]
+    )
+    if len(grid) == 1:
+        return keras.distribution.DataParallel(mesh).scope()
+    layout_map = keras.distribution.LayoutMap(mesh)
+    return keras.distribution.ModelParallel(layout_map=layout_map, batch_dim_name="data").scope()
+
+
 def batch_norm():
     return keras.layers.BatchNormalization(momentum=0.5)
 
@@ -74,14 +85,15 @@ def pairs():
 
 def language_model():
     tokens, targets = (keras.Input((5,), dtype="int32") for _ in range(2))
-    embedding = keras.layers.Embedding(7, 6)
+    embedding = keras.layers.Embedding(8, 6)
     x = layers.RelativeAttention(2, 3, "buckets", window=3, num_key_value_heads=1)(
         embedding(tokens)
     )
     model = keras.Model(
-        [tokens, targets], layers.LinearSoftmaxHead(7, tied_to=embedding)(x, targets)
+        [tokens, targets],
+        layers.LinearSoftmaxHead(8, tied_to=embedding, label_smoothing=0.1)(x, targets),
     )
-    ids = integers(7, 24, 6)
+    ids = integers(8, 24, 6)
     return model, [ids[:, :-1], ids[:, 1:]], np.zeros((24, 5), "float32"), {"loss": "mae"}
 
 

@@ -12,6 +12,7 @@ from hornwork.training import Runtime, checkpoints
 from tests.support import BACKEND, assert_close, integers, normal, torchrun
 from tests.training.problems import PROBLEMS, RECIPE, outcome
 
+MARGINS = ("margin", "sampled_margin", "sparse_margin")
 logical_devices = pytest.mark.skipif(BACKEND == "torch", reason="torch has no logical devices")
 
 
@@ -24,7 +25,7 @@ def assert_same(actual, expected, name=""):
 def test_devices_train_as_one_does(name, use_path):
     use_path("tiled")
     runtimes = [{"devices": 2}, {"devices": 4}]
-    if BACKEND == "jax" and name in ("margin", "sampled_margin", "sparse_margin", "attention"):
+    if BACKEND == "jax" and name in (*MARGINS, "attention", "language_model", "lovasz", "pairs"):
         runtimes += [{"devices": 4, "model_parallel": 2}, {"model_parallel": 4}]
     expected = outcome(name, devices=1)
     for runtime in runtimes:

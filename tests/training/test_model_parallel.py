@@ -52,19 +52,16 @@ def compiled_step(model, x, y):
     return {int(np.prod([int(n) for n in shape.split(",")])) for shape in shapes}, text
 
 
-@pytest.mark.parametrize("model_parallel", [2, 4])
-@pytest.mark.parametrize("classes", [20_000, 20_001])
-def test_no_device_holds_all_centres(classes, model_parallel):
+@pytest.mark.parametrize("model_parallel", [1, 2, 4])
+@pytest.mark.parametrize(("classes", "each"), [(20_000, 5000), (20_001, 5001)])
+def test_each_device_holds_a_quarter_of_the_centres(classes, each, model_parallel):
     with Runtime(devices=4, model_parallel=model_parallel).scope():
         model = models.MarginClassifier(keras.layers.Dense(32), classes)
         x, y = normal(8, 3), integers(classes, 8)
         training.fit(model, x, y, recipe=RECIPE)
         sizes, _ = compiled_step(model, x, y)
-    share = classes * 32 // model_parallel
-    rows, width = on_one_device(model.head.centers)
-    assert rows * width == share
-    assert classes % model_parallel or width == 32
-    assert share <= max(sizes) < 1.01 * share
+    assert on_one_device(model.head.centers) == (each, 32)
+    assert max(sizes) == each * 32
 
 
 def test_tiled_attention_gathers_neither_heads_nor_examples(use_path):

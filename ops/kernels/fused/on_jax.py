@@ -20,6 +20,12 @@ def choose(attention: Attention) -> Callable | None:
 
 
 def cudnn_attention(attention: Attention) -> Tensor:
-    q, k, v = (x.swapaxes(1, 2) for x in attention.padded_floats(attention.padded_depth(8)))
-    output = jax.nn.dot_product_attention(q, k, v, scale=1.0, implementation="cudnn")
-    return output.swapaxes(1, 2)[..., : attention.output_depth].astype(jnp.float32)
+    batch, _, queries, keys = attention.shape
+    floats = [x.swapaxes(1, 2) for x in attention.padded_floats(attention.padded_depth(8))]
+    lengths = {}
+    if queries % 2 or keys % 2:  # The backward pass takes only even lengths, and a padding mask.
+        floats = [jnp.pad(x, [(0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0)]) for x in floats]
+        # The padded query stays a real one, so that no part of the output is left undefined.
+        lengths["key_value_seq_lengths"] = jnp.full((batch,), keys, jnp.int32)
+    output = jax.nn.dot_product_attention(*floats, scale=1.0, implementation="cudnn", **lengths)
+    return output[:, :queries, :, : attention.output_depth].swapaxes(1, 2).astype(jnp.float32)

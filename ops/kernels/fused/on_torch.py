@@ -79,8 +79,14 @@ def scaled_dot_product_attention(attention: Attention) -> Tensor:
 def _compiled_flex_attention() -> Callable:
     from torch.nn.attention.flex_attention import flex_attention
 
-    # Past the limit it would run uncompiled, and hold all its scores.
-    return torch.compile(flex_attention, recompile_limit=64)
+    compiled = torch.compile(flex_attention)
+
+    def with_more_recompiles(*arguments: Any, **options: Any) -> Any:
+        # Past the limit it would run uncompiled, and hold all its scores.
+        with torch.compiler.config.patch(recompile_limit=64):
+            return compiled(*arguments, **options)
+
+    return with_more_recompiles
 
 
 def _flex_floats(attention: Attention) -> list[Tensor]:
