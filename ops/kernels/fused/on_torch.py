@@ -8,8 +8,10 @@ from typing import Any, cast
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from hornwork.ops import settings
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import pairs, sizes
+from hornwork.ops.kernels.fused import torch_cpu
 from hornwork.ops.kernels.gradients import with_backward
 from hornwork.ops.kernels.pairs import Block, ByDistance, ByKey, ByRelation
 from hornwork.ops.kernels.scores import Attention, allowed_pairs
@@ -29,9 +31,14 @@ def choose(attention: Attention) -> Callable | None:
         return None
     if attention.is_plain:
         return scaled_dot_product_attention if queries.is_cpu or native.on_gpu() else None
-    if not native.on_gpu() or torch.is_tensor(attention.causal_offset):  # A cache, in decoding.
+    if torch.is_tensor(attention.causal_offset):  # A cache, in decoding.
         return None
     match attention.keys, attention.values:
+        case (ByKey(), ByDistance()), (ByKey(),) if not native.on_gpu():
+            is_float32 = all(x.is_cpu and x.dtype == torch.float32 for x in attention.floats)
+            return by_distance_on_cpu if is_float32 and not settings.tile_megabytes else None
+        case _ if not native.on_gpu():
+            return None
         case (ByKey(), ByDistance()), (ByKey(),):
             return flex_attention_by_distance
         case (ByKey(), ByRelation(table)), (ByKey(), ByRelation()) if len(table) <= _MOST_RELATIONS:
@@ -73,6 +80,9 @@ def scaled_dot_product_attention(attention: Attention) -> Tensor:
     with sdpa_kernel(_LINEAR_MEMORY):
         output = torch.nn.functional.scaled_dot_product_attention(*floats, scale=1.0)
     return output[..., : attention.output_depth]
+
+
+by_distance_on_cpu = _kernel(torch_cpu.attend_by_distance)
 
 
 @functools.cache

@@ -30,11 +30,17 @@ def second_term(layout, queries, keys):
     offset=st.none() | st.integers(0, 4),
     mask_axes=st.tuples(st.booleans(), st.booleans(), st.booleans()),
     rate=st.sampled_from([0.0, 0.3]),
+    has_value_term=st.booleans(),
 )
-@example(7, 10, "distance", 3, (False, False, True), 0.3)
-@example(5, 7, "relation", None, (True, True, True), 0.3)
-@example(5, 7, "pair", 0, (False, True, False), 0.0)
-def test_tiles_equal_a_loop_and_autodiff(use_path, queries, keys, layout, offset, mask_axes, rate):
+@example(7, 10, "distance", 3, (False, False, True), 0.3, True)
+@example(5, 7, "relation", None, (True, True, True), 0.3, True)
+@example(5, 7, "pair", 0, (False, True, False), 0.0, True)
+@example(7, 10, "distance", 3, (True, True, True), 0.0, False)
+@example(9, 4, "distance", None, (False, True, False), 0.0, False)
+@example(5, 3, "distance", 1, (False, False, True), 0.0, False)
+def test_tiles_equal_a_loop_and_autodiff(
+    use_path, queries, keys, layout, offset, mask_axes, rate, has_value_term
+):
     use_path("tiled")
     q, q2 = (normal(BATCH, HEADS, queries, DEPTH, seed=seed) for seed in (1, 2))
     k, v = (normal(BATCH, HEADS, keys, DEPTH, seed=seed) for seed in (3, 4))
@@ -56,10 +62,10 @@ def test_tiles_equal_a_loop_and_autodiff(use_path, queries, keys, layout, offset
         powers = [np.exp(q[b, h, i] @ k[b, h, j] + q2[b, h, i] @ vector(b, h, i, j)) for j in seen]
         for j, power in zip(seen, powers, strict=True):
             weight = power / sum(powers) * factors[b, h, i, j]
-            expected[b, h, i] += weight * (v[b, h, j] + vector(b, h, i, j))
+            expected[b, h, i] += weight * (v[b, h, j] + has_value_term * vector(b, h, i, j))
 
     def problem(q, q2, k, v, table):
-        terms = (ByKey(k), lay_out(table)), (ByKey(v), lay_out(table))
+        terms = (ByKey(k), lay_out(table)), (ByKey(v), lay_out(table))[: 1 + has_value_term]
         return Attention((q, q2), *terms, (tensors(mask),), offset, dropout)
 
     arguments, cotangent = [q, q2, k, v, table], normal(*q.shape, seed=5)
