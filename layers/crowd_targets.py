@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.ops import checks
+from hornwork.ops import checks, selection
 from hornwork.ops.boxes import iou, to_deltas
 from hornwork.ops.types import Tensor
 
@@ -45,7 +45,7 @@ class CrowdTargets(keras.Layer):
         overlaps = ops.stop_gradient(iou(proposals, objects[..., 1:]))
         is_near = (overlaps >= self.iou_threshold) & ops.not_equal(labels, 0)
         ranks = ops.where(is_near, overlaps + ops.cast(labels > 0, "float32"), 0.0)
-        ranks, indices = ops.top_k(ranks, self.slots)
+        ranks, indices = selection.top_k(ranks, self.slots)
         chosen = ops.take_along_axis(objects[:, None], indices[..., None], axis=2)
         labels = ops.where(ranks[..., None] > 0, chosen[..., :1], 0.0)
         deltas = to_deltas(proposals[:, :, None], chosen[..., 1:])

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from hornwork.layers.parts.multi_head import sequence_width
-from hornwork.ops import checks, graphs
+from hornwork.ops import checks, graphs, sharding
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.types import Shape, Tensor
 
@@ -53,34 +53,31 @@ class GraphConvolution(keras.Layer):
 
     def call(self, x: Tensor, edges: Tensor, edge_weights: Tensor | None = None) -> Tensor:
         checks.shape("x", x.shape, (None, None, self.self_kernel.shape[0]))
-        batch, nodes, width = ops.shape(x)
-        ids, is_valid = class_ids(edges, (x.shape[0], None, 2), nodes, "edges")
+        ids, is_valid = class_ids(edges, (x.shape[0], None, 2), ops.shape(x)[1], "edges")
         is_edge = ops.all(is_valid, axis=-1)
         weights = ops.cast(is_edge, "float32")
         if edge_weights is not None:
             checks.shape("edge_weights", edge_weights.shape, edges.shape[:2])
             weights = ops.where(is_edge, ops.cast(edge_weights, "float32"), 0.0)
 
+        gathered = sharding.per_device(self._aggregate, (x, ids, weights), ("b", "b", "b"), "b")
+        x, gathered, own, others, bias = (
+            ops.cast(part, self.compute_dtype)
+            for part in (x, gathered, self.self_kernel, self.neighbor_kernel, self.bias)
+        )
+        outputs = ops.matmul(x, own) + ops.matmul(gathered, others) + bias
+        is_sound = ops.all(is_edge | ops.all(ops.equal(edges, -1), axis=-1), axis=-1)
+        return nan_unless(is_sound[:, None, None], keras.activations.get(self.activation)(outputs))
+
+    def _aggregate(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+        batch, nodes, width = ops.shape(x)
         # The batch is one graph, in which each example's ids follow those of the one before.
         ids = ops.reshape(ids + ops.arange(batch, dtype="int32")[:, None, None] * nodes, (-1, 2))
         rows, weights = ops.reshape(x, (-1, width)), ops.reshape(weights, (-1,))
         graph = rows, ids[:, 0], ids[:, 1], weights, batch * nodes
         is_mean = self.aggregation == "mean"
         gathered = graphs.neighbour_mean(*graph) if is_mean else graphs.neighbour_sums(*graph)[0]
-
-        x, gathered, own, others, bias = (
-            ops.cast(part, self.compute_dtype)
-            for part in (
-                x,
-                ops.reshape(gathered, (batch, nodes, width)),
-                self.self_kernel,
-                self.neighbor_kernel,
-                self.bias,
-            )
-        )
-        outputs = ops.matmul(x, own) + ops.matmul(gathered, others) + bias
-        is_sound = ops.all(is_edge | ops.all(ops.equal(edges, -1), axis=-1), axis=-1)
-        return nan_unless(is_sound[:, None, None], keras.activations.get(self.activation)(outputs))
+        return ops.reshape(gathered, (batch, nodes, width))
 
     def compute_output_spec(
         self, x: Tensor, edges: Tensor, edge_weights: Tensor | None = None

@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from hornwork.losses.base import MEAN, Float32Loss, MinedLoss, batch_mean, leading_weights
-from hornwork.ops import checks
+from hornwork.ops import checks, selection
 from hornwork.ops.selection import among_largest, count_times, global_count, global_mean
 from hornwork.ops.types import Tensor
 
@@ -58,7 +58,7 @@ def keypoint_mse(
     if top_k is not None:
         if checks.integer("top_k", top_k) > joints:
             checks.refuse("top_k", f"at most the {joints} joints", top_k)
-        errors = ops.top_k(errors, top_k)[0]
+        errors = selection.top_k(errors, top_k)[0]
     return ops.mean(errors, axis=-1)
 
 

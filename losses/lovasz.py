@@ -54,7 +54,7 @@ def lovasz_softmax(
     probabilities = global_batch(ops.reshape(ops.softmax(logits), (-1, classes)))
     arguments = *_own_classes(ops.transpose(probabilities)), ids, areas
     losses, is_present = sharding.per_device(
-        _losses_by_class, arguments, ("c", "c", "", ""), ("c", "c")
+        _losses_by_class, arguments, ("b", "b", "", ""), ("b", "b")
     )
     return global_mean(losses, is_present)
 

@@ -2,6 +2,7 @@
 
 from keras import ops
 
+from hornwork.ops import sharding
 from hornwork.ops.backends import native
 from hornwork.ops.types import Index, Tensor
 
@@ -42,6 +43,11 @@ def _keys_and_bar(values: Tensor, is_valid: Tensor, k: Index) -> tuple[Tensor, T
         at_least = ops.sum(counts) - ops.cumsum(counts)[:bins]
         bar = bar * bins + ops.maximum(ops.sum(ops.cast(at_least >= k, "int32")) - 1, 0)
     return keys, bar
+
+
+def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Keras' `top_k` of (batch, ..., n), for which XLA would otherwise gather the whole batch."""
+    return sharding.per_device(lambda x: tuple(ops.top_k(x, k)), (x,), ("b",), ("b", "b"))
 
 
 def count_times(count: Tensor, ratio: float) -> Tensor:

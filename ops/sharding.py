@@ -36,7 +36,8 @@ def per_device(function: Callable, arguments: tuple, subscripts: tuple, results:
 
     - "c", classes: split over all devices.
     - "h", heads, or "v", a vocabulary: split over the mesh's model axes.
-    - "b", examples: split over the mesh's batch axis, and over any axes that are left.
+    - "b", examples or other independent rows: split over the mesh's batch axis, and over any axes
+      that are left.
 
     Any other axis stays whole. So does an axis that the devices do not divide, and one of size 1,
     which broadcasts. The gradient of a whole argument is summed over the devices afterwards.
@@ -53,21 +54,25 @@ def per_device(function: Callable, arguments: tuple, subscripts: tuple, results:
     tensors = slots.read(arguments)
     letters = [x if isinstance(x, str) else "" for x in slots.read(subscripts)]
     axes = _mesh_axes_by_letter(tensors, letters)
-    if not axes or not mesh.may_be_split(tensors):
+    split = {letter for letter, sizes in axes.items() if math.prod(sizes.values()) > 1}
+    # A function of classes may count on getting one share. Examples and heads can go as they are.
+    if not split or (split <= {"b", "h"} and not mesh.may_be_split(tensors)):
         return function(*arguments)
+    names = {letter: tuple(sizes) for letter, sizes in axes.items()}
     return mesh.map_shards(
         lambda *shares: function(*slots.fill(shares)),
         tensors,
         [
-            [None if size == 1 else axes.get(x) for x, size in zip(own, t.shape, strict=False)]
+            [None if size == 1 else names.get(x) for x, size in zip(own, t.shape, strict=False)]
             for t, own in zip(tensors, letters, strict=True)
         ],
         results,
-        axes,
+        names,
     )
 
 
-def _mesh_axes_by_letter(tensors: Sequence[Tensor], letters: Sequence[str]) -> dict[str, tuple]:
+def _mesh_axes_by_letter(tensors: Sequence[Tensor], letters: Sequence[str]) -> dict[str, dict]:
+    """Mesh axes of size 1 are named too, or JAX would all-reduce the gradients over them."""
     sizes = {
         letter: size
         for tensor, own in zip(tensors, letters, strict=True)
@@ -77,12 +82,12 @@ def _mesh_axes_by_letter(tensors: Sequence[Tensor], letters: Sequence[str]) -> d
     batch, model = mesh.axes()
     everything = batch | model
     choices = {"c": [everything], "h": [model], "v": [model], "b": [everything, batch]}
-    chosen: dict[str, tuple] = {}
+    chosen: dict[str, dict] = {}
     for letter, options in choices.items():
         for axes in options if letter in sizes else []:
             is_free = not any(name in axes for names in chosen.values() for name in names)
             if axes and is_free and sizes[letter] % math.prod(axes.values()) == 0:
-                chosen[letter] = tuple(axes)
+                chosen[letter] = axes
                 break
     return chosen
 

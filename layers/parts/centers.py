@@ -29,7 +29,7 @@ class LowMemoryNormal(keras.Initializer):
             return native.normal_rows(self._seed, rows, shape[1], DEVIATION)
 
         rows = ops.arange(shape[0], dtype="int32")
-        return ops.cast(sharding.per_device(draw, (rows,), ("c",), "c"), dtype)
+        return ops.cast(sharding.per_device(draw, (rows,), ("b",), "b"), dtype)
 
 
 class _ZeroPadding(keras.Initializer):

@@ -41,7 +41,7 @@
   row's values depend only on its number in `rows`, so each device can draw its own.
 
 `mesh` is the device mesh of `keras.distribution`. `axes()` gives the sizes of its batch axis and of
-its model axes by name, without those of size 1. Only JAX has any, and only JAX has the rest:
+its model axes by name. Only JAX has any, and only JAX has the rest:
 
 - `may_be_split(tensors)` is false where every device surely holds all of each tensor.
 - `map_shards(…)` is `jax.shard_map`, with the axes that `sharding.per_device` has chosen.

@@ -1,5 +1,6 @@
 """JAX's device mesh, as `keras.distribution` sets it up. The package's docstring has the list."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,8 +22,7 @@ def axes() -> tuple[dict[str, int], dict[str, int]]:
     # Inside a shard_map, the arrays are already one device's.
     if distribution is None or jax.sharding.get_abstract_mesh().manual_axes:
         return {}, {}
-    model = {name: size for name, size in _mesh().shape.items() if size > 1}
-    batch = distribution.batch_dim_name
+    model, batch = dict(_mesh().shape), distribution.batch_dim_name
     return ({batch: model.pop(batch)} if batch in model else {}), model
 
 
@@ -37,13 +37,32 @@ def map_shards(
     results: Any,
     axes_by_letter: Mapping[str, tuple],
 ) -> Any:
-    return jax.shard_map(
+    mapped = jax.shard_map(
         function,
         mesh=_mesh(),
         in_specs=tuple(jax.P(*names) for names in tensor_axes),
         out_specs=jax.tree.map(lambda letters: jax.P(*map(axes_by_letter.get, letters)), results),
         check_vma=False,
-    )(*tensors)
+    )
+    # Outside `jit`, a shard_map compiles each of its operations anew in every call.
+    if any(isinstance(x, jax.core.Tracer) for x in tensors):
+        return jax.jit(mapped)(*tensors)
+    lowered = jax.jit(mapped).lower(*tensors)
+    return _compile(_Program(_mesh(), lowered.as_text(), lowered))(*tensors)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Program:
+    """Each call brings a new function, so a program is known by its text."""
+
+    mesh: jax.sharding.Mesh
+    text: str
+    lowered: Any = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _compile(program: _Program) -> Callable:
+    return program.lowered.compile()
 
 
 def row_sharding() -> jax.NamedSharding:

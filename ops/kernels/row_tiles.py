@@ -137,7 +137,8 @@ def _less_targets(shares: Tensor, labels: Tensor, weights: Tensor, smoothing: fl
 
 
 def _add_gradients(sums: _Sums, linear: Linear, tile: Tile, x: Tensor, d_logits: Tensor) -> _Sums:
-    d_x, d_kernel, d_bias = linear.gradients(x, d_logits)
-    d_kernel += sums.d_kernel
+    d_x, own_d_kernel, d_bias = linear.gradients(x, d_logits)
+    d_kernel = sums.d_kernel
+    d_kernel += own_d_kernel
     d_bias = sums.d_bias if d_bias is None else sums.d_bias + d_bias
     return _Sums(sums.losses, tiles.add(sums.d_x, {0: tile}, d_x), d_kernel, d_bias)

@@ -10,6 +10,7 @@ import hornwork
 from benchmarks.hlo import Program
 from hornwork import layers, losses, models
 from hornwork.ops import settings
+from tests.library.cases import CASES
 from tests.support import BACKEND, call_with, integers, normal
 from tests.training.problems import distributed
 
@@ -102,6 +103,18 @@ def test_a_pair_loss_takes_its_own_anchors(loss, grid):
     assert four.sorted_values == 4 * one.sorted_values
 
 
+@pytest.mark.parametrize("name", ["GraphConvolution", "CrowdTargets", "KeypointMSE"])
+def test_a_piece_that_works_by_example_gathers_none(name):
+    (case,) = (x for x in CASES if x.name == name)
+    with distributed((4,)):
+        piece, inputs = case.create(), case.inputs(8, 7)
+
+        def total(_, batch):
+            return piece(**dict(zip(inputs, batch, strict=True))).sum()
+
+        assert program(total, None, inputs.values()).bytes_sent == 4  # The total itself.
+
+
 def test_ohem_exchanges_only_its_counts():
     mine = functools.partial(losses.ohem_cross_entropy, min_kept=100)
     _, four = on_one_and_four(through_loss(mine, (8192,)), (4,))
@@ -113,6 +126,7 @@ def test_ohem_exchanges_only_its_counts():
     ("grid", "options"),
     [
         ((4,), {"sub_centers": 2}),
+        ((4, 1), {}),
         ((2, 2), {"sample_rate": 0.25, "angular_margin": 0, "adaptive_margin": 0.4}),
         ((4,), {"sample_rate": 0.4, "sparse_updates": True}),
     ],
@@ -130,7 +144,7 @@ def test_the_centres_never_move(grid, options):
         return program(model.train_step, state, batch, out_shardings=kept)
 
     one, four = on_one_and_four(step, grid)
-    assert 0 < four.flops < 1.02 * one.flops
+    assert 0 < four.flops < 1.05 * one.flops  # The last tile overlaps.
     assert four.collectives_in_loops == 0
     assert four.bytes_sent < 4 * (8 * 16 * 4)  # A few arrays of the embeddings' size.
 

@@ -13,7 +13,7 @@ from hornwork.models.objectives import sparse_head
 from hornwork.ops import split_variables
 from hornwork.ops.sampling import sample_classes
 from hornwork.training import Runtime, checkpoints
-from tests.support import BACKEND, assert_close, compiled, integers, normal
+from tests.support import BACKEND, assert_close, compiled, integers, normal, numpy
 from tests.training.problems import RECIPE, distributed
 
 pytestmark = pytest.mark.skipif(BACKEND != "jax", reason="only JAX splits the centres")
@@ -97,6 +97,19 @@ def test_a_head_in_a_model_of_your_own_is_never_padded(classes, rows, path):
         centers = trained()
     assert centers.value.addressable_shards[0].data.shape == (rows, 4)
     assert_close(centers.numpy(), expected)
+
+
+def test_an_eager_call_in_the_scope_gives_the_losses_of_one_device(path):
+    def results():
+        keras.utils.set_random_seed(0)
+        x, labels = normal(6, 8), integers(8, 6)
+        margin = layers.MarginSoftmaxHead(13, sample_rate=0.5)
+        heads = margin(x, labels, training=True), layers.LinearSoftmaxHead(8)(x, labels)
+        return numpy([*heads, losses.lovasz_softmax(labels, x), losses.triplet_loss(labels, x)])
+
+    expected = results()
+    with distributed((2, 2)):
+        assert_close(results(), expected)
 
 
 @pytest.mark.parametrize("budget", [100, 410, 670, 999])
