@@ -18,11 +18,11 @@ class LinearSoftmaxHead(keras.Layer):
     """`Dense` and softmax cross-entropy, with no tokens × classes array (Hsu et al., 2024).
 
     `head(features, labels)` gives each token's loss (...), and `head(features)` the logits
-    (..., classes). Both are float32. Padding gives 0 and costs nothing: that is a token that a
-    Keras mask hides, or whose label is `ignore_class`. Another label outside the classes gives NaN.
+    (..., classes). Both are float32. Padding gives 0: that is a token that a Keras mask hides, or
+    whose label is `ignore_class`. Another label outside the classes gives NaN.
 
-    It is fastest where all other tokens count alike, as in a mean. Weights that differ from token
-    to token, zeros too, take a second pass.
+    On a CPU, padding costs nothing, and the head is fastest where all other tokens count alike, as
+    in a mean. Weights that differ from token to token, zeros too, take a second pass there.
 
     >>> head = LinearSoftmaxHead(50_000, ignore_class=-1)
     >>> losses = head(keras.ops.zeros((1, 2, 16)), keras.ops.array([[7, -1]]))

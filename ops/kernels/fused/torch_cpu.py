@@ -50,6 +50,7 @@ def _strips(attention: Attention, floats: Sequence[Tensor]) -> Iterator[_Strip]:
     each = by_query.size * (by_query.size + all_keys)
     groups = Tiling(batch * heads, max(_SCORES_IN_BUFFER // each, torch.get_num_threads()))
     buffer = queries.new_empty(groups.size * each)
+    later_keys = queries.new_full((by_query.size, by_query.size), -math.inf).triu_(1)
     for group in map(groups.tile, range(groups.count)):
         for rows in map(by_query.tile, range(by_query.count)):
             block = attention.seen_by(rows)
@@ -63,7 +64,11 @@ def _strips(attention: Attention, floats: Sequence[Tensor]) -> Iterator[_Strip]:
             positions = position_queries[strip.queries], table[strip.distances].mT
             torch.bmm(*positions, out=strip.by_distance)
             strip.by_key.baddbmm_(queries[strip.queries], keys[strip.keys].mT)
-            _hide(strip.by_key, attention, group, block)
+            if attention.causal_offset is not None:
+                corner = strip.by_key[..., rows.start + attention.causal_offset :]
+                corner += later_keys[:q, : corner.shape[2]]
+            if attention.masks:
+                strip.by_key.masked_fill_(~_allowed(attention, group, block), -math.inf)
             yield strip
 
 
@@ -71,15 +76,10 @@ def _slice(tile: Tile) -> slice:
     return slice(tile.start, tile.start + tile.size)
 
 
-def _hide(scores: Tensor, attention: Attention, group: Tile, block: Block) -> None:
-    if attention.causal_offset is not None:
-        corner = scores[..., block.queries.start + attention.causal_offset :]
-        corner.masked_fill_(torch.ones_like(corner[0], dtype=torch.bool).triu_(1), -math.inf)
-    if (allowed := allowed_pairs(attention._replace(causal_offset=None), block)) is not None:
-        batch, heads = attention.shape[:2]
-        pairs = group.positions()
-        own = allowed.expand(batch, heads, -1, -1)[pairs // heads, pairs % heads]
-        scores.masked_fill_(~own, -math.inf)
+def _allowed(attention: Attention, group: Tile, block: Block) -> Tensor:
+    (batch, heads, *_), pairs = attention.shape, group.positions()
+    allowed: Tensor = allowed_pairs(attention._replace(causal_offset=None), block)
+    return allowed.expand(batch, heads, -1, -1)[pairs // heads, pairs % heads]
 
 
 def _forward(attention: Attention) -> tuple[Tensor, Tensor]:
@@ -118,10 +118,10 @@ def _backward(
         weights = strip.by_key.exp_()
         d_values[strip.keys].baddbmm_(weights.mT, d_output[strip.queries])
         d_scores = weights.mul_(torch.bmm(left[strip.queries], right[strip.keys].mT))
-        d_queries[strip.queries].baddbmm_(d_scores, keys[strip.keys])
+        d_queries[strip.queries] = torch.bmm(d_scores, keys[strip.keys])
         d_keys[strip.keys].baddbmm_(d_scores.mT, queries[strip.queries])
         _clear_unused_distances(strip)
-        d_positions[strip.queries].baddbmm_(strip.by_distance, table[strip.distances])
+        d_positions[strip.queries] = torch.bmm(strip.by_distance, table[strip.distances])
         d_table[strip.distances].baddbmm_(strip.by_distance.mT, position_queries[strip.queries])
     pairs = zip(sums, attention.floats, strict=True)
     return attention.with_floats(
