@@ -57,7 +57,9 @@ def _strips(attention: Attention, floats: Sequence[Tensor]) -> Iterator[_Strip]:
             g, q, k = group.size, rows.size, block.keys.size
             distances = Tile(length - rows.start - q, q + k)
             strip = _Strip(
-                *((_slice(group), _slice(x)) for x in (rows, block.keys, distances)),
+                (_slice(group), _slice(rows)),
+                (_slice(group), _slice(block.keys)),
+                (_slice(group), _slice(distances)),
                 buffer[: g * q * (q + k)].view(g, q, q + k),
                 buffer.as_strided((g, q, k), (q * (q + k), q + k - 1, 1), q),
             )
