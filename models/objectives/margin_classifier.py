@@ -140,8 +140,8 @@ class MarginClassifier(Objective):
         network = embedder.Embedder(self.backbone, name=self.name)
         network.export(filepath, format, verbose, input_signature, **kwargs)
 
-    def compile(self, *arguments: Any, **options: Any) -> None:
-        super().compile(*arguments, **options)
+    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
+        super().compile(optimizer, loss, **kwargs)
         split_variables.store_without_padding(self.optimizer)
 
     def set_weights(self, weights: Sequence[Any]) -> None:

@@ -60,5 +60,5 @@ if keras.backend.backend() not in ("tensorflow", "jax", "torch"):
 
 native = importlib.import_module(f"{__name__}.on_{keras.backend.backend()}")
 mesh = importlib.import_module(
-    f"{__name__}.{'jax_mesh' if keras.backend.backend() == 'jax' else 'no_mesh'}"
+    f"{__name__}.meshes.{'on_jax' if keras.backend.backend() == 'jax' else 'none'}"
 )

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from hornwork.ops import settings
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import pairs, sizes
-from hornwork.ops.kernels.fused import torch_cpu
+from hornwork.ops.kernels.fused.cpu.on_torch import attend_by_distance
 from hornwork.ops.kernels.gradients import with_backward
 from hornwork.ops.kernels.pairs import Block, ByDistance, ByKey, ByRelation
 from hornwork.ops.kernels.scores import Attention, allowed_pairs
@@ -82,7 +82,7 @@ def scaled_dot_product_attention(attention: Attention) -> Tensor:
     return output[..., : attention.output_depth]
 
 
-by_distance_on_cpu = _kernel(torch_cpu.attend_by_distance)
+by_distance_on_cpu = _kernel(attend_by_distance)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""JAX's device mesh, as `keras.distribution` sets it up. The package's docstring has the list."""
+"""JAX's device mesh, as `keras.distribution` sets it up."""
 
 import dataclasses
 import functools

@@ -1,0 +1,1 @@
+"""The device mesh. The docstring of `hornwork.ops.backends` lists its operations."""

@@ -1,0 +1,1 @@
+"""Kernels of Hornwork's own for a CPU, written in one backend's operations."""
