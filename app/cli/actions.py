@@ -21,7 +21,7 @@ from hornwork.cli.options import (
     SearchOptions,
     TrainOptions,
 )
-from hornwork.core import atomic, console, frameworks
+from hornwork.core import atomic, console, frameworks, ownership
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
 from hornwork.flags import files, parsing
@@ -100,6 +100,10 @@ def predict(arguments: Sequence[str]) -> None:
         sys.stdout.writelines(lines)
         return
     output = Path(options.output).expanduser()
+    read = [*inputs, *filter(None, [flags.get("gallery")]), *Run(options.run_dir).own_files()]
+    if output.suffix.lower() == ".jsonl":  # From a folder, tasks read only images and sounds.
+        read = [x for x in read if not os.path.isdir(x)]  # noqa: PTH112
+    ownership.refuse_inputs([output], read, "Name another --output.")
     if output.is_dir() or (output.exists() and not options.overwrite):
         raise UserError(f"{output} exists. Name a new file, or pass --overwrite to replace a file.")
     output.parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sized
 from pathlib import Path
@@ -16,7 +17,7 @@ from hornwork.core.options import refuse_unknown
 from hornwork.core.run_directory import Run, write_json
 from hornwork.data.reading import LEAVES_OUT_BAD_FILES
 from hornwork.exporting.checked import check_exportable, export
-from hornwork.flags.fields import changes, fields_of, fixed_values
+from hornwork.flags.fields import changes, fields_of, fixed_values, paths_of, pick, values_of
 from hornwork.ops.split_variables import row_layout
 from hornwork.report.page import write_report
 from hornwork.tasks import fitting, resumed, stored
@@ -24,6 +25,7 @@ from hornwork.tasks.base import Task
 from hornwork.training import checkpoints, devices, loop, state, transfer
 from hornwork.training.devices.layouts import split_axis
 from hornwork.training.loading import load
+from hornwork.training.recipe import Recipe
 from hornwork.training.runtime import Runtime, numerics
 
 
@@ -122,9 +124,7 @@ def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> tuple[li
     if not start.step:
         task.set_starting_weights(model, data.training, data.metadata, runtime.seed)
     if is_chief:
-        if not start.step:
-            run.set_aside()
-        stored.write(run, task, runtime, data.metadata)
+        _write_flags(request, data.metadata, start, loop.is_over(task, batches, start))
 
     epochs = itertools.count(len(start.history) + 1)
 
@@ -139,11 +139,33 @@ def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> tuple[li
     return state.read(model.weights), history
 
 
+def _write_flags(
+    request: _Request, metadata: Mapping[str, Any], start: checkpoints.Checkpoint, is_over: bool
+) -> None:
+    task, runtime, run = request.task, request.runtime, request.run
+    if not start.step:
+        run.set_aside()
+    else:
+        old = stored.read(run)
+        # These belong to the stored model, which stays until this training has finished.
+        metadata = {
+            **metadata,
+            **{x: old.metadata[x] for x in task.kept_scores if x in old.metadata},
+        }
+        if is_over:  # The new recipe and devices would train no step.
+            task, runtime = (
+                dataclasses.replace(task, **pick(Recipe, values_of(old.task))),
+                old.runtime,
+            )
+    stored.write(run, task, runtime, metadata)
+
+
 def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
     """Refuse one that is taken, or whose run had other flags or data than this one."""
     run = request.run
     if not request.resume:
         run.check_free(request.overwrite)
+        run.refuse_inputs(paths_of(request.task))
     elif run.has_checkpoints:
         _check_unchanged(stored.read(run), request, metadata)
     elif run.model.exists():
@@ -153,6 +175,7 @@ def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
         )
     else:
         run.check_free(overwrite=True)
+        run.refuse_inputs(paths_of(request.task))
 
 
 def _check_unchanged(old: stored.StoredTask, new: _Request, metadata: Mapping[str, Any]) -> None:
@@ -192,16 +215,17 @@ def _store(request: _Request, data: _Data, weights: list, history: list) -> dict
     with numerics("float32", seed=0):
         model = task.build_model(data.metadata)
     model.set_weights(weights)
-    for stale in (run.onnx, run.litert):  # Of the model before a resume.
-        stale.unlink(missing_ok=True)
-    with atomic.replacing(run.model) as draft:
-        model.save(draft)
     say("Scoring the model, and writing the report.")
     with devices.current().scope():
-        scores = task.score(model, data.validation, data.metadata)
-        write_json(run.metrics, scores)
+        with atomic.replacing(run.model) as draft:
+            model.save(draft)
+            # A stop while it is scored must not leave the new model with the old threshold.
+            scores = task.score(model, data.validation, data.metadata)
         if task.kept_scores:
             write_json(run.record, run.read_record() | {x: scores[x] for x in task.kept_scores})
+        write_json(run.metrics, scores)
+        for stale in (run.onnx, run.litert):  # Of the model before a resume.
+            stale.unlink(missing_ok=True)
         write_report(run, scores, history, task.illustrate(model, data.validation, data.metadata))
     export(run.path)
     run.finish()

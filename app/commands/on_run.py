@@ -48,9 +48,10 @@ def stream_predictions(
     task, metadata, connected = open_run(run_dir, "predict", flags)
     if output and not task.writes_files:
         raise UserError("This task writes no files, so it takes no `output`.")
-    files = Outputs(output, overwrite)
+    texts = as_texts(inputs)
+    files = Outputs(output, overwrite, texts)
     with connected.scope():
-        yield from task.predict(load(run_dir), as_texts(inputs), metadata, files)
+        yield from task.predict(load(run_dir), texts, metadata, files)
 
 
 def as_texts(given: str | Path | Iterable[str | Path]) -> list[str]:

@@ -23,7 +23,10 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path to write to, which becomes `path` if the block succeeds."""
+    """Give a scratch path to write to, which becomes `path` if the block succeeds.
+
+    It takes the permissions of what it replaces. Until then, only its owner can read it.
+    """
     with (
         naming(path),
         tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.parent) as scratch,
@@ -31,18 +34,21 @@ def replacing(path: Path) -> Iterator[Path]:
         draft = Path(scratch, path.name)
         yield draft
         for written in [draft, *draft.rglob("*")]:
-            if written.is_file():
+            if written.is_file() and not written.is_symlink() and os.access(written, os.W_OK):
                 with written.open("r+b") as file:
                     os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
         if draft.is_dir() and path.is_dir():  # A folder cannot be renamed over another.
             path.rename(Path(scratch, f"{path.name}.old"))
         draft.replace(path)
 
 
-def remove_scratch(folder: Path) -> None:
-    """Remove what killed writers left behind."""
+def remove_scratch(folder: Path, name: str = "") -> None:
+    """Remove what killed writers left behind, or only their drafts of the file `name`."""
     for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
-        shutil.rmtree(scratch, ignore_errors=True)
+        if not name or os.path.lexists(scratch / name):
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

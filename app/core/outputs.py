@@ -3,12 +3,13 @@
 import itertools
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from hornwork.core import atomic
+from hornwork.core import atomic, ownership
 from hornwork.core.errors import UserError
 
 
@@ -18,7 +19,9 @@ class Outputs:
     It is made with its first file. By default it is the first free `predictions-N`.
     """
 
-    def __init__(self, folder: str | Path = "", overwrite: bool = False) -> None:
+    def __init__(
+        self, folder: str | Path = "", overwrite: bool = False, inputs: Sequence[str] = ()
+    ) -> None:
         defaults = (Path(f"predictions{f'-{n}' if n > 1 else ''}") for n in itertools.count(1))
         self.folder = Path(folder or next(x for x in defaults if not x.exists())).expanduser()
         if self.folder.is_file() or self.folder.suffix.lower() in (".json", ".jsonl", ".png"):
@@ -28,12 +31,14 @@ class Outputs:
         if any(self.folder.glob("[!.]*")) and not overwrite:
             raise UserError(f"{self.folder} is not empty. Name a new folder, or pass --overwrite.")
         self._taken: set[str] = set()
+        self._inputs = inputs
 
     def _path(self, stem: str, ending: str) -> Path:
-        """Inputs may share a name, and some file systems ignore its case."""
+        """Inputs may share a name, and some file systems ignore its case. No input is replaced."""
         stem = re.sub(r"[/\\\0]", "_", stem)
         names = (f"{stem}{f'-{n}' if n > 1 else ''}{ending}" for n in itertools.count(1))
-        name = next(x for x in names if x.casefold() not in self._taken)
+        free = (x for x in names if x.casefold() not in self._taken)
+        name = next(x for x in free if not ownership.is_input(self.folder / x, self._inputs))
         self._taken.add(name.casefold())
         self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder / name

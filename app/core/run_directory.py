@@ -3,19 +3,37 @@
 import contextlib
 import itertools
 import json
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
 import filelock
 
-from hornwork.core import atomic
+from hornwork.core import atomic, ownership
 from hornwork.core.errors import UserError
 
 FORMAT_VERSION = 1
 FORMATS = {"saved_model": "SavedModel", "onnx": "ONNX model", "litert": "LiteRT model"}
+
+# The names of all that Hornwork writes into a run. Anything else there is the user's.
+SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets/*")
+EVENT_FILES = "events.out.tfevents.*.hornwork"
+_OWN_FILES = (
+    "metrics.json",
+    "history.csv",
+    f"tensorboard/{EVENT_FILES}",
+    "checkpoints/step-*[0-9].npz",
+    "samples/epoch-*[0-9].png",
+    "model.keras",
+    "report.html",
+    *(f"saved_model/{pattern}" for pattern in SAVED_MODEL_FILES),
+    "model.onnx",
+    "model.tflite",
+    # These go last, so that the directory is a run for as long as it holds any of the others.
+    "run.flags",
+    "run.json",
+)
 
 
 class Header(TypedDict):
@@ -45,7 +63,6 @@ class Run:
         self.saved_model = self.path / "saved_model"
         self.onnx = self.path / "model.onnx"
         self.litert = self.path / "model.tflite"
-        self._entries = [x for x in vars(self).values() if x is not self.path]
         self.replaced = self.path / "replaced.run"
 
     @contextlib.contextmanager
@@ -88,10 +105,28 @@ class Run:
                 later = (self.replaced / f"later-{n}" for n in itertools.count(1))
                 old = next(x for x in itertools.chain([self.replaced], later) if not x.exists())
                 old.mkdir()
-            # run.json goes last, so that the directory is a run for as long as it holds any.
-            for entry in sorted(self._entries, key=lambda x: x in (self.flags, self.record)):
-                if entry.exists():
-                    entry.rename(old / entry.name)
+            for file in (files := self.own_files()):
+                (moved := old / file.relative_to(self.path)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                file.rename(moved)
+            ownership.remove_empty_parents(files, self.path)
+
+    def own_files(self) -> list[Path]:
+        return ownership.own_files(self.path, _OWN_FILES)
+
+    def refuse_inputs(self, paths: Mapping[str, str]) -> None:
+        """Refuse flags that name a file of this run, which a new run here would replace."""
+        resolved = self.path.resolve()
+        # A folder of data may hold the run directory, or be it, without using the run's files.
+        inputs = [x for name, x in paths.items() if name != "data" or resolved in Path(x).parents]
+        ownership.refuse_inputs(self._with_replaced(), inputs, "Choose another --run_dir.")
+
+    def _replaced_runs(self) -> list["Run"]:
+        return [Run(x) for x in [*self.replaced.glob("later-*"), self.replaced]]
+
+    def _with_replaced(self) -> list[Path]:
+        return [file for run in [self, *self._replaced_runs()] for file in run.own_files()]
 
     def exported(self, format: str) -> Path:
         return getattr(self, format)
@@ -100,7 +135,10 @@ class Run:
         return self.samples / f"epoch-{epoch:04}.png"
 
     def finish(self) -> None:
-        shutil.rmtree(self.replaced, ignore_errors=True)
+        files = [file for run in self._replaced_runs() for file in run.own_files()]
+        for file in files:
+            file.unlink()
+        ownership.remove_empty_parents(files, self.path)
 
     def read_record(self) -> Any:
         """run.json: the `Header` and the task's metadata, in one dict."""
@@ -109,7 +147,7 @@ class Run:
         try:
             record = json.loads(self.record.read_text(encoding="utf-8-sig"))
             is_newer = record["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UserError(f"{self.record} is damaged, or not Hornwork's: {error!r}") from None
         if is_newer:
             raise UserError(

@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,11 +12,11 @@ from typing import Any
 
 import keras
 
-from hornwork.core import atomic
+from hornwork.core import atomic, ownership
 from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.options import refuse_unknown
-from hornwork.core.run_directory import FORMATS, Run
+from hornwork.core.run_directory import FORMATS, SAVED_MODEL_FILES, Run
 from hornwork.exporting import portable, saved_model
 from hornwork.flags.fields import fields_of
 from hornwork.tasks import registry, stored
@@ -53,8 +54,17 @@ def export(
                 f"The {name} differs from the Keras model by {difference:.2g}, so it was not "
                 f"kept. {run.model} is intact."
             )
+        if format == "saved_model":
+            _keep_the_users_files(path, draft)
     say(f"The {name} matches the Keras model within {difference:.1e}.")
     return path
+
+
+def _keep_the_users_files(old: Path, new: Path) -> None:
+    """Such as the warm-up requests in assets.extra."""
+    for file in ownership.other_files(old, SAVED_MODEL_FILES):
+        (copy := new / file.relative_to(old)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, copy, follow_symlinks=False)
 
 
 def check_exportable(task: Task) -> None:

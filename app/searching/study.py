@@ -29,6 +29,7 @@ from hornwork.training.runtime import Runtime, numerics
 from hornwork.training.selection import Selection
 
 _JOURNAL, _TRIALS, _BEST = "study.journal", "trials.csv", "best.flags"
+_COLUMNS = ("trial", "top1", "flops", *SEARCHED)
 
 
 def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
@@ -83,10 +84,16 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
     return {"top1": best.score, "flops": space.flops(best.candidate)}
 
 
+def _holds_other_files(folder: Path) -> bool:
+    """A table of trials is a search's own only if it has the header, and then so are the flags."""
+    own, table = [f"{_JOURNAL}*", ".*"], folder / _TRIALS
+    if table.is_file() and table.read_bytes().startswith(",".join(_COLUMNS).encode()):
+        own += [_TRIALS, _BEST]
+    return any(not any(map(x.match, own)) for x in folder.glob("*"))
+
+
 def _open_study(optuna: Any, folder: Path, url: str, settings: dict[str, Any]) -> Any:
-    if folder.is_file() or any(
-        not x.name.startswith((".", _JOURNAL, _TRIALS, _BEST)) for x in folder.glob("*")
-    ):
+    if folder.is_file() or _holds_other_files(folder):
         raise UserError(f"{folder} exists and is not a search. Choose a new --run_dir.")
     folder.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -131,7 +138,7 @@ def _train_briefly(
 def _write_results(folder: Path, space: Space, results: list[Result]) -> Result:
     """Return the best. Of equals, that is the cheapest."""
     writer = csv.writer(table := io.StringIO())
-    writer.writerow(["trial", "top1", "flops", *SEARCHED])
+    writer.writerow(_COLUMNS)
     for number, candidate, score in results:
         stages = map(files.as_text, space.flags(candidate).values())
         writer.writerow([number, score, space.flops(candidate), *stages])

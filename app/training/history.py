@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import shutil
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,8 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core import atomic
-from hornwork.core.run_directory import Run
+from hornwork.core import atomic, ownership
+from hornwork.core.run_directory import EVENT_FILES, Run
 from hornwork.training.selection import History
 
 _Event = tf.compat.v1.Event
@@ -37,8 +36,9 @@ class HistoryWriter:
     def __init__(self, run: Run, history: History) -> None:
         self._table = run.history
         self._path = run.tensorboard / f"events.out.tfevents.{time.time():.0f}.hornwork"
-        shutil.rmtree(run.tensorboard, ignore_errors=True)
-        run.tensorboard.mkdir()
+        for events in ownership.own_files(run.tensorboard, [EVENT_FILES]):
+            events.unlink()
+        run.tensorboard.mkdir(exist_ok=True)
         self._path.touch()  # Python's errors name the cause better than TensorFlow's.
         # `tf.summary` writes in the background, where a full disk would go unreported.
         self._events, self._written = tf.io.TFRecordWriter(os.fsencode(self._path)), 0

@@ -73,6 +73,12 @@ def starting_point(
     return found
 
 
+def is_over(recipe: Recipe, batches: Source, start: Checkpoint) -> bool:
+    """Whether a training from this checkpoint would take no step."""
+    is_last_step = start.step >= recipe.epochs * batches.steps
+    return is_last_step or Selection(recipe).is_exhausted(start.history)
+
+
 def train(
     model: keras.Model,
     recipe: Recipe,
