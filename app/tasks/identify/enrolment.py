@@ -8,6 +8,7 @@ import filelock
 import keras
 import numpy as np
 
+from hornwork.core import atomic
 from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
@@ -51,8 +52,10 @@ def update(
     if not inputs and not path.exists():
         raise UserError(f"{path} does not exist. Give the images to enrol after the flags.")
     entries, model_fingerprint = _listed(task, inputs, identity), gallery.fingerprint(task, model)
+    path = path.resolve()  # Replacing a link would leave the people in the file that it names.
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_name(f".{path.name}.lock")):
+        atomic.remove_scratch(path.parent, path.name)
         nobody = Gallery.of([], np.zeros((0, model.backbone.output.shape[-1])), [], [])
         old = gallery.read(path, model_fingerprint) if path.exists() else nobody
         new = kept = _without(old, remove, path)

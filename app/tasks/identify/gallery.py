@@ -115,19 +115,25 @@ def write(path: Path, gallery: Gallery, model_fingerprint: str) -> None:
         **{x: np.frombuffer(joined[x].encode(errors="surrogateescape"), np.uint8) for x in _TEXTS},
     }
     with atomic.replacing(path) as draft, draft.open("wb") as file:
+        draft.chmod(0o600)  # Embeddings identify people.
         np.savez(file, **arrays)
 
 
 def read(path: Path, model_fingerprint: str) -> Gallery:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            # NumPy stops short of the checksum of an array whose header is damaged.
+            if zipfile.ZipFile(file).testzip():
+                raise EOFError
             _check(path, int(stored["format_version"]), str(stored["model"]) == model_fingerprint)
             identities, images, digests = (
                 stored[x].tobytes().decode(errors="surrogateescape").split("\0")[:-1]
                 for x in _TEXTS
             )
             return Gallery(identities, stored["starts"], stored["embeddings"], images, digests)
-    except (zipfile.BadZipFile, KeyError, EOFError):
+    except (UserError, MemoryError, PermissionError, FileNotFoundError):
+        raise
+    except Exception:  # zipfile and NumPy raise errors of many classes.
         raise UserError(f"{path} is damaged, or no gallery that `hornwork enrol` wrote.") from None
 
 

@@ -24,7 +24,15 @@ from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
 from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Endpoint, Portable
-from hornwork.tasks.identify import embedding, enrolment, head, pictures, protocols, scores
+from hornwork.tasks.identify import (
+    embedding,
+    enrolment,
+    head,
+    pictures,
+    protocols,
+    scores,
+    strangers,
+)
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
 from hornwork.tasks.shared import backbone, endpoints, fine_tuning, labelled_images
 from hornwork.tasks.shared.backbone import Backbone
@@ -40,7 +48,10 @@ from hornwork.tasks.shared.labelled_images import (
 from hornwork.training import inference
 from hornwork.training.batching.orders import ByIdentity, Order
 
-NO_THRESHOLD = "The run stores no threshold. Give the one of `hornwork evaluate` as --threshold."
+NO_THRESHOLD = (
+    "The run stores no threshold, so it cannot tell strangers apart. `hornwork train --resume` "
+    "with its --run_dir stores one. Or give your own as --threshold."
+)
 
 _PAIR_LOSSES: dict[str, Callable[[], keras.Loss]] = {
     "triplet": Triplet,
@@ -103,9 +114,16 @@ class Identify(Augmentation, LabelledImages):
         below=1,
         also_for=("evaluate", *RESUME),
     )
+    false_identification_rate: float = flag(
+        0.01,
+        "The share of strangers that a gallery may give a name.",
+        above=0,
+        below=1,
+        also_for=(*PREDICT, *RESUME),
+    )
     threshold: float = flag(
         0.0,
-        "The least cosine of two images of one identity. 0 is the one that validation gave.",
+        "The least cosine of two images of one identity. 0 sets it by the two rates.",
         at_least=-1,
         at_most=1,
         also_for=LATER,
@@ -278,14 +296,17 @@ class Identify(Augmentation, LabelledImages):
         self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         listed = folders.list_inputs(inputs, layouts.IMAGES)
+        if self.gallery and threshold_of(self, facts) is None:
+            raise UserError(NO_THRESHOLD)
         known = enrolment.open_gallery(self, model, self.gallery) if self.gallery else None
         rows, embeddings = embedding.embed_readable(self, model, listed)
         if known is None:
             for row, own in zip(rows, embeddings, strict=True):
                 yield {"input": listed[row].name, "embedding": own.tolist()}
             return
-        if (threshold := threshold_of(self, facts)) is None:
-            say(f"Nobody is marked unknown. {NO_THRESHOLD}")
+        threshold = self.threshold or strangers.gallery_threshold(
+            known, self.false_identification_rate, facts["threshold"], self.false_accept_rate
+        )
         for row, matches in zip(rows, known.matches(embeddings, self.top_k), strict=True):
             yield {"input": listed[row].name, **_verdict(matches[0], threshold), "matches": matches}
 
@@ -319,8 +340,7 @@ def threshold_of(task: Identify, metadata: Metadata) -> float | None:
     return task.threshold or metadata.get("threshold")
 
 
-def _verdict(nearest: dict[str, Any], threshold: float | None) -> dict[str, Any]:
-    if threshold is None:
-        return {}
+def _verdict(nearest: dict[str, Any], threshold: float) -> dict[str, Any]:
     is_unknown = nearest["similarity"] < threshold
-    return {"identity": None if is_unknown else nearest["identity"], "unknown": is_unknown}
+    identity = None if is_unknown else nearest["identity"]
+    return {"identity": identity, "unknown": is_unknown, "threshold": threshold}

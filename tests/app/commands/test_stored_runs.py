@@ -12,6 +12,7 @@ from hornwork.tasks import stored
 from tests.support import TESTS, python
 
 VERSION_1 = TESTS / "fixtures/version_1"
+WITH_THRESHOLD = TESTS / "fixtures/b7cb72a"
 RESUMABLE = ["identify", "classify"]
 
 
@@ -42,17 +43,38 @@ def test_a_model_of_format_version_1_scores_as_it_did(name, tiny_tasks, tmp_path
     assert [x.shape for x in built.weights] == [x.shape for x in loaded.weights]
 
 
-def test_a_run_from_before_thresholds_marks_nobody_until_it_has_one(command, data, tmp_path):
+def test_a_run_from_before_thresholds_names_nobody_until_it_has_one(command, data, tmp_path):
     run = shutil.copytree(VERSION_1 / "identify", tmp_path / "run")
     query = next((data / "val").rglob("*.png"))
-    (record,) = hornwork.predict(run, query, gallery=data / "train")
-    assert set(record) == {"input", "matches"}
+    with pytest.raises(hornwork.UserError, match=r"stores no threshold.*--resume"):
+        hornwork.predict(run, query, gallery=data / "train")
     with pytest.raises(hornwork.UserError, match="stores no threshold"):
         hornwork.verify(run, query, query)
     assert hornwork.verify(run, query, query, threshold=0.9)["same"]
 
     assert command("train", "--run_dir=run", "--resume", f"--data={data}", "--epochs=30")[0] == 0
     assert hornwork.verify(run, query, query)["same"]
+
+
+def test_a_stored_threshold_and_gallery_are_made_safe(data):
+    run, query = WITH_THRESHOLD / "identify", next((data / "val").rglob("*.png"))
+    expected = json.loads((run / "metrics.json").read_text())
+    assert hornwork.evaluate(run, data / "val") == pytest.approx(expected, abs=1e-4)
+    assert hornwork.verify(run, query, query)["threshold"] == expected["threshold"]
+    (record,) = hornwork.predict(run, query, gallery=WITH_THRESHOLD / "people.gallery")
+    assert (record["identity"], record["unknown"]) == (query.parent.name, False)
+    assert record["threshold"] > expected["threshold"]
+
+
+def test_a_stopped_run_ends_as_the_whole_one_did(command, data):
+    shutil.copytree(WITH_THRESHOLD / "stopped", "run")
+    status, output, error = command(
+        "train", "--run_dir=run", "--resume", f"--data={data}", "--json"
+    )
+    assert (status, "Resuming after step 7." in error) == (0, True)
+    expected = json.loads((WITH_THRESHOLD / "identify/metrics.json").read_text())
+    # Another processor rounds otherwise, and 41 steps enlarge that.
+    assert json.loads(output) == pytest.approx(expected, abs=0.05)
 
 
 def test_a_model_that_needs_a_missing_extra_names_it(command, monkeypatch):

@@ -10,7 +10,7 @@ from PIL import Image
 
 import hornwork
 from hornwork import UserError
-from hornwork.tasks.identify import embedding
+from hornwork.tasks.identify import embedding, gallery
 from hornwork.tasks.identify.gallery import Gallery
 from tests.app.examples import COLOURS
 from tests.support import TESTS, integers, normal
@@ -55,8 +55,8 @@ def test_people_come_and_go_and_are_embedded_once(run, data, command, tmp_path):
         assert status == 0, error
         return list(json.loads(output).values())
 
-    def look_up(gallery=people):
-        return hornwork.predict(run, query, gallery=gallery, threshold=0.9)[0]
+    def look_up(known=people):
+        return hornwork.predict(run, query, gallery=known, threshold=0.9)[0]
 
     assert enrol(data / "train") == [3, 24, 24, 0]
     with mock.patch.object(embedding, "embed", wraps=embedding.embed) as embed:
@@ -96,10 +96,36 @@ def test_a_mistake_leaves_the_gallery_as_it_was(run, data, tmp_path, save):
 
 def test_a_gallery_of_format_version_1_opens_with_its_own_model_only(run, data):
     people, query = TESTS / "fixtures/version_1.gallery", data / f"val/{GREEN}/<i>0.png"
-    (record,) = hornwork.predict(TESTS / "fixtures/version_1/identify", query, gallery=people)
+    old_run = TESTS / "fixtures/version_1/identify"
+    (record,) = hornwork.predict(old_run, query, gallery=people, threshold=0.5)
     assert record["matches"][0]["identity"] == GREEN
     with pytest.raises(UserError, match="another model"):
         hornwork.predict(run, query, gallery=people)
+
+
+def test_a_removed_person_is_left_in_no_file(run, data, tmp_path):
+    people, link = tmp_path / "people.gallery", tmp_path / "link.gallery"
+    hornwork.enrol(run, people, data / "val")
+    assert people.stat().st_mode & 0o777 == 0o600
+    people.chmod(0o640)
+    link.symlink_to(people)
+    for killed in ("people.gallery", "others.gallery"):  # What a killed enrol leaves behind.
+        (scratch := tmp_path / f".writing-{killed}").mkdir()
+        (scratch / killed).write_bytes(people.read_bytes() if killed == people.name else b"")
+    hornwork.enrol(run, link, remove=BLUE)
+    assert not [x for x in tmp_path.rglob("*") if x.is_file() and BLUE.encode() in x.read_bytes()]
+    assert (link.is_symlink(), people.stat().st_mode & 0o777) == (True, 0o640)
+    assert (tmp_path / ".writing-others.gallery").exists()
+
+
+def test_damage_to_an_arrays_header_is_named(tmp_path):
+    known = Gallery.of(["a"] * 99, normal(99, 40), ["x"] * 99, ["y"] * 99)
+    gallery.write(path := tmp_path / "a.gallery", known, "model")
+    whole = path.read_bytes()
+    for old, new in [(b"(99, 40)", b"(19, 40)"), (b"(99, 40)", b"(99, 10)"), (b"'<f4'", b"(<f4'")]:
+        path.write_bytes(whole.replace(old, new))
+        with pytest.raises(UserError, match="is damaged"):
+            gallery.read(path, "model")
 
 
 def test_matches_are_those_of_a_slow_loop():
