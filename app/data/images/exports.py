@@ -46,7 +46,7 @@ def yolo_settings(root: Path) -> Iterator[tuple[Path, Any]]:
         if path.suffix.lower() in (".yaml", ".yml"):
             try:
                 yield path, yaml.load(read_text(path), yaml.BaseLoader)
-            except yaml.YAMLError:
+            except (yaml.YAMLError, RecursionError):
                 raise UserError(f"{path} must be valid YAML, and have `names`.") from None
 
 

@@ -11,6 +11,7 @@ import tempfile
 import threading
 import unicodedata
 import weakref
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -96,7 +97,7 @@ class WebDataset(Format):
         if "json" in members and (self.columns.label or "cls") not in members:
             try:
                 fields = {**json.load(archive.extractfile(members["json"])), **members}
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, RecursionError) as error:
                 raise UserError(f"{where} has no JSON object in its .json: {error}.") from None
         label = fields[self.field("label", _LABELS, fields, where)]
         if isinstance(label, tarfile.TarInfo):
@@ -112,10 +113,11 @@ def _key_and_field(name: str) -> tuple[str, str]:
 
 
 def _check_end(path: Path, offset: int) -> None:
-    """`tarfile` takes a damaged or missing header for the archive's end, which is zeros."""
+    """`tarfile` takes a damaged or missing header for the archive's end, which is all zeros."""
     with path.open("rb") as file:
         file.seek(offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        rest = iter(lambda: file.read(2**20), b"")
+        if path.stat().st_size < offset + tarfile.BLOCKSIZE or any(x.strip(b"\0") for x in rest):
             raise tarfile.ReadError(f"it breaks off at byte {offset:,}")
 
 
@@ -171,6 +173,7 @@ class Parquet(Format):
         self._scratch, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._scratch.close)
         self._offsets: dict[tuple[Path, int], np.ndarray] = {}
+        self._damage: dict[tuple[Path, int], str] = defaultdict(lambda: "it ends early")
 
     def records(self, path: Path) -> Iterator[tuple[str, int, int]]:
         try:
@@ -189,7 +192,7 @@ class Parquet(Format):
                         yield _class_name(label, where, names), group, row
         except UserError:
             raise
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, RecursionError) as error:
             raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
 
     def _image_column(self, file: Any, path: Path) -> str:
@@ -203,17 +206,24 @@ class Parquet(Format):
         with self._lock:
             if (path, group) not in self._offsets:
                 self._offsets[path, group] = self._unpack(path, group)
-            start, end = self._offsets[path, group][row : row + 2].tolist()
-            self._scratch.seek(start)
-            return self._scratch.read(end - start)
+            if len(place := self._offsets[path, group][row : row + 2].tolist()) < 2:
+                raise OSError(f"its row group is damaged: {self._damage[path, group]}")
+            self._scratch.seek(place[0])
+            return self._scratch.read(place[1] - place[0])
 
     def _unpack(self, path: Path, group: int) -> np.ndarray:
+        """Where each image starts and the last ends, as far as the group can be read."""
         offsets = [self._scratch.seek(0, os.SEEK_END)]
-        with self._library.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            for batch in file.iter_batches(32, [group], [self._image_column(file, path)]):
-                for cell in batch.column(0).to_pylist():
-                    self._append(cell["bytes"] if isinstance(cell, dict) else cell)
-                    offsets.append(self._scratch.tell())
+        try:
+            with self._library.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+                for batch in file.iter_batches(32, [group], [self._image_column(file, path)]):
+                    for cell in batch.column(0).to_pylist():
+                        self._append(cell["bytes"] if isinstance(cell, dict) else cell)
+                        offsets.append(self._scratch.tell())
+        except UserError:
+            raise
+        except (ValueError, OSError) as error:
+            self._damage[path, group] = str(error).partition("\n")[0]
         return np.array(offsets)
 
     def _append(self, image: bytes | None) -> None:

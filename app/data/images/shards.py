@@ -4,6 +4,7 @@ import array
 import bisect
 import functools
 import io
+import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -14,6 +15,8 @@ from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
 from hornwork.data.entries import Entry, Lazy
 from hornwork.data.images.shard_formats import Columns, format_of
+
+_NUMBERED = re.compile(r"(?P<start>.*?)(?P<number>\d+)(?P<end>-of-(?P<total>\d+).*|\.\D*)")
 
 
 def find(root: Path, images: folders.Medium) -> splits.Splits[list[Path]] | None:
@@ -28,6 +31,7 @@ def find(root: Path, images: folders.Medium) -> splits.Splits[list[Path]] | None
             words_of[root / name] = set(re.findall("[a-z]+", name.lower()))
     if not words_of:
         return None
+    _refuse_gaps(list(words_of))
 
     def named(words: Collection[str]) -> list[Path]:
         return [path for path, own in words_of.items() if not own.isdisjoint(words)]
@@ -40,6 +44,38 @@ def find(root: Path, images: folders.Medium) -> splits.Splits[list[Path]] | None
     if unused := sorted(set(words_of) - training - validation):
         say(f"Not using {len(unused):,} shard(s) of another part, such as {unused[0]}.")
     return parts
+
+
+def _refuse_gaps(paths: Sequence[Path]) -> None:
+    """Refuse a numbered set, such as train-00002-of-00004 or train-0002.tar, that lacks a shard."""
+    sets: dict[tuple[str, str], list[tuple[Path, re.Match]]] = {}
+    for path in paths:
+        if match := _NUMBERED.fullmatch(path.name):
+            sets.setdefault((match["start"], match["total"] or match["end"]), []).append(
+                (path, match)
+            )
+    for members in sets.values():
+        # One set may be dealt out to several folders. If a number repeats, each has its own set.
+        repeats = len({int(match["number"]) for _, match in members}) < len(members)
+        for folder in {path.parent for path, _ in members} if repeats else [None]:
+            _refuse_gap([x for x in members if folder in (None, x[0].parent)])
+
+
+def _refuse_gap(members: Sequence[tuple[Path, re.Match]]) -> None:
+    (path, first), numbers = members[0], {int(match["number"]) for _, match in members}
+    if first["total"]:
+        lowest, count = int(int(first["total"]) in numbers), int(first["total"])
+    elif any(match["number"].startswith("00") for _, match in members):  # Dates are no such set.
+        lowest, count = min(numbers), max(numbers) - min(numbers) + 1
+    else:
+        return
+    if len(numbers) < count:
+        missing = next(x for x in itertools.count(lowest) if x not in numbers)
+        name = f"{first['start']}{missing:0{len(first['number'])}}{first['end']}"
+        raise UserError(
+            f"{path.with_name(name)} is missing: there are only {len(numbers):,} of the set's "
+            f"{count:,} shards. Fetch it, or rename the others to train on them alone."
+        )
 
 
 def index(paths: Sequence[Path], columns: Columns) -> Sequence[Entry]:

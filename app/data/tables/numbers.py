@@ -111,15 +111,23 @@ def read_all_numbers(table: Table, name: str, decimal: str, remedy: str = "") ->
 
 def _file_mark(table: Table, name: str, row: int) -> str:
     """For a column in which each number is like 1.234 or 1,234."""
-    cell, shown = table.column(name)[row], set[str]()
-    for column in table.all_cells.T:
-        texts = {x for x in column if not isinstance(x, Typed)}
-        fitting = [mark for mark in MARKS if all(_value(x, mark) is not None for x in texts)]
-        shown.update(fitting if len(fitting) == 1 else ())
+    if "decimal marks" not in table.findings:
+        table.findings["decimal marks"] = _marks_shown(table.all_cells)
+    cell, shown = table.column(name)[row], table.findings["decimal marks"]
     # Where commas part the cells, one that marks decimals would have shown in quotes.
     if not shown and "." in cell and table.separator in (",", " ", "::") and table.header[1:]:
         return "point"
     if len(shown) != 1:
         problem = f"{cell!r} in {name!r} may have a decimal mark or a thousands separator."
         raise table.error(row, f"{problem} Give --decimal=point or --decimal=comma.")
-    return shown.pop()
+    return min(shown)
+
+
+def _marks_shown(cells: np.ndarray) -> set[str]:
+    """The decimal marks of the columns that can be read with only one."""
+    shown = set[str]()
+    for column in cells.T:
+        texts = {x for x in column if not isinstance(x, Typed)}
+        fitting = [mark for mark in MARKS if all(_value(x, mark) is not None for x in texts)]
+        shown.update(fitting if len(fitting) == 1 else ())
+    return shown

@@ -5,7 +5,7 @@ import functools
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Table:
     cells: np.ndarray
     all_cells: np.ndarray  # Of the whole file, if this is a part of it.
     skips: bool | None = None  # As in `refuse_or_count`.
+    # What was found out about `all_cells`. The parts of a table share it.
+    findings: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, path: Path, separator: str, header: list[str], rows: Rows) -> Self:

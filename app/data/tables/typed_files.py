@@ -1,11 +1,12 @@
 """Tables whose cells have types: JSON, Parquet and workbooks. They become text like the others."""
 
+import bisect
 import datetime
 import decimal
 import json
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ JSON = (".jsonl", ".ndjson", ".json")
 WORKBOOKS = (".xlsx", ".xlsm")
 ENDINGS = (*JSON, ".parquet", *WORKBOOKS)
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+# So many of a sheet's columns keep their numbers, even where some are empty.
+_NUMBERED_COLUMNS = 128
 
 
 def is_typed(path: Path) -> bool:
@@ -79,9 +82,21 @@ def _workbook(path: Path) -> dict[str, Rows]:
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             if sheet.sheet_state == "visible":
                 sheet.reset_dimensions()  # Writers state wrong ones.
-                rows = enumerate(sheet.iter_rows(values_only=True), 1)
-                found[sheet.title] = [(n, [_cell(_whole_if_so(x)) for x in row]) for n, row in rows]
+                found[sheet.title] = _sheet_rows(sheet.iter_rows(values_only=True))
     return found
+
+
+def _sheet_rows(values: Iterable[Sequence[Any]]) -> Rows:
+    """Far to the right, empty columns are left out, or one stray cell would widen every row."""
+    rows = []
+    for number, row in enumerate(values, 1):
+        if cells := {n: _cell(_whole_if_so(x)) for n, x in enumerate(row) if x is not None}:
+            rows.append((number, cells))
+    columns = sorted({n for _, cells in rows for n in cells}.union(range(_NUMBERED_COLUMNS)))
+    return [
+        (number, [cells.get(n, "") for n in columns[: bisect.bisect(columns, max(cells))]])
+        for number, cells in rows
+    ]
 
 
 def _json_rows(path: Path, encoding: str, skips: bool | None) -> Rows:

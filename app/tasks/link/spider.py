@@ -92,6 +92,8 @@ def entries(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
         records = json.loads(text_files.read_text(path, encoding))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be a list of objects.") from None
     if not (isinstance(records, list) and all(isinstance(x, dict) for x in records)):
         raise UserError(f"{path} must be a JSON list of objects.")
     return ((f"{path}, entry {n}", record) for n, record in enumerate(records, 1))

@@ -18,7 +18,7 @@ class PixelTally:
         self._odds = np.zeros((len(names), 2, pixel_auc.BINS), np.int64)
 
     def add(self, masks: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """Return the share of each image's labelled pixels that are wrong."""
+        """Return how many of each image's labelled pixels are wrong."""
         is_counted, classes = masks != IGNORED, len(self._names)
         ids = np.where(is_counted, masks, 0).astype(np.int32)
         guesses = probabilities.argmax(axis=-1)
@@ -28,8 +28,7 @@ class PixelTally:
         self._loss -= np.log(np.maximum(own, 1e-30)).sum(dtype=np.float64)
         tensors = [keras.ops.convert_to_tensor(x) for x in (ids, is_counted, probabilities)]
         self._odds += keras.ops.convert_to_numpy(pixel_auc.odds_histogram(*tensors))
-        wrong = (is_counted & (guesses != ids)).sum(axis=(1, 2))
-        return wrong / np.maximum(is_counted.sum(axis=(1, 2)), 1)
+        return (is_counted & (guesses != ids)).sum(axis=(1, 2))
 
     def by_class(self) -> dict[str, np.ndarray]:
         scores = segmentation.class_scores(self._confusion.astype("float32"), self._ignore_class)

@@ -204,18 +204,29 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         network, classes = functools.partial(call, model), model.output.shape[-1]
         return whole_images.probabilities(self, network, self._stride, classes, pixels)
 
+    def _in_parts(
+        self, model: keras.Model, pixels: np.ndarray
+    ) -> Iterator[tuple[tuple, np.ndarray]]:
+        run = functools.partial(self._run, model, inference.call)
+        return whole_images.in_parts(run, pixels, model.output.shape[-1])
+
     @once_for_these_weights
     def _tally(
         self, model: keras.Model, examples: MaskSet, names: list[str]
     ) -> tuple[PixelTally, np.ndarray]:
         """With the share of each image that is wrong."""
 
-        def run(rows: np.ndarray) -> tuple:
+        def wrong_shares(rows: np.ndarray, count: int) -> np.ndarray:
+            """Tally the first `count` of these rows."""
             # A bad file's stand-in may have another shape. That pass is made again anyway.
             arrays = examples.arrays(rows)
             arrays = [x if x[1].shape == arrays[0][1].shape else arrays[0] for x in arrays]
             pixels, ids = map(np.stack, zip(*arrays, strict=True))
-            return ids, self._run(model, inference.call, pixels)
+            wrong = sum(
+                tally.add(ids[region][:count], probabilities[:count])
+                for region, probabilities in self._in_parts(model, pixels)
+            )
+            return wrong / np.maximum((ids[:count] != IGNORED).sum(axis=(1, 2)), 1)
 
         tally, meter = PixelTally(names, self.ignore_class), Meter("Scoring", len(examples))
         errors = np.zeros(len(examples))
@@ -225,8 +236,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             at_once = min(max(self._batch_pixels // shape.prod(), 1), len(alike))
             for some in inference.batch_rows(len(alike), at_once):
                 # Repeats fill the last batch, so that one shape is compiled.
-                outputs = run(np.resize(alike[some], at_once))
-                errors[alike[some]] = tally.add(*inference.first_rows(len(some), outputs))
+                errors[alike[some]] = wrong_shares(np.resize(alike[some], at_once), len(some))
                 meter.advance(len(some))
         return tally, errors
 
@@ -235,7 +245,10 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         return self._tally(model, examples, facts["class_names"])[0].scores()
 
     def _mask(self, model: keras.Model, pixels: np.ndarray) -> np.ndarray:
-        return self._run(model, inference.call, pixels[None])[0].numpy().argmax(-1).astype(np.uint8)
+        mask = np.empty((1, *pixels.shape[:2]), np.uint8)
+        for region, probabilities in self._in_parts(model, pixels[None]):
+            mask[region] = probabilities.argmax(-1)
+        return mask[0]
 
     @without_bad_files
     def illustrate(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> list[Section]:

@@ -1,13 +1,21 @@
 """A segmenter's probabilities for images of any size. Scores, predictions and exports share it."""
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from hornwork.data.images.resizing import at_any_size
 from hornwork.flags.fields import LATER, FlagError, Flags, flag
+
+# Of one image's probabilities, of which several copies are held. Cityscapes' frames are within it.
+_MOST_VALUES = 2**26
+# With few classes, the network's own maps take the memory.
+_FEWEST_CHANNELS = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,6 +61,30 @@ def probabilities(
             part = (part + tf.reverse(run(tf.reverse(x, [2])), [2])) / 2
         total += part if scale == 1 else tf.image.resize(part, size)
     return total / len(flags.scales)
+
+
+def in_parts(
+    run: Callable[[np.ndarray], Any], pixels: np.ndarray, classes: int
+) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+    """Yield regions of the images (batch, height, width, 3), each with its part of `run(pixels)`.
+
+    An image whose probabilities would be too large to hold goes in overlapping parts of one size.
+    """
+    most_pixels = _MOST_VALUES // max(classes, _FEWEST_CHANNELS)
+    height, width = pixels.shape[1:3]
+    side = max(height, width) if height * width <= most_pixels else math.isqrt(most_pixels // 2)
+    for rows, columns in itertools.product(_spans(height, side), _spans(width, side)):
+        seen, region, kept = ((slice(None), *x) for x in zip(rows, columns, strict=True))
+        yield region, np.asarray(run(pixels[seen]))[kept]
+
+
+def _spans(length: int, side: int) -> Iterator[tuple[slice, slice, slice]]:
+    """What the network sees, what is kept of the image, and where that lies in what it saw."""
+    margin = side // 8
+    step = length if length <= side else side - 2 * margin
+    for start in range(0, length, step):
+        first, end = max(min(start - margin, length - side), 0), min(start + step, length)
+        yield slice(first, first + side), slice(start, end), slice(start - first, end - first)
 
 
 def _by_windows(run: Callable, pixels: Any, window: int, classes: int) -> Any:
