@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from hornwork.core import atomic
 from hornwork.core.run_directory import Run
 from hornwork.report import samples
-from hornwork.report.sections import Section, plot, table, text
+from hornwork.report.sections import Section, plot, table, text, without_folders
 
 _COLUMNS = 4
 _STYLE = """
@@ -41,7 +41,8 @@ def write_report(
     history: Sequence[Mapping[str, float]],
     pictures: Sequence[Section],
 ) -> None:
-    flags = "\n".join(map(text, run.flags.read_text(encoding="utf-8").splitlines()))
+    lines = (x.partition("=") for x in run.flags.read_text(encoding="utf-8").splitlines())
+    flags = "\n".join(text(f"{name}={without_folders(value)}") for name, _, value in lines)
     scores = {name: x for name, x in scores.items() if "/" not in name}  # A task shows the others.
     values = [f"{value:.4f}" for value in scores.values()]
     grids = [path for row in history if (path := run.sample_at(int(row["epoch"]))).exists()]
@@ -50,7 +51,7 @@ def write_report(
         _curves(history),
         *([samples.by_epoch(grids)] if grids else []),
         *pictures,
-        Section("Flags", "As in run.flags.", f"<pre>{flags}</pre>"),
+        Section("Flags", "As in run.flags, without the folders of paths.", f"<pre>{flags}</pre>"),
     ]
     title = text(f"Hornwork run: {run.path.resolve().name}")
     body = "\n".join(

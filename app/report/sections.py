@@ -4,6 +4,7 @@ import base64
 import html
 import io
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ def text(value: object) -> str:
     return html.escape(printable(str(value)))
 
 
+def without_folders(name: str) -> str:
+    """A report is handed on, and a whole path may name its user, a client or a project."""
+    return f"…/{Path(name).name}" if Path(name).is_absolute() else name
+
+
 def _image(png: io.BytesIO, description: str, style: str) -> str:
     source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
     description = text(description)
@@ -50,7 +56,7 @@ def card(pixels: np.ndarray, name: str, lines: Iterable[str], style: str = "") -
     image.thumbnail((_LARGEST_THUMBNAIL, _LARGEST_THUMBNAIL))
     image.save(png, "png")
     caption = "<br>".join(map(text, lines))
-    picture = _image(png, name, "thumbnail")
+    picture = _image(png, without_folders(name), "thumbnail")
     return f'<figure class="{style}">{picture}<figcaption>{caption}</figcaption></figure>'
 
 

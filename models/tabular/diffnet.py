@@ -37,6 +37,26 @@ class _Known(keras.Layer):
         return rows[:, :-1], rows[:, -1]
 
 
+def _ratings(users: Tensor, user_bias: Tensor, items: Tensor, item_bias: Tensor) -> Tensor:
+    return (ops.sum(users * items, axis=1) + user_bias + item_bias)[:, None]
+
+
+class _Factors(Stored):
+    """Ratings from four tables: the users' vectors and biases, and the items'."""
+
+    def __init__(self, tables: list[Tensor]) -> None:
+        names = ("users", "user_bias", "items", "item_bias")
+        shapes = {name: (tuple(x.shape), "float32") for name, x in zip(names, tables, strict=True)}
+        super().__init__(shapes, dtype="float32", name="factors")
+        for name, table in zip(names, tables, strict=True):
+            self.arrays[name].assign(ops.stop_gradient(table))
+
+    def call(self, pairs: Tensor) -> Tensor:
+        user, item = ops.unstack(ops.cast(pairs, "int32"), 2, axis=1)
+        ids = {"users": user, "user_bias": user, "items": item, "item_bias": item}
+        return _ratings(*(ops.take(self.read(name), x, axis=0) for name, x in ids.items()))
+
+
 @keras.saving.register_keras_serializable(package="hornwork")
 class DiffNet(keras.Model):
     """From int (batch, 2), a user and an item, to a float32 rating. Id 0 is an unknown one.
@@ -92,20 +112,29 @@ class DiffNet(keras.Model):
 
     def call(self, pairs: Tensor, training: bool = False) -> Tensor:
         user, item = ops.unstack(ops.cast(pairs, "int32"), 2, axis=1)
-        (users, user_bias), (items, item_bias) = self.users.read(), self.items.read()
+        # The item to be rated is among the user's only in training, so there it is left out.
+        own, user_bias = self._of_users(user, item if training else None)
+        of_items = (ops.take(x, item, axis=0) for x in self.items.read())
+        return _ratings(self.dropout(own, training=training), user_bias, *of_items)
+
+    def _of_users(self, user: Tensor, left_out: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Their vectors, with their friends and their items in them, and their biases."""
+        users, bias = self.users.read()
         trusted, trust = (self.edges.read(x)[None] for x in ("trusted", "trust"))
         for layer in self.diffusion:
             users = users + ops.cast(layer(users[None], trusted, trust)[0], "float32")
         rated, raters = ops.unstack(self.edges.read("rated"), 2, axis=1)
         graph = rated - 1, raters, ops.ones_like(rated), users.shape[0]
         sums, counts = (ops.take(x, user, axis=0) for x in neighbour_sums(self.rated, *graph))
-        if training:  # The item to be rated is among the user's only here, so leave it out.
-            sums -= ops.take(ops.cast(self.rated, "float32"), item - 1, axis=0)
+        if left_out is not None:
+            sums -= ops.take(ops.cast(self.rated, "float32"), left_out - 1, axis=0)
             counts -= 1
-        own = ops.take(users, user, axis=0) + sums / ops.maximum(counts, 1)
-        own = self.dropout(own, training=training)
-        match = ops.sum(own * ops.take(items, item, axis=0), axis=1)
-        return (match + ops.take(user_bias, user) + ops.take(item_bias, item))[:, None]
+        return ops.take(users, user, axis=0) + sums / ops.maximum(counts, 1), ops.take(bias, user)
+
+    def without_edges(self) -> keras.Layer:
+        """A layer that gives the same ratings, and holds no rating, link or feature."""
+        everyone = ops.arange(self.users.vectors.shape[0] + 1, dtype="int32")
+        return _Factors([*self._of_users(everyone, None), *self.items.read()])
 
     def compute_output_spec(self, pairs: Tensor, training: bool = False) -> Any:
         return keras.KerasTensor((pairs.shape[0], 1), "float32")

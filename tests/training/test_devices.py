@@ -252,12 +252,12 @@ def test_each_replica_drops_other_units():
 @pytest.mark.parametrize(
     ("address", "variable", "bound"),
     [
-        ("host.invalid:1", "", None),
+        ("host.invalid:1", "", "host.invalid:1"),
         ("127.0.0.1:1", "", "127.0.0.1:1"),
-        ("127.0.0.1:1", "127.0.0.1:2", None),
+        ("127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:2"),
     ],
 )
-def test_the_coordinator_leaves_its_binding_to_jax(address, variable, bound, monkeypatch):
+def test_the_coordinator_listens_only_where_it_is_told(address, variable, bound, monkeypatch):
     from hornwork.training.devices import on_jax
 
     if variable:

@@ -19,7 +19,7 @@ from hornwork.core.paths import absolute
 from hornwork.data.tables import interactions, table_files
 from hornwork.data.tables.lookup import ids_of, lookup
 from hornwork.data.text import text_files
-from hornwork.flags.fields import LATER, PREDICT, flag
+from hornwork.flags.fields import LATER, PREDICT, RESUME, flag
 from hornwork.models.tabular.deep_match import DeepMatch
 from hornwork.report import texts
 from hornwork.report.sections import Section, spaced
@@ -67,6 +67,11 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     exclude_seen: bool = flag(True, "Recommend no item of the user's history.", also_for=LATER)
     top_k: int = flag(10, "How many items to recommend.", at_least=1, also_for=PREDICT)
     candidates: tuple[str, ...] = flag((), "Items for `predict` to score too.", also_for=PREDICT)
+    export_histories: bool = flag(
+        False,
+        "Put every user's history into the SavedModel, for its function for_users.",
+        also_for=("export", *RESUME),
+    )
 
     head: ClassVar[str] = "known"
     head_facts: ClassVar[tuple[str, ...]] = ("items", "sizes")
@@ -209,9 +214,10 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
 
         probes = [np.array(x, object) for x in ([items[:1]], [[items[-1], items[0]], ["", ""]])]
         histories = strings("histories", 2)
+        by_name = {"for_users": Endpoint([strings("users")], for_users, [([users[0], ""],)])}
         return {
             "serve": Endpoint([histories], serve, [(x,) for x in probes]),
-            "for_users": Endpoint([strings("users")], for_users, [([users[0], ""],)]),
+            **(by_name if self.export_histories else {}),
             "match": Endpoint([histories, strings("items", 2)], match, [(x, x) for x in probes]),
         }
 

@@ -107,10 +107,6 @@ def _join(runtime: Runtime) -> None:
     )
 
 
-def _bind_address(advertised: str) -> str | None:
-    """None is JAX's own choice: JAX_COORDINATOR_BIND_ADDRESS, or else every interface.
-
-    Behind NAT the advertised address is not the host's own. A run on one machine stays private.
-    """
-    is_loopback = advertised.startswith(("127.", "localhost:", "[::1]:"))
-    return advertised if is_loopback and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ else None
+def _bind_address(advertised: str) -> str:
+    """JAX's own choice is every interface. Behind NAT, its variable names the host's address."""
+    return os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or advertised

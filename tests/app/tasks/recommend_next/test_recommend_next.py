@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ def test_items_are_recommended_and_matched_as_the_saved_model_does(runs, tmp_pat
     run, history = runs("recommend_next"), [MARKUP, "unheard of", "é", "0"]
     rows = [("guest", item, f"2024-01-0{day}") for day, item in enumerate(history, 1)]
     events = write_table(tmp_path / "a.csv", [("user", "item", "timestamp"), *rows[::-1]])
+    assert "for_users" not in served(run).signatures
+    hornwork.export(run := shutil.copytree(run, tmp_path / "run"), export_histories=True)
     candidates, model = ("<i>0", "<i>6", "unheard of"), served(run)
     guest, known = hornwork.predict(run, [events, "u3"], candidates=candidates)
     names = [x["item"] for x in guest["items"]]
