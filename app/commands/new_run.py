@@ -145,19 +145,16 @@ def _write_flags(
     task, runtime, run = request.task, request.runtime, request.run
     if not start.step:
         run.set_aside()
-    else:
-        old = stored.read(run)
-        # These belong to the stored model, which stays until this training has finished.
-        metadata = {
-            **metadata,
-            **{x: old.metadata[x] for x in task.kept_scores if x in old.metadata},
-        }
-        if is_over:  # The new recipe and devices would train no step.
-            task, runtime = (
-                dataclasses.replace(task, **pick(Recipe, values_of(old.task))),
-                old.runtime,
-            )
-    stored.write(run, task, runtime, metadata)
+        stored.write(run, task, runtime, metadata)
+        return
+    old = stored.read(run)
+    if is_over:  # The new recipe and devices would train no step.
+        task = dataclasses.replace(task, **pick(Recipe, values_of(old.task)))
+        stored.write_flags(run, task, old.runtime)
+        return
+    # These belong to the stored model, which stays until this training has finished.
+    kept = {name: old.metadata[name] for name in task.kept_scores if name in old.metadata}
+    stored.write(run, task, runtime, {**metadata, **kept})
 
 
 def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:

@@ -117,9 +117,13 @@ class Run:
 
     def refuse_inputs(self, paths: Mapping[str, str]) -> None:
         """Refuse flags that name a file of this run, which a new run here would replace."""
-        resolved = self.path.resolve()
-        # A folder of data may hold the run directory, or be it, without using the run's files.
-        inputs = [x for name, x in paths.items() if name != "data" or resolved in Path(x).parents]
+        folder = self.path.resolve()
+        # The run's files are not read through a folder above it, or as the data that lies in it.
+        inputs = [
+            path
+            for name, path in paths.items()
+            if Path(path).is_relative_to(folder) and (name, Path(path)) != ("data", folder)
+        ]
         ownership.refuse_inputs(self._with_replaced(), inputs, "Choose another --run_dir.")
 
     def _replaced_runs(self) -> list["Run"]:

@@ -26,7 +26,11 @@ def write(run: Run, task: Task, runtime: Runtime, metadata: Mapping[str, Any]) -
     name, packages = registry.name_of(task), {"hornwork": __version__, **versions}
     header = Header(format_version=FORMAT_VERSION, task=name, packages=packages)
     write_json(run.record, {**header, **metadata})
-    values = {"task": name, **values_of(task), **values_of(runtime)}
+    write_flags(run, task, runtime)
+
+
+def write_flags(run: Run, task: Task, runtime: Runtime) -> None:
+    values = {"task": registry.name_of(task), **values_of(task), **values_of(runtime)}
     stored = {name: x for name, x in values.items() if name not in CLUSTER_FLAGS}
     atomic.write_text(run.flags, files.render(stored))
 

@@ -40,6 +40,13 @@ def test_a_run_that_is_an_input_is_not_overwritten(flag, name, run, tiny_tasks):
     assert (run / "model.keras").exists()
 
 
+def test_a_run_inside_the_one_that_it_starts_from_can_be_overwritten(run, tiny_tasks):
+    inner = shutil.copytree(run, run.parent / "copy").rename(run / "tuned")
+    task = dataclasses.replace(tiny_tasks["regress"], init_from=str(run), epochs=1)
+    hornwork.train(task, inner, overwrite=True)
+    assert "--epochs=1\n" in (inner / "run.flags").read_text()
+
+
 def test_predict_replaces_neither_an_input_nor_the_run(run, command, save, tmp_path):
     table = save("in.csv", "a\n1\n")
     (link := tmp_path / "link.csv").symlink_to(table)
