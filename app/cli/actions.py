@@ -132,6 +132,7 @@ def verify(arguments: Sequence[str]) -> None:
 def export(arguments: Sequence[str]) -> None:
     if parsed := _parse_for_run("export", ExportOptions, arguments):
         options, flags, _ = parsed
+        flags.pop("backend", None)  # Parsing has started it.
         print(hornwork.export(options.run_dir, options.format, **flags))
 
 

@@ -20,12 +20,13 @@ def run(runs, tmp_path):
     return shutil.copytree(runs("regress"), tmp_path / "run")
 
 
-def test_overwriting_and_exporting_keep_the_users_files(run, tiny_tasks):
+def test_overwriting_and_exporting_keep_the_users_files(run, tiny_tasks, command):
     for name in MINE:
         (run / name).parent.mkdir(exist_ok=True)
         (run / name).write_text(name)
     (run / "saved_model/assets/stale.txt").write_text("Of the old export.")
     hornwork.train(dataclasses.replace(tiny_tasks["regress"], epochs=1), run, overwrite=True)
+    assert command("export", f"--run_dir={run}", "--backend=tensorflow")[0] == 0
     assert [(run / name).read_text() for name in MINE] == MINE
     assert not (run / "replaced.run").exists()
     assert not (run / "saved_model/assets/stale.txt").exists()
