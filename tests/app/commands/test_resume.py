@@ -27,14 +27,14 @@ DIGITS = ["train", "--preset=digits", "--width=4", "--image_size=8", "--epochs=4
 DIGITS += ["--ema_momentum=0.9", "--sample_rate=0.5", "--checkpoint_steps=7", "--monitor=loss"]
 
 DIE_WHILE_WRITING = """
-import os, signal, sys, numpy, hornwork.cli
-write = numpy.savez
-def write_half(path, **arrays):
-    write(path, **arrays)
-    if path.name == "step-00000014.npz":
-        os.truncate(path, path.stat().st_size // 2)
+import os, signal, zipfile, hornwork.cli
+close = zipfile.ZipFile.close
+def write_half(archive):
+    close(archive)
+    if str(path := archive.filename).endswith("step-00000014.npz"):
+        os.truncate(path, os.path.getsize(path) // 2)
         os.kill(os.getpid(), signal.SIGKILL)
-numpy.savez = write_half
+zipfile.ZipFile.close = write_half
 hornwork.cli.main()
 """
 
