@@ -62,7 +62,8 @@ def with_padding(variable: keras.Variable, value: Any) -> Any:
     if layout is None or np.shape(value) != stored_shape(variable):
         return value
     if isinstance(value, SplitArray):
-        return value.padded if value.padded.shape == variable.shape else _place(variable, value)
+        # A step cannot give away one buffer twice, so two variables must not share it.
+        return value.padded if value.variable is variable else ops.copy(value.padded)
     if ops.is_tensor(value):
         padding = variable.shape[0] - layout.rows
         return ops.pad(value, [(0, padding), (0, 0)]) if padding else value
@@ -86,7 +87,7 @@ class SplitArray:
     """
 
     def __init__(self, variable: keras.Variable) -> None:
-        self.padded, self.shape = variable.value, stored_shape(variable)
+        self.variable, self.padded, self.shape = variable, variable.value, stored_shape(variable)
         self.dtype = np.dtype(self.padded.dtype)
 
     def blocks(self) -> Iterator[np.ndarray]:

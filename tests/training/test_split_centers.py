@@ -140,6 +140,19 @@ def test_large_sparse_centres_are_drawn_by_their_own_devices():
     assert len(np.unique(centers[:, :4], axis=0)) == 260_001
 
 
+def test_a_plain_fit_can_follow_a_training_that_kept_an_average():
+    with Runtime(devices=4).scope():
+        model, x, y = (
+            models.MarginClassifier(keras.layers.Dense(4), 9),
+            normal(8, 3),
+            integers(9, 8),
+        )
+        training.fit(model, x, y, recipe=dataclasses.replace(RECIPE, ema_momentum=0.5))
+        before = model.head.centers.numpy()
+        model.fit(x, y, verbose=0)
+    assert (model.head.centers.numpy() != before).any()
+
+
 def test_a_checkpoint_is_written_without_a_copy_of_the_centres(tmp_path, monkeypatch):
     monkeypatch.setattr(split_variables, "_BLOCK_BYTES", 2**18)
     peaks = []
