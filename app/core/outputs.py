@@ -31,14 +31,14 @@ class Outputs:
         if any(self.folder.glob("[!.]*")) and not overwrite:
             raise UserError(f"{self.folder} is not empty. Name a new folder, or pass --overwrite.")
         self._taken: set[str] = set()
-        self._inputs = inputs
+        self._inputs = ownership.Inputs(inputs)
 
     def _path(self, stem: str, ending: str) -> Path:
         """Inputs may share a name, and some file systems ignore its case. No input is replaced."""
         stem = re.sub(r"[/\\\0]", "_", stem)
         names = (f"{stem}{f'-{n}' if n > 1 else ''}{ending}" for n in itertools.count(1))
         free = (x for x in names if x.casefold() not in self._taken)
-        name = next(x for x in free if not ownership.is_input(self.folder / x, self._inputs))
+        name = next(x for x in free if self.folder / x not in self._inputs)
         self._taken.add(name.casefold())
         self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder / name

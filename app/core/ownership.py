@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from hornwork.core.errors import UserError
@@ -27,15 +27,26 @@ def remove_empty_parents(files: Iterable[Path], top: Path) -> None:
             folder.rmdir()
 
 
-def is_input(path: Path, inputs: Sequence[str | Path]) -> bool:
-    """Whether an existing file is one of the inputs, by any name, or lies in one of them."""
-    if not path.exists():
-        return False
-    # An input may be a sentence, which the system would refuse as a path.
-    given = [x for x in map(os.path.expanduser, inputs) if os.path.exists(x)]  # noqa: PTH110
-    return any(x.samefile(y) for x in [path, *path.resolve().parents] for y in given)
+class Inputs:
+    """A command's inputs. `path in inputs` is true of one of them by any name, or a file in one."""
+
+    def __init__(self, given: Iterable[str | Path]) -> None:
+        # An input may be a sentence, which the system would refuse as a path.
+        paths = filter(os.path.exists, map(os.path.expanduser, given))
+        self._inodes = {_inode(Path(x)) for x in paths}
+
+    def __contains__(self, path: Path) -> bool:
+        if not path.exists():
+            return False
+        return any(_inode(x) in self._inodes for x in [path, *path.resolve().parents])
 
 
-def refuse_inputs(outputs: Iterable[Path], inputs: Sequence[str | Path], remedy: str) -> None:
-    if (clash := next((x for x in outputs if is_input(x, inputs)), None)) is not None:
+def _inode(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def refuse_inputs(outputs: Iterable[Path], given: Iterable[str | Path], remedy: str) -> None:
+    inputs = Inputs(given)
+    if (clash := next((x for x in outputs if x in inputs), None)) is not None:
         raise UserError(f"{clash} is an input of this command, and would be replaced. {remedy}")

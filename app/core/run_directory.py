@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -106,10 +107,9 @@ class Run:
                 old = next(x for x in itertools.chain([self.replaced], later) if not x.exists())
                 old.mkdir()
             for file in (files := self.own_files()):
-                (moved := old / file.relative_to(self.path)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
-                file.rename(moved)
+                moved = old / file.relative_to(self.path)
+                moved.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(file, moved)  # A folder of the run may be a link to another disk.
             ownership.remove_empty_parents(files, self.path)
 
     def own_files(self) -> list[Path]:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import stats
 
+from hornwork.report.sections import spaced
 from hornwork.tasks.identify.gallery import Gallery
 
 # A run's threshold may rest on very few people, so it counts for only this many.
@@ -49,8 +50,7 @@ def _fisher(cosines: np.ndarray | float) -> np.ndarray:
 
 def _impostor_scores(known: Gallery) -> np.ndarray:
     """Of the pairs of two people, among evenly spaced images. A copy of an image is no impostor."""
-    count = len(known.images)
-    rows = np.linspace(0, count - 1, min(count, _MOST_IMAGES_COMPARED)).round().astype(int)
+    rows = spaced(len(known.images), _MOST_IMAGES_COMPARED)
     owners, embeddings = np.searchsorted(known.starts, rows, side="right"), known.embeddings[rows]
     cosines = (embeddings @ embeddings.T)[owners[:, None] < owners]
     return _fisher(cosines[cosines < _COSINE_OF_A_COPY].astype(np.float64))
