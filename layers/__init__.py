@@ -4,6 +4,7 @@ from hornwork.layers.adaptive_softmax import AdaptiveSoftmax
 from hornwork.layers.box_decoder import BoxDecoder
 from hornwork.layers.class_activation_attention import ClassActivationAttention
 from hornwork.layers.cosine_classifier import CosineClassifier
+from hornwork.layers.cross_batch_memory import CrossBatchMemory
 from hornwork.layers.crowd_head import CrowdHead, CrowdRefinement
 from hornwork.layers.crowd_targets import CrowdTargets
 from hornwork.layers.db_head import DBHead
@@ -31,6 +32,7 @@ __all__ = [
     "BoxDecoder",
     "ClassActivationAttention",
     "CosineClassifier",
+    "CrossBatchMemory",
     "CrowdHead",
     "CrowdRefinement",
     "CrowdTargets",

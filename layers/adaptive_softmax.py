@@ -11,6 +11,7 @@ from hornwork.ops import checks
 from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
 from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.masks import with_keras_mask
 from hornwork.ops.types import Shape, Tensor
 
 
@@ -84,7 +85,8 @@ class AdaptiveSoftmax(keras.Layer):
         ids, is_valid = class_ids(labels, x.shape[:-1], self.num_classes)
         is_present = ops.ones_like(is_valid) if x_mask is None else ops.cast(x_mask, "bool")
         losses = self._token_losses(rows, ops.reshape(ids, (-1,)), ops.reshape(is_present, (-1,)))
-        return nan_unless(is_valid | ~is_present, ops.reshape(losses, leading))
+        losses = nan_unless(is_valid | ~is_present, ops.reshape(losses, leading))
+        return losses if x_mask is None else with_keras_mask(losses, is_present)
 
     def _cast(self, x: Tensor) -> Tensor:
         return ops.cast(x, self.compute_dtype)

@@ -6,11 +6,12 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.types import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class ClassActivationAttention(keras.Layer):
+class ClassActivationAttention(WithDataFormat, keras.Layer):
     """Weights the channels of x by how they tell two classes apart (Kim et al., 2020).
 
     x is (batch, ..., channels). Two linear classifiers read its mean and its maximum over space.
@@ -24,24 +25,31 @@ class ClassActivationAttention(keras.Layer):
 
     Args:
         activation: the name of one of Keras'.
+        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
     """
 
-    def __init__(self, activation: str = "relu", **kwargs: Any) -> None:
+    def __init__(
+        self, activation: str = "relu", data_format: str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        self._set_data_format(data_format)
         self.activation = checks.activation(activation)
 
     def build(self, x_shape: Shape) -> None:
-        channels = checks.integer("x.shape[-1]", x_shape[-1])
+        axis = self._channel_axis
+        channels = checks.integer(f"x.shape[{axis}]", x_shape[axis])
         self.mean_kernel = self.add_weight((channels, 1), name="mean_kernel")
         self.max_kernel = self.add_weight((channels, 1), name="max_kernel")
         self.kernel = self.add_weight((2 * channels, channels), name="kernel")
         self.bias = self.add_weight((channels,), "zeros", name="bias")
-        self.input_spec = keras.InputSpec(min_ndim=3, axes={-1: channels})
+        self.input_spec = keras.InputSpec(min_ndim=3, axes={axis: channels})
 
     def call(self, x: Tensor, return_logits: bool = False) -> Any:
+        x = self._channels_last(x)
         of_mean, of_max = ops.split(self.kernel, 2)
         mixing = of_mean * self.mean_kernel + of_max * self.max_kernel
         outputs = keras.activations.get(self.activation)(ops.matmul(x, mixing) + self.bias)
+        outputs = self._in_data_format(outputs)
         if not return_logits:
             return outputs
         x, space = ops.cast(x, "float32"), tuple(range(1, len(x.shape) - 1))

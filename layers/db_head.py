@@ -6,11 +6,12 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.types import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class DBHead(keras.Layer):
+class DBHead(WithDataFormat, keras.Layer):
     """From features to the maps of Differentiable Binarization (Liao et al., 2020).
 
     Features are (batch, height, width, channels). The float32 output has three channels: the
@@ -24,44 +25,60 @@ class DBHead(keras.Layer):
         filters: the channels of each of the two branches.
         upsampling: how many times larger the maps are, which is usually the features' stride.
         steepness: the paper's k.
+        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
     """
 
     def __init__(
-        self, filters: int = 64, upsampling: int = 4, steepness: float = 50.0, **kwargs: Any
+        self,
+        filters: int = 64,
+        upsampling: int = 4,
+        steepness: float = 50.0,
+        data_format: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self._set_data_format(data_format)
         self.filters = checks.integer("filters", filters)
         self.upsampling = checks.integer("upsampling", upsampling)
         self.steepness = checks.number("steepness", steepness, above=0)
         self.input_spec = keras.InputSpec(ndim=4)
-        policy = {"dtype": self.dtype_policy}
+        policy, layout = {"dtype": self.dtype_policy}, {"data_format": "channels_last"}
         self.hidden = keras.layers.Conv2D(
-            2 * filters, 3, padding="same", use_bias=False, name="hidden", **policy
+            2 * filters, 3, padding="same", use_bias=False, name="hidden", **policy, **layout
         )
         self.norm = keras.layers.BatchNormalization(momentum=0.9, name="norm", **policy)
         # The steepness would multiply a half-precision rounding error.
         self.probability, self.threshold = (
             keras.layers.Conv2DTranspose(
-                1, upsampling, upsampling, activation="sigmoid", dtype="float32", name=name
+                1,
+                upsampling,
+                upsampling,
+                activation="sigmoid",
+                dtype="float32",
+                name=name,
+                **layout,
             )
             for name in ("probability", "threshold")
         )
 
     def build(self, features_shape: Shape) -> None:
+        features_shape = self._channels_last_shape(features_shape)
         self.hidden.build(features_shape)
         self.norm.build((*features_shape[:-1], 2 * self.filters))
         for branch in (self.probability, self.threshold):
             branch.build((*features_shape[:-1], self.filters))
 
     def call(self, features: Tensor, training: bool = False) -> Tensor:
-        halves = ops.split(ops.relu(self.norm(self.hidden(features), training=training)), 2, -1)
+        hidden = self.hidden(self._channels_last(features))
+        halves = ops.split(ops.relu(self.norm(hidden, training=training)), 2, -1)
         probability, threshold = self.probability(halves[0]), self.threshold(halves[1])
         binary = ops.sigmoid(self.steepness * (probability - threshold))
-        return ops.concatenate([probability, threshold, binary], axis=-1)
+        return self._in_data_format(ops.concatenate([probability, threshold, binary], axis=-1))
 
     def compute_output_spec(self, features: Tensor, training: bool = False) -> keras.KerasTensor:
-        sides = [side and side * self.upsampling for side in features.shape[1:3]]
-        return keras.KerasTensor((features.shape[0], *sides, 3), "float32")
+        batch, *sides, _ = self._channels_last_shape(features.shape)
+        shape = batch, *(side and side * self.upsampling for side in sides), 3
+        return keras.KerasTensor(self._shape_in_data_format(shape), "float32")
 
     def get_config(self) -> dict[str, Any]:
         names = ("filters", "upsampling", "steepness")

@@ -8,6 +8,7 @@ from keras import ops
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.random import own_rows
+from hornwork.ops.selection import global_mean
 from hornwork.ops.types import Shape, Tensor
 
 # A block that is closed from the start gets no gradient, and so never earns its place.
@@ -74,7 +75,8 @@ class GatedResidual(keras.Layer):
             return kept + ops.cast(by_example, kept.dtype) * change
 
         if training and self.alpha:
-            native.add_loss(self, self.alpha * ops.mean(probability))
+            mean = global_mean(probability, ops.ones_like(is_open))
+            native.add_loss(self, self.alpha * mean)
         outputs = with_block() if training else ops.cond(ops.any(is_open), with_block, lambda: kept)
         outputs = ops.cast(outputs, self.compute_dtype)
         return (outputs, gate) if return_gate else outputs

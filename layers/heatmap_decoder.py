@@ -8,11 +8,13 @@ import numpy as np
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.backends import native
+from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.types import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class HeatmapDecoder(keras.Layer):
+class HeatmapDecoder(WithDataFormat, keras.Layer):
     """Reads heatmaps (batch, height, width, joints) as float32 (batch, joints, 3): x, y and score.
 
     The score is a map's maximum. (x, y) is its first location, refined by `method` unless it is
@@ -27,10 +29,18 @@ class HeatmapDecoder(keras.Layer):
             2020). "quarter" moves ¼ pixel towards the higher neighbour (Newell et al., 2016).
         blur_size: the odd side n of DARK's Gaussian blur, whose σ is 0.15·n + 0.35. The default
             suits heatmaps drawn with σ = 2.
+        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
     """
 
-    def __init__(self, method: str = "dark", blur_size: int = 11, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        method: str = "dark",
+        blur_size: int = 11,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
+        self._set_data_format(data_format)
         self.method = checks.choice("method", method, ("dark", "quarter"))
         self.blur_size = checks.integer("blur_size", blur_size)
         if blur_size % 2 == 0:
@@ -38,7 +48,7 @@ class HeatmapDecoder(keras.Layer):
 
     def call(self, heatmaps: Tensor) -> Tensor:
         checks.shape("heatmaps", heatmaps.shape, (None,) * 4)
-        maps = ops.transpose(heatmaps, (0, 3, 1, 2))
+        maps = heatmaps if self._channel_axis == 1 else ops.transpose(heatmaps, (0, 3, 1, 2))
         batch, joints, height, width = ops.shape(maps)
         flat = ops.reshape(maps, (batch, joints, height * width))
         scores, peaks = ops.max(flat, axis=-1), ops.cast(ops.argmax(flat, axis=-1), "int32")
@@ -70,6 +80,7 @@ class HeatmapDecoder(keras.Layer):
         ]
         return ops.stack([*point, scores], axis=-1)
 
+    @native.in_policy_precision
     def _blur(self, maps: Tensor) -> Tensor:
         """Blur (batch, joints, height, width) with zero padding, by banded matrices."""
         reach, sigma = self.blur_size // 2, 0.15 * self.blur_size + 0.35
@@ -82,7 +93,7 @@ class HeatmapDecoder(keras.Layer):
         return maps
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape[0], input_shape[-1], 3
+        return input_shape[0], input_shape[self._channel_axis], 3
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "method": self.method, "blur_size": self.blur_size}

@@ -6,11 +6,12 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.types import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class HeatmapEncoder(keras.Layer):
+class HeatmapEncoder(WithDataFormat, keras.Layer):
     """Draws keypoints (batch, joints, 2) as float32 heatmaps (batch, height, width, joints).
 
     A keypoint is (x, y) in heatmap pixels, with (0, 0) the centre of the first. Its map is
@@ -24,10 +25,19 @@ class HeatmapEncoder(keras.Layer):
         height: of the heatmaps.
         width: of the heatmaps.
         sigma: σ, in heatmap pixels.
+        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
     """
 
-    def __init__(self, height: int, width: int, sigma: float = 2.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        height: int,
+        width: int,
+        sigma: float = 2.0,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
+        self._set_data_format(data_format)
         self.height = checks.integer("height", height)
         self.width = checks.integer("width", width)
         self.sigma = checks.number("sigma", sigma, above=0)
@@ -41,13 +51,14 @@ class HeatmapEncoder(keras.Layer):
             return ops.exp(ops.square(offsets) * (-0.5 / self.sigma**2))
 
         heatmaps = profile(1, self.height)[:, :, None] * profile(0, self.width)[:, None]
-        if visible is None:
-            return heatmaps
-        checks.shape("visible", visible.shape, keypoints.shape[:2])
-        return ops.where(ops.cast(visible, "float32")[:, None, None] > 0, heatmaps, 0.0)
+        if visible is not None:
+            checks.shape("visible", visible.shape, keypoints.shape[:2])
+            heatmaps = ops.where(ops.cast(visible, "float32")[:, None, None] > 0, heatmaps, 0.0)
+        return self._in_data_format(heatmaps)
 
     def compute_output_shape(self, keypoints_shape: Shape) -> Shape:
-        return keypoints_shape[0], self.height, self.width, keypoints_shape[1]
+        batch, joints, _ = keypoints_shape
+        return self._shape_in_data_format((batch, self.height, self.width, joints))
 
     def get_config(self) -> dict[str, Any]:
         options = {"height": self.height, "width": self.width, "sigma": self.sigma}

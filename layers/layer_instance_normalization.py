@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.types import Shape, Tensor
 
 
@@ -14,18 +15,21 @@ class _UnitInterval(keras.constraints.Constraint):
         return ops.clip(weight, 0.0, 1.0)
 
 
-class _Blend(keras.Layer):
+class _Blend(WithDataFormat, keras.Layer):
     """An abstract layer that holds ρ. It computes in float32, since squares overflow float16."""
 
-    def __init__(self, initial_rho: float, epsilon: float, **kwargs: Any) -> None:
+    def __init__(
+        self, initial_rho: float, epsilon: float, data_format: str | None, **kwargs: Any
+    ) -> None:
         super().__init__(**{**kwargs, "autocast": False})
+        self._set_data_format(data_format)
         self.initial_rho = checks.number("initial_rho", initial_rho, at_least=0, at_most=1)
         self.epsilon = checks.number("epsilon", epsilon, above=0)
 
     def _add_by_channel(self, shape: Shape, name: str, value: float, **options: Any) -> Any:
         if len(shape) < 3:
             checks.refuse("x.shape", "(batch, ..., channels), of rank 3 or more", tuple(shape))
-        channels = checks.integer("x.shape[-1]", shape[-1])
+        channels = checks.integer(f"x.shape[{self._channel_axis}]", shape[self._channel_axis])
         initializer = keras.initializers.Constant(value)
         return self.add_weight((channels,), initializer, autocast=False, name=name, **options)
 
@@ -33,8 +37,10 @@ class _Blend(keras.Layer):
         self.rho = self._add_by_channel(shape, "rho", self.initial_rho, constraint=_UnitInterval())
 
     def _normalize(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
-        checks.shape("x", x.shape, (*x.shape[:-1], self.rho.shape[0]))
-        x, space = ops.cast(x, "float32"), tuple(range(1, len(x.shape) - 1))
+        space = tuple(range(1, len(x.shape) - 1))
+        expected = self._shape_in_data_format((None, *[None] * len(space), self.rho.shape[0]))
+        checks.shape("x", x.shape, expected)
+        x = self._channels_last(ops.cast(x, "float32"))
         positions = ops.cast(ops.prod(ops.shape(x)[1:-1]), "float32")
         means = ops.mean(x, space, keepdims=True)
         centered = x - means
@@ -50,7 +56,7 @@ class _Blend(keras.Layer):
             ]
         )
         outputs = centered * (by_instance + by_layer) + (offsets * by_layer + beta)
-        return ops.cast(outputs, self.compute_dtype)
+        return self._in_data_format(ops.cast(outputs, self.compute_dtype))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "initial_rho": self.initial_rho, "epsilon": self.epsilon}
@@ -69,10 +75,17 @@ class LayerInstanceNormalization(_Blend):
     Args:
         initial_rho: 1 starts as instance normalisation, and 0 as layer normalisation.
         epsilon: added to the variances.
+        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
     """
 
-    def __init__(self, initial_rho: float = 0.0, epsilon: float = 1e-5, **kwargs: Any) -> None:
-        super().__init__(initial_rho, epsilon, **kwargs)
+    def __init__(
+        self,
+        initial_rho: float = 0.0,
+        epsilon: float = 1e-5,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(initial_rho, epsilon, data_format, **kwargs)
 
     def build(self, x_shape: Shape) -> None:
         self._add_rho(x_shape)
@@ -95,15 +108,21 @@ class AdaptiveLayerInstanceNormalization(_Blend):
     (2, 4, 4, 3)
     """
 
-    def __init__(self, initial_rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
-        super().__init__(initial_rho, epsilon, **kwargs)
+    def __init__(
+        self,
+        initial_rho: float = 0.9,
+        epsilon: float = 1e-5,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(initial_rho, epsilon, data_format, **kwargs)
 
     def build(self, x_shape: Shape) -> None:
         self._add_rho(x_shape)
 
     def call(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
         for name, value in [("gamma", gamma), ("beta", beta)]:
-            checks.shape(name, value.shape, (x.shape[0], x.shape[-1]))
+            checks.shape(name, value.shape, (x.shape[0], x.shape[self._channel_axis]))
         over_space = (slice(None), *[None] * (len(x.shape) - 2))
         return self._normalize(x, *(ops.cast(y, "float32")[over_space] for y in (gamma, beta)))
 

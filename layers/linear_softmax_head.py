@@ -10,6 +10,8 @@ from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.cross_entropy import linear_cross_entropy
 from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
+from hornwork.ops.masks import with_keras_mask
+from hornwork.ops.sublayers import sublayers
 from hornwork.ops.types import Shape, Tensor
 
 
@@ -19,7 +21,8 @@ class LinearSoftmaxHead(keras.Layer):
 
     `head(features, labels)` gives each token's loss (...), and `head(features)` the logits
     (..., classes). Both are float32. Padding gives 0: that is a token that a Keras mask hides, or
-    whose label is `ignore_class`. Another label outside the classes gives NaN.
+    whose label is `ignore_class`. The losses carry a Keras mask that hides the padding, so that
+    `hornwork.losses.Precomputed` leaves it out of the mean. Another bad label gives NaN.
 
     On a CPU, padding costs nothing, and the head is fastest where all other tokens count alike, as
     in a mean. Weights that differ from token to token, zeros too, take a second pass there.
@@ -33,10 +36,16 @@ class LinearSoftmaxHead(keras.Layer):
         num_classes: the size of the vocabulary.
         use_bias: add a bias to the logits.
         tied_to: an `Embedding`, whose table stands in for `kernel` (Press and Wolf, 2017); or a
-            keras-nlp backbone, for its `token_embedding`.
+            keras-nlp backbone, for its `token_embedding`. The tie survives `quantize`, and
+            `clone_model` if the features come from that layer.
         ignore_class: the label of padding.
         label_smoothing: the share of the target that is spread over all classes.
     """
+
+    # Keras copies a model layer by layer, so a copied head comes with a second embedding. It waits
+    # in a function, out of sight of Keras' tracking, until the head is called.
+    _copied_tie: Any = None
+    _ties_by_name = True
 
     def __init__(
         self,
@@ -60,11 +69,28 @@ class LinearSoftmaxHead(keras.Layer):
             checks.refuse("tied_to", f"an Embedding of {num_classes} rows", tied_to)
         self.supports_masking = True
 
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        features = arguments[0] if arguments else options.get("features")
+        if self._copied_tie:
+            self.built = False  # Keras marks it as built, whatever `build_from_config` did.
+            if isinstance(features, keras.KerasTensor):
+                self._tie(keras.Model(keras.utils.get_source_inputs(features), features))
+        return super().__call__(*arguments, **options)
+
+    def _tie(self, network: keras.Model | None = None) -> None:
+        """Tie a copied head to its embedding's namesake in `network`, or else to its own copy."""
+        copy, self._copied_tie = self._copied_tie(), None
+        layers = [] if network is None else sublayers(network)
+        namesakes = (x for x in layers if type(x) is type(copy) and x.name == copy.name)
+        self.tied_to = next(namesakes, copy)
+
     @property
     def _embedding(self) -> Any:
         return getattr(self.tied_to, "token_embedding", self.tied_to)
 
     def build(self, features_shape: Shape) -> None:
+        if self._copied_tie:
+            self._tie()
         width = checks.integer("features.shape[-1]", features_shape[-1])
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: width})
         if self.tied_to is None:
@@ -95,13 +121,20 @@ class LinearSoftmaxHead(keras.Layer):
         )
         ids, is_row_wanted = (ops.reshape(x, (-1,)) for x in (ids, is_wanted))
         losses = linear_cross_entropy(rows, linear, ids, is_row_wanted, self.label_smoothing)
-        return nan_unless(is_valid | ~is_wanted, ops.reshape(losses, leading))
+        losses = nan_unless(is_valid | ~is_wanted, ops.reshape(losses, leading))
+        has_padding = features_mask is not None or self.ignore_class is not None
+        return with_keras_mask(losses, is_wanted) if has_padding else losses
 
     def _linear(self) -> Linear:
         is_tied = self.tied_to is not None
-        kernel = ops.convert_to_tensor(self._embedding.embeddings if is_tied else self.kernel)
+        kernel = ops.convert_to_tensor(self._table() if is_tied else self.kernel)
         bias = ops.convert_to_tensor(self.bias) if self.use_bias else None
         return Linear(kernel, bias, is_tied)
+
+    def _table(self) -> Tensor:
+        if getattr(self._embedding, "quantization_mode", None):  # Its call applies the scales.
+            return self._embedding(ops.arange(self.num_classes, dtype="int32"))
+        return self._embedding.embeddings
 
     def compute_output_spec(
         self, features: Tensor, labels: Tensor | None = None, features_mask: Tensor | None = None
@@ -111,13 +144,27 @@ class LinearSoftmaxHead(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_classes", "use_bias", "ignore_class", "label_smoothing")
+        tied_to = self._copied_tie() if self._copied_tie else self.tied_to
         return {
             **super().get_config(),
             **{name: getattr(self, name) for name in names},
-            "tied_to": keras.saving.serialize_keras_object(self.tied_to),
+            "tied_to": keras.saving.serialize_keras_object(tied_to),
+            "ties_by_name": self._ties_by_name,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        tied_to = keras.saving.deserialize_keras_object(config["tied_to"])
-        return cls(**{**config, "tied_to": tied_to})
+        config = dict(config)
+        stored, by_name = config.pop("tied_to"), config.pop("ties_by_name", False)
+        tied_to = keras.saving.deserialize_keras_object(stored)
+        is_shared = stored is not None and "shared_object_id" in stored  # As a file records a tie.
+        is_copy = by_name and stored is not None and not is_shared
+        head = cls(**config, tied_to=None if is_copy else tied_to)
+        head._ties_by_name = by_name or is_shared
+        if is_copy:
+            head._copied_tie = lambda: tied_to
+        return head
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        if not self._copied_tie:  # Once built, a layer can take no other embedding.
+            super().build_from_config(config)

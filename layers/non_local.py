@@ -1,13 +1,13 @@
 """The non-local block."""
 
 import math
-import warnings
 from typing import Any
 
 import keras
 from keras import ops
 
 from hornwork.ops import checks
+from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.attention import Attention, attend
 from hornwork.ops.kernels.linear_attention import dot_product_mean, rectified_sum_mean
@@ -21,7 +21,7 @@ _POOLS = {1: (2,), 2: (2, 2), 3: (1, 2, 2)}
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class NonLocal(keras.Layer):
+class NonLocal(WithDataFormat, keras.Layer):
     """x_i + output(Σ_j A_ij value(x_j)) over all positions (Wang et al., 2018), in linear memory.
 
     Takes (batch, ..., channels) with one, two or three axes of any size between, and keeps the
@@ -44,8 +44,7 @@ class NonLocal(keras.Layer):
             first (time) is not pooled.
         use_scale: divide by √I in "embedded_gaussian".
         norm: None, "batch" or "layer", applied after the output projection.
-        data_format: "channels_last", which None means too, or "channels_first". The weights are
-            the same for both.
+        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
 
     Call arguments:
         x: (batch, ..., channels), or (batch, channels, ...).
@@ -69,20 +68,13 @@ class NonLocal(keras.Layer):
         self.sub_sample = checks.boolean("sub_sample", sub_sample)
         self.use_scale = checks.boolean("use_scale", use_scale)
         self.norm = checks.choice("norm", norm, (None, *_NORMS))
-        checks.choice("data_format", data_format, (None, "channels_last", "channels_first"))
-        if data_format is None and keras.config.image_data_format() == "channels_first":
-            warnings.warn(
-                "NonLocal takes the last axis for the channels, but Keras is set to "
-                "channels_first. Give the layer a `data_format`.",
-                stacklevel=2,
-            )
-        self.data_format = data_format or "channels_last"
+        self._set_data_format(data_format)
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) - 2 not in _POOLS:
             checks.refuse("x.shape", "(batch, one to three axes, channels)", tuple(input_shape))
-        axis = 1 if self.data_format == "channels_first" else -1
+        axis = self._channel_axis
         channels = checks.integer(f"x.shape[{axis}]", input_shape[axis])
         depth = max(channels // self.reduction, 1)
         self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={axis: channels})
@@ -110,9 +102,7 @@ class NonLocal(keras.Layer):
         )
 
     def call(self, x: Tensor, training: bool = False, mask: Tensor | None = None) -> Tensor:
-        if self.data_format == "channels_last":
-            return x + self._change(x, mask, training)
-        return x + ops.moveaxis(self._change(ops.moveaxis(x, 1, -1), mask, training), -1, 1)
+        return x + self._in_data_format(self._change(self._channels_last(x), mask, training))
 
     def _change(self, x: Tensor, mask: Tensor | None, training: bool) -> Tensor:
         is_key = None
@@ -171,7 +161,6 @@ class NonLocal(keras.Layer):
             "sub_sample": self.sub_sample,
             "use_scale": self.use_scale,
             "norm": self.norm,
-            "data_format": self.data_format,
         }
 
 

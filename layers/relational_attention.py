@@ -6,8 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
+from hornwork.layers.parts import cache as caching
 from hornwork.layers.parts import multi_head
-from hornwork.layers.parts.multi_head import Cache, MultiHead
+from hornwork.layers.parts.cache import Cache
+from hornwork.layers.parts.multi_head import MultiHead
 from hornwork.ops import checks
 from hornwork.ops.kernels.attention import Attention
 from hornwork.ops.kernels.pairs import ByKey, ByPair, ByRelation, Pairs
@@ -45,8 +47,8 @@ class RelationalAttention(MultiHead):
         attention_mask: (batch, [heads,] length, keys), true where attention is allowed. Any axis
             may be 1.
         cache: from `empty_cache` or the last call. Its slots are then the keys.
-        cache_update_index: the slot for the first new key. Without it the cache is only read,
-            as suits a context that was put in by an earlier call.
+        cache_update_index: the slot for the first new key, or (batch,) for each row's own. Without
+            it the cache is only read, as suits a context that was put in by an earlier call.
         return_attention_scores: also give the weights (batch, heads, length, keys), before
             dropout. This takes the dense path.
 
@@ -112,6 +114,7 @@ class RelationalAttention(MultiHead):
             1 / math.sqrt(self.head_dim)
         )
 
+        offset, causal_masks = 0, ()
         if cache is None or cache_update_index is not None:
             is_present = x_mask if context is None else context_mask
             context = x if context is None else multi_head.without_padding(context, is_present)
@@ -119,17 +122,19 @@ class RelationalAttention(MultiHead):
             keys = self._project(context, self.key_kernel, self.key_bias)
             values = self._project(context, self.value_kernel, self.value_bias)
             if cache is not None:
-                new = keys, values, multi_head.all_present(context, is_present)
-                cache = multi_head.write_cache(cache, cache_update_index, *new)
+                new = caching.place(cache, cache_update_index, ops.shape(keys)[2])
+                is_present = multi_head.all_present(context, is_present)
+                cache = caching.write(cache, new, keys, values, is_present)
+                offset, causal_masks = new.causal_offset, new.causal_masks(cache)
         if cache is not None:
-            keys, values, is_present = cache
+            keys, values, is_present = *cache[:2], cache[2] > 0
 
         for_keys, for_values, is_valid = self._pairs(relations, (*x.shape[:2], keys.shape[2]))
-        offset = 0 if cache_update_index is None else ops.cast(cache_update_index, "int32")
         attention = Attention(
             (queries, queries),
             (ByKey(keys), for_keys),
             (ByKey(values), for_values),
+            masks=causal_masks if self.causal else (),
             causal_offset=offset if self.causal else None,
         )
         output, weights = self._attend(

@@ -7,7 +7,8 @@ import keras
 from keras import ops
 
 from hornwork.layers.parts import multi_head
-from hornwork.layers.parts.multi_head import Cache, MultiHead, SelfAttending
+from hornwork.layers.parts.cache import Cache
+from hornwork.layers.parts.multi_head import MultiHead, SelfAttending
 from hornwork.layers.relational_attention import RelationalAttention, check_relations
 from hornwork.ops import checks
 from hornwork.ops.types import Index, Shape, Tensor

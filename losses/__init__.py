@@ -14,12 +14,20 @@ from hornwork.losses.keypoints import KeypointMSE, LandmarkLoss, keypoint_mse, l
 from hornwork.losses.lovasz import LovaszSoftmax, lovasz_softmax
 from hornwork.losses.margin import ArcFace, CosFace, MarginSoftmax, margin_softmax
 from hornwork.losses.ohem import OHEMCrossEntropy, ohem_cross_entropy
-from hornwork.losses.pairs import SupCon, Triplet, supcon_loss, triplet_loss
+from hornwork.losses.pairs import (
+    MultiSimilarity,
+    SupCon,
+    Triplet,
+    multi_similarity_loss,
+    supcon_loss,
+    triplet_loss,
+)
 from hornwork.losses.precomputed import Precomputed
 from hornwork.losses.semantic import SemanticSoftmax, semantic_softmax
 from hornwork.losses.set_matching import SetMatchingLoss, set_matching_loss
 from hornwork.losses.soft_targets import SoftCrossEntropy, soft_cross_entropy
 from hornwork.losses.style import StyleLoss, style_loss
+from hornwork.losses.weighted_sum import WeightedSum
 
 __all__ = [
     "ArcFace",
@@ -32,6 +40,7 @@ __all__ = [
     "MarginSoftmax",
     "MaskedDice",
     "MaskedL1",
+    "MultiSimilarity",
     "OHEMCrossEntropy",
     "Precomputed",
     "SemanticSoftmax",
@@ -40,6 +49,7 @@ __all__ = [
     "StyleLoss",
     "SupCon",
     "Triplet",
+    "WeightedSum",
     "balanced_loss",
     "gan_loss",
     "gradient_penalty",
@@ -49,6 +59,7 @@ __all__ = [
     "margin_softmax",
     "masked_dice",
     "masked_l1",
+    "multi_similarity_loss",
     "ohem_cross_entropy",
     "r1_penalty",
     "semantic_softmax",

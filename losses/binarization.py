@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.losses.base import MinedLoss, batch_mean, leading_weights
+from hornwork.losses.base import MinedLoss, batch_mean, masked_weights, ratio
 from hornwork.ops import checks
-from hornwork.ops.backends import native
 from hornwork.ops.labels import nan_unless
+from hornwork.ops.replicas import global_sum
 from hornwork.ops.selection import count_times, global_count, shares_of_largest
 from hornwork.ops.types import Tensor
 
@@ -29,11 +29,10 @@ _ERRORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 def _masked(target: Tensor, predicted: Tensor, sample_weight: Tensor | None) -> list[Tensor]:
     """Both maps and the weights, in float32 and of one shape. What is masked may be NaN."""
-    target, predicted = ops.cast(target, "float32"), ops.cast(predicted, "float32")
+    target = ops.cast(target, "float32")
+    weights = ops.ones_like(target) * masked_weights(predicted, sample_weight, target.shape)
+    predicted = ops.cast(predicted, "float32")
     checks.shape("target", target.shape, predicted.shape)
-    weights = ops.ones_like(target)
-    if sample_weight is not None:
-        weights = weights * leading_weights(sample_weight, target.shape)
     return [ops.where(ops.equal(weights, 0), 0.0, x) for x in (target, predicted, weights)]
 
 
@@ -44,14 +43,7 @@ def _nan_unless_shares(target: Tensor, predicted: Tensor, loss: Tensor) -> Tenso
 
 
 def _global_sum(values: Tensor) -> Tensor:
-    """The sum over all replicas, whose gradient is right once the replicas' are averaged."""
-    own = ops.sum(values)
-    fixed = ops.stop_gradient(own)
-    return native.replica_sum(fixed) + (own - fixed) * native.replica()[1]
-
-
-def _ratio(top: Tensor, bottom: Tensor) -> Tensor:
-    return top / ops.where(ops.equal(bottom, 0), 1.0, bottom)
+    return global_sum(ops.sum(values))
 
 
 def _checked(error: str, negative_ratio: float) -> dict[str, Any]:
@@ -82,7 +74,7 @@ def balanced_loss(
         error: "cross_entropy", "squared" or "absolute". Dice has no value for a pixel to rank by.
         negative_ratio: the negatives kept for each positive.
         sample_weight: the mask, for the pixels or their leading axes. 0 takes a pixel out before
-            mining, and other weights multiply the errors that are kept.
+            mining, as a Keras mask does. Other weights multiply the errors that are kept.
 
     Returns:
         A float32 scalar. On several replicas, the mean of their results is the loss.
@@ -93,7 +85,7 @@ def balanced_loss(
     budget = count_times(global_count(is_positive), negative_ratio)
     is_negative = ops.not_equal(weights, 0) & ~is_positive
     kept = ops.where(is_positive, 1.0, shares_of_largest(errors, is_negative, budget))
-    loss = _ratio(_global_sum(errors * weights * kept), _global_sum(kept))
+    loss = ratio(_global_sum(errors * weights * kept), _global_sum(kept))
     return _nan_unless_shares(target, predicted, loss)
 
 
@@ -107,7 +99,7 @@ def masked_dice(target: Tensor, predicted: Tensor, sample_weight: Tensor | None 
     """
     target, predicted, weights = _masked(target, predicted, sample_weight)
     total = _global_sum(weights * (target + predicted))
-    loss = _ratio(total - 2 * _global_sum(weights * target * predicted), total)
+    loss = ratio(total - 2 * _global_sum(weights * target * predicted), total)
     return _nan_unless_shares(target, predicted, loss)
 
 
@@ -118,7 +110,7 @@ def masked_l1(target: Tensor, predicted: Tensor, sample_weight: Tensor | None = 
     0.5
     """
     target, predicted, weights = _masked(target, predicted, sample_weight)
-    return _ratio(_global_sum(weights * ops.abs(predicted - target)), _global_sum(weights))
+    return ratio(_global_sum(weights * ops.abs(predicted - target)), _global_sum(weights))
 
 
 class _MapLoss(MinedLoss):

@@ -10,6 +10,7 @@ from hornwork.ops import checks, settings
 from hornwork.ops.backends import native
 from hornwork.ops.random import own_rows
 from hornwork.ops.state import call_unchanged
+from hornwork.ops.sublayers import sublayers
 from hornwork.ops.types import Tensor
 
 # Keeps the norm's derivative finite for a flat critic.
@@ -22,7 +23,8 @@ def r1_penalty(
     """‖∇ₓ critic(x)‖² at each real sample; R1 is γ/2 times its mean (Mescheder et al., 2018).
 
     A critic's patches are averaged first, and then its outputs. Its samples must not affect each
-    other, so it should not use batch normalisation. Hornwork's layers take their dense paths in it.
+    other, so a Keras critic whose batch norms train is refused. Hornwork's layers take their dense
+    paths in it.
 
     >>> float(r1_penalty(lambda x: 3 * x, keras.ops.ones((1, 1)))[0])
     9.0
@@ -36,6 +38,8 @@ def r1_penalty(
     Returns:
         Float32 penalties (batch,).
     """
+    if training and isinstance(critic, keras.Layer):
+        _refuse_batch_norms(critic)
 
     def score(x: Tensor) -> Tensor:
         inputs = x if condition is None else [x, condition]
@@ -76,6 +80,16 @@ def gradient_penalty(
     )
     squared = r1_penalty(critic, fake + share * (real - fake), condition, training)
     return ops.square(ops.sqrt(ops.maximum(squared, _SMALLEST_SQUARED_NORM)) - 1)
+
+
+def _refuse_batch_norms(critic: keras.Layer) -> None:
+    for layer in sublayers(critic):
+        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
+            raise ValueError(
+                f"A gradient penalty cannot be taken through the batch norm {layer.name!r}. It "
+                "ties each sample's score to the whole batch, so the samples' gradients cancel. "
+                "Use LayerNormalization or GroupNormalization in the critic."
+            )
 
 
 def _rows(x: Tensor) -> Tensor:

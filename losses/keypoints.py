@@ -3,8 +3,17 @@
 import keras
 from keras import ops
 
-from hornwork.losses.base import MEAN, Float32Loss, MinedLoss, batch_mean, leading_weights
+from hornwork.losses.base import (
+    MEAN,
+    Float32Loss,
+    MinedLoss,
+    batch_mean,
+    leading_weights,
+    masked_weights,
+)
 from hornwork.ops import checks, selection
+from hornwork.ops.data_format import WithDataFormat
+from hornwork.ops.masks import keras_mask
 from hornwork.ops.selection import among_largest, count_times, global_count, global_mean
 from hornwork.ops.types import Tensor
 
@@ -63,13 +72,17 @@ def keypoint_mse(
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class KeypointMSE(Float32Loss):
-    """`keypoint_mse` of `(target, predicted, sample_weight)`, with weights (batch, joints)."""
+class KeypointMSE(WithDataFormat, Float32Loss):
+    """`keypoint_mse` of `(target, predicted, sample_weight)`, with weights (batch, joints).
+
+    The heatmaps' `data_format` is by default Keras' setting.
+    """
 
     def __init__(
         self,
         top_k: int | None = None,
         skip_empty: bool = False,
+        data_format: str | None = None,
         *,
         reduction: str | None = MEAN,
         name: str | None = None,
@@ -78,12 +91,14 @@ class KeypointMSE(Float32Loss):
         super().__init__(
             name, reduction, top_k=top_k, skip_empty=checks.boolean("skip_empty", skip_empty)
         )
+        self._set_data_format(data_format)
 
     def __call__(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
-        losses = keypoint_mse(y_true, y_pred, **self._options, sample_weight=sample_weight)
-        return batch_mean(losses, reduction=self.reduction)
+        target, predicted = map(self._channels_last, (y_true, y_pred))
+        losses = keypoint_mse(target, predicted, **self._options, sample_weight=sample_weight)
+        return batch_mean(losses, reduction=self.reduction, mask=keras_mask(y_pred))
 
 
 def landmark_loss(
@@ -111,8 +126,7 @@ def landmark_loss(
     difference = _difference(target, predicted, smallest_rank=2)
     difference = ops.reshape(difference, (ops.shape(difference)[0], -1))
     weights = ops.ones_like(difference[:, 0])
-    if sample_weight is not None:
-        weights = weights * leading_weights(sample_weight, weights.shape)
+    weights = weights * masked_weights(predicted, sample_weight, weights.shape)
     is_valid = ops.not_equal(weights, 0)
     errors = ops.sum(ops.square(ops.where(is_valid[:, None], difference, 0.0)), axis=1)
     count = count_times(global_count(is_valid), keep_ratio)

@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from hornwork.losses.base import MinedLoss, batch_mean, counted_pixels, leading_weights
+from hornwork.losses.base import MinedLoss, batch_mean, counted_labels, leading_weights
 from hornwork.ops import checks, sharding
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import tiles
@@ -46,7 +46,7 @@ def lovasz_softmax(
     labels = without_last_axis(labels, len(shape))
     ids, is_class = class_ids(labels, shape, classes)
     weights = None if sample_weight is None else leading_weights(sample_weight, shape)
-    is_counted = counted_pixels(labels, logits, ignore_class, weights)
+    is_counted = counted_labels(labels, logits, ignore_class, weights)
     areas = ops.where(is_counted, nan_unless(is_class, 1.0 if weights is None else weights), 0.0)
     areas, ids = (native.replica_concatenate(ops.reshape(x, (-1,))) for x in (areas, ids))
 

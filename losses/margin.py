@@ -5,14 +5,12 @@ import dataclasses
 import keras
 from keras import ops
 
-from hornwork.losses.base import MEAN, Float32Loss, leading_weights
+from hornwork.losses.base import MEAN, Float32Loss
 from hornwork.ops import checks
-from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.cosines import summarize
-from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
+from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.margins import Margins, check_angle
-from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
 
 
@@ -66,16 +64,7 @@ class _MarginLoss(Float32Loss):
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
         warn_of_probabilities("y_pred", y_pred, by_value=False)
-        # Padding may have any label, and Keras would multiply its NaN by 0.
-        y_pred = ops.convert_to_tensor(y_pred)
-        shape = y_pred.shape[:-1]
-        weights = None if sample_weight is None else leading_weights(sample_weight, shape)
-        counts = tiles.all_of(
-            keras_mask(y_pred), None if weights is None else ops.not_equal(weights, 0)
-        )
-        y_true = without_last_axis(y_true, len(shape))
-        checks.shape("labels", y_true.shape, shape)
-        return super().__call__(tiles.masked(y_true, counts), y_pred, weights)
+        return super().__call__(y_true, y_pred, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         options = {

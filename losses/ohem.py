@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.losses.base import MinedLoss, batch_mean, counted_pixels, leading_weights
+from hornwork.losses.base import MinedLoss, batch_mean, counted_labels, leading_weights
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import tiles
@@ -72,7 +72,7 @@ def ohem_cross_entropy(
     losses = nan_unless(is_class, native.cross_entropy(ops.cast(logits, "float32"), ids))
 
     weights = None if sample_weight is None else leading_weights(sample_weight, shape)
-    is_valid = counted_pixels(labels, logits, ignore_class, weights)
+    is_valid = counted_labels(labels, logits, ignore_class, weights)
     is_easy = losses <= (-math.log(threshold) if threshold else math.inf)
     is_kept = (is_valid & ~is_easy) | among_largest(losses, is_valid, min(min_kept, 2**31 - 1))
     if class_weight is not None:

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 from keras import ops
 
-from hornwork.losses.base import MinedLoss, batch_mean, leading_weights
+from hornwork.losses.base import MinedLoss, batch_mean, masked_weights
 from hornwork.ops import checks, sharding
 from hornwork.ops.backends import native
 from hornwork.ops.kernels import tiles
@@ -23,61 +23,78 @@ _BEYOND_ANY_DISTANCE = 3.0
 _SMALLEST_SQUARED_DISTANCE = 1e-12  # A root has no finite slope at 0.
 
 
-class _Examples(NamedTuple):
+class Examples(NamedTuple):
+    """Embeddings at unit length. An example of weight 0 is in no pair."""
+
     units: Tensor
     labels: Tensor
     weights: Tensor
 
+    @classmethod
+    def of(cls, labels: Tensor, embeddings: Tensor, sample_weight: Tensor | None) -> Self:
+        labels = without_last_axis(labels, 1)
+        weights = masked_weights(embeddings, sample_weight, labels.shape)
+        embeddings = ops.cast(embeddings, "float32")
+        checks.shape("embeddings", embeddings.shape, (None, None))
+        checks.shape("labels", labels.shape, embeddings.shape[:1])
+        weights = ops.ones_like(labels, "float32") * weights
+        units = unit_length(tiles.masked(embeddings, ops.not_equal(weights, 0)[:, None]))
+        return cls(units, labels, weights)
+
+    def of_all_replicas(self) -> Self:
+        labels, weights = map(native.replica_concatenate, (self.labels, self.weights))
+        return self._replace(units=global_batch(self.units), labels=labels, weights=weights)
+
 
 class _Pairs(NamedTuple):
-    """One device's anchors against the global batch. Each is (anchors, others)."""
+    """One device's anchors against the other examples. Each is (anchors, others)."""
 
     cosines: Tensor
     is_positive: Tensor
     is_negative: Tensor
 
     @classmethod
-    def of(cls, anchors: _Examples, rows: Tensor, others: _Examples) -> Self:
+    def of(cls, anchors: Examples, rows: Tensor, others: Examples) -> Self:
         """`rows` are the anchors' indices among the others."""
         is_pair = ops.not_equal(rows[:, None], ops.arange(ops.shape(others.labels)[0]))
         is_pair &= ops.not_equal(anchors.weights, 0)[:, None] & ops.not_equal(others.weights, 0)
         is_same = ops.equal(anchors.labels[:, None], others.labels)
-        cosines = ops.matmul(anchors.units, ops.transpose(others.units))
+        cosines = native.product("ad,od->ao", anchors.units, others.units)
         return cls(cosines, is_pair & is_same, is_pair & ~is_same)
+
+    @property
+    def has_positive(self) -> Tensor:
+        return ops.any(self.is_positive, axis=1)
 
     def mean_over_positives(self, values: Tensor) -> Tensor:
         count = ops.sum(ops.cast(self.is_positive, "float32"), axis=1)
         return ops.sum(tiles.masked(values, self.is_positive), axis=1) / ops.maximum(count, 1.0)
 
 
-def _mean_over_anchors(
-    anchor_losses: Callable[[_Pairs], Tensor],
-    labels: Tensor,
-    embeddings: Tensor,
-    sample_weight: Tensor | None,
-) -> Tensor:
-    """The mean of `anchor_losses` over the anchors that have a positive."""
-    embeddings, labels = ops.cast(embeddings, "float32"), without_last_axis(labels, 1)
-    checks.shape("embeddings", embeddings.shape, (None, None))
-    checks.shape("labels", labels.shape, embeddings.shape[:1])
-    weights = ops.ones_like(labels, "float32")
-    if sample_weight is not None:
-        weights = leading_weights(sample_weight, labels.shape)
-    units = unit_length(tiles.masked(embeddings, ops.not_equal(weights, 0)[:, None]))
-    others = _Examples(global_batch(units), *map(native.replica_concatenate, (labels, weights)))
-    count = ops.shape(labels)[0]
+# From pairs to each anchor's loss, and whether that anchor counts in the mean.
+_Formula = Callable[[_Pairs], tuple[Tensor, Tensor]]
 
-    def on_device(anchors: _Examples, rows: Tensor, others: _Examples) -> tuple[Tensor, Tensor]:
-        pairs = _Pairs.of(anchors, rows, others)
-        return anchor_losses(pairs), ops.any(pairs.is_positive, axis=1)
 
-    losses, has_positive = sharding.per_device(
+def _anchor_losses(formula: _Formula, anchors: Examples, others: Examples) -> tuple[Tensor, Tensor]:
+    def on_device(anchors: Examples, rows: Tensor, others: Examples) -> tuple[Tensor, Tensor]:
+        return formula(_Pairs.of(anchors, rows, others))
+
+    count = ops.shape(anchors.labels)[0]
+    losses, is_counted = sharding.per_device(
         on_device,
-        (_Examples(units, labels, weights), Tile(first_row(count), count).positions(), others),
-        (_Examples("b", "b", "b"), "b", others),
+        (anchors, Tile(first_row(count), count).positions(), others),
+        (Examples("b", "b", "b"), "b", others),
         ("b", "b"),
     )
-    return global_mean(losses * weights, has_positive)
+    is_counted = is_counted & ops.not_equal(anchors.weights, 0)
+    return tiles.masked(losses * anchors.weights, is_counted), is_counted
+
+
+def _mean_over_anchors(
+    formula: _Formula, labels: Tensor, embeddings: Tensor, sample_weight: Tensor | None
+) -> Tensor:
+    anchors = Examples.of(labels, embeddings, sample_weight)
+    return global_mean(*_anchor_losses(formula, anchors, anchors.of_all_replicas()))
 
 
 def triplet_loss(
@@ -106,24 +123,24 @@ def triplet_loss(
         embeddings: (batch, width), of any length.
         margin: a distance.
         mining: one of the two above.
-        sample_weight: (batch,), multiplies an anchor's loss. At 0 the example is in no pair.
+        sample_weight: (batch,), multiplies an anchor's loss. At 0 the example is in no pair, as
+            when a Keras mask hides it.
 
     Returns:
         A float32 scalar. On several replicas, the mean of their results is the loss.
     """
-    margin = checks.number("margin", margin, at_least=0)
-    losses = functools.partial(_triplets, margin, checks.choice("mining", mining, _MININGS))
-    return _mean_over_anchors(losses, labels, embeddings, sample_weight)
+    formula = Triplet(margin, mining, name="triplet").formula
+    return _mean_over_anchors(formula, labels, embeddings, sample_weight)
 
 
-def _triplets(margin: float, mining: str, pairs: _Pairs) -> Tensor:
+def _triplets(pairs: _Pairs, margin: float, mining: str) -> tuple[Tensor, Tensor]:
     distances = ops.sqrt(ops.maximum(2 - 2 * pairs.cosines, _SMALLEST_SQUARED_DISTANCE))
     negatives = tiles.masked(distances, pairs.is_negative, _BEYOND_ANY_DISTANCE + margin)
     if mining == "hard":
         farthest = ops.max(tiles.masked(distances, pairs.is_positive), axis=1)
-        return ops.relu(farthest - ops.min(negatives, axis=1) + margin)
+        return ops.relu(farthest - ops.min(negatives, axis=1) + margin), pairs.has_positive
     chosen = ops.take_along_axis(negatives, _semihard(distances, pairs.is_negative), 1)
-    return pairs.mean_over_positives(ops.relu(distances - chosen + margin))
+    return pairs.mean_over_positives(ops.relu(distances - chosen + margin)), pairs.has_positive
 
 
 def _semihard(distances: Tensor, is_negative: Tensor) -> Tensor:
@@ -152,42 +169,132 @@ def supcon_loss(
     >>> round(float(supcon_loss([0, 0, 1], keras.ops.eye(3))), 4)  # One of two alike: log 2.
     0.6931
     """
-    temperature = checks.number("temperature", temperature, above=0)
+    formula = SupCon(temperature, name="supcon").formula
+    return _mean_over_anchors(formula, labels, embeddings, sample_weight)
 
-    def losses(pairs: _Pairs) -> Tensor:
-        logits = pairs.cosines / temperature
-        others = tiles.masked(logits, pairs.is_positive | pairs.is_negative, LOWEST)
-        return ops.logsumexp(others, axis=1) - pairs.mean_over_positives(logits)
 
-    return _mean_over_anchors(losses, labels, embeddings, sample_weight)
+def _contrasts(pairs: _Pairs, temperature: float) -> tuple[Tensor, Tensor]:
+    logits = pairs.cosines / temperature
+    others = tiles.masked(logits, pairs.is_positive | pairs.is_negative, LOWEST)
+    return ops.logsumexp(others, axis=1) - pairs.mean_over_positives(logits), pairs.has_positive
+
+
+def multi_similarity_loss(
+    labels: Tensor,
+    embeddings: Tensor,
+    alpha: float = 2.0,
+    beta: float = 50.0,
+    base: float = 0.5,
+    epsilon: float | None = 0.1,
+    sample_weight: Tensor | None = None,
+) -> Tensor:
+    """The Multi-Similarity loss (Wang et al., 2019), with its mining, over the global batch.
+
+    With s the cosine of a pair, an anchor's loss is
+
+        log(1 + Σ_positives exp(−α (s − base))) / α + log(1 + Σ_negatives exp(β (s − base))) / β
+
+    Mining keeps the positives whose cosine is below the nearest negative's plus ε, and the
+    negatives whose cosine is above the farthest positive's less ε. The result is the mean over all
+    anchors, including those that keep no pair.
+
+    >>> round(float(multi_similarity_loss([0, 0, 1], keras.ops.eye(3), base=0.0)), 4)
+    0.2403
+
+    Args:
+        labels: as in `triplet_loss`.
+        embeddings: as in `triplet_loss`.
+        alpha: α, which sets how strongly the hardest positives are weighted.
+        beta: β, which does the same for the negatives.
+        base: the cosine that positives are pulled above and negatives are pushed below.
+        epsilon: ε, or None to keep all pairs.
+        sample_weight: as in `triplet_loss`.
+    """
+    formula = MultiSimilarity(alpha, beta, base, epsilon, name="multi_similarity").formula
+    return _mean_over_anchors(formula, labels, embeddings, sample_weight)
+
+
+def _similarities(
+    pairs: _Pairs, alpha: float, beta: float, base: float, epsilon: float | None
+) -> tuple[Tensor, Tensor]:
+    cosines, is_positive, is_negative = pairs
+    if epsilon is not None:
+        nearest = ops.max(tiles.masked(cosines, is_negative, LOWEST), axis=1, keepdims=True)
+        farthest = ops.min(tiles.masked(cosines, is_positive, -LOWEST), axis=1, keepdims=True)
+        # Written as negations, the tests keep a NaN, which would otherwise be hidden.
+        is_positive = is_positive & ~(cosines >= nearest + epsilon)
+        is_negative = is_negative & ~(cosines <= farthest - epsilon)
+
+    def soft_maximum(scale: float, is_kept: Tensor) -> Tensor:
+        exponents = tiles.masked(scale * (cosines - base), is_kept, LOWEST)
+        return ops.logsumexp(ops.pad(exponents, [(0, 0), (0, 1)]), axis=1) / abs(scale)
+
+    losses = soft_maximum(-alpha, is_positive) + soft_maximum(beta, is_negative)
+    return losses, ops.ones_like(losses, "bool")
+
+
+class PairLoss(MinedLoss):
+    """An abstract loss of `(labels, embeddings)` that is a mean over anchors."""
+
+    def __init__(self, name: str | None, formula: Callable, **options: Any) -> None:
+        super().__init__(name, **options)
+        self.formula = functools.partial(formula, **options)
+
+    def anchor_losses(self, anchors: Examples, others: Examples) -> tuple[Tensor, Tensor]:
+        """Return each anchor's weighted loss, and whether that anchor counts in the mean.
+
+        `others` starts with the global batch, and may have more examples after it.
+        """
+        return _anchor_losses(self.formula, anchors, others)
+
+    def __call__(
+        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return batch_mean(_mean_over_anchors(self.formula, y_true, y_pred, sample_weight))
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class Triplet(MinedLoss):
+class Triplet(PairLoss):
     """`triplet_loss` of `(labels, embeddings)`."""
 
     def __init__(
         self, margin: float = 0.2, mining: str = "semihard", *, name: str | None = None
     ) -> None:
-        margin = checks.number("margin", margin, at_least=0)
-        super().__init__(name, margin=margin, mining=checks.choice("mining", mining, _MININGS))
-
-    def __call__(
-        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
-    ) -> Tensor:
-        return batch_mean(
-            triplet_loss(y_true, y_pred, **self._options, sample_weight=sample_weight)
+        super().__init__(
+            name,
+            _triplets,
+            margin=checks.number("margin", margin, at_least=0),
+            mining=checks.choice("mining", mining, _MININGS),
         )
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class SupCon(MinedLoss):
+class SupCon(PairLoss):
     """`supcon_loss` of `(labels, embeddings)`."""
 
     def __init__(self, temperature: float = 0.1, *, name: str | None = None) -> None:
-        super().__init__(name, temperature=checks.number("temperature", temperature, above=0))
+        temperature = checks.number("temperature", temperature, above=0)
+        super().__init__(name, _contrasts, temperature=temperature)
 
-    def __call__(
-        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
-    ) -> Tensor:
-        return batch_mean(supcon_loss(y_true, y_pred, **self._options, sample_weight=sample_weight))
+
+@keras.saving.register_keras_serializable(package="hornwork")
+class MultiSimilarity(PairLoss):
+    """`multi_similarity_loss` of `(labels, embeddings)`."""
+
+    def __init__(
+        self,
+        alpha: float = 2.0,
+        beta: float = 50.0,
+        base: float = 0.5,
+        epsilon: float | None = 0.1,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            name,
+            _similarities,
+            alpha=checks.number("alpha", alpha, above=0),
+            beta=checks.number("beta", beta, above=0),
+            base=checks.number("base", base, at_least=-1, at_most=1),
+            epsilon=None if epsilon is None else checks.number("epsilon", epsilon, at_least=0),
+        )

@@ -9,6 +9,7 @@ from keras import ops
 from hornwork.losses.base import MEAN, Float32Loss
 from hornwork.ops import checks
 from hornwork.ops.labels import class_ids, nan_unless
+from hornwork.ops.masks import with_keras_mask
 from hornwork.ops.types import Tensor
 
 _MOST_SLOTS = 6  # Every order is tried, and there are 720.
@@ -67,7 +68,10 @@ def set_matching_loss(
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class SetMatchingLoss(Float32Loss):
-    """`set_matching_loss` of `(targets, predictions)`."""
+    """`set_matching_loss` of `(targets, predictions)`.
+
+    A proposal whose targets are all ignored is left out of the mean.
+    """
 
     def __init__(
         self,
@@ -80,4 +84,5 @@ class SetMatchingLoss(Float32Loss):
         super().__init__(name, reduction, **_checked(box_weight, beta))
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return set_matching_loss(y_true, y_pred, **self._options)
+        losses = set_matching_loss(y_true, y_pred, **self._options)
+        return with_keras_mask(losses, ops.any(ops.not_equal(y_true[..., 0], -1), axis=-1))

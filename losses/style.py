@@ -5,9 +5,12 @@ from keras import ops
 
 from hornwork.losses.base import MEAN, Float32Loss
 from hornwork.ops import checks
+from hornwork.ops.backends import native
+from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.types import Tensor
 
 
+@native.in_policy_precision
 def _gram(name: str, features: Tensor) -> Tensor:
     if len(features.shape) < 3:
         checks.refuse(f"{name}.shape", "(batch, ..., channels)", tuple(features.shape))
@@ -42,13 +45,19 @@ def style_loss(style: Tensor, features: Tensor, relative: bool = False) -> Tenso
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
-class StyleLoss(Float32Loss):
-    """`style_loss` of `(style, features)`."""
+class StyleLoss(WithDataFormat, Float32Loss):
+    """`style_loss` of `(style, features)`, whose `data_format` is by default Keras' setting."""
 
     def __init__(
-        self, relative: bool = False, *, reduction: str | None = MEAN, name: str | None = None
+        self,
+        relative: bool = False,
+        data_format: str | None = None,
+        *,
+        reduction: str | None = MEAN,
+        name: str | None = None,
     ) -> None:
         super().__init__(name, reduction, relative=checks.boolean("relative", relative))
+        self._set_data_format(data_format)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return style_loss(y_true, y_pred, **self._options)
+        return style_loss(*map(self._channels_last, (y_true, y_pred)), **self._options)

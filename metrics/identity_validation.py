@@ -8,6 +8,7 @@ import numpy as np
 
 from hornwork.metrics import identity
 from hornwork.ops import checks
+from hornwork.ops.state import copy_shared_buffers
 
 
 class IdentityValidation(keras.callbacks.Callback):
@@ -53,7 +54,10 @@ class IdentityValidation(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         trained = self.model  # On JAX, reading this brings all weights up to date.
         model = trained if self._embedder is None else self._embedder
-        parts = [(model.predict_on_batch(x), _flat(y)) for x, y, *_ in self._batches()]
+        if (optimizer := getattr(trained, "optimizer", None)) is not None:
+            copy_shared_buffers([*trained.trainable_variables, *optimizer.variables])
+        # Under MirroredStrategy, each replica predicts the whole batch and Keras joins the copies.
+        parts = [(model.predict_on_batch(x)[: len(y)], _flat(y)) for x, y, *_ in self._batches()]
         embeddings, labels = map(np.concatenate, zip(*parts, strict=True))
         scores = identity.all_identity_scores(embeddings, labels, self._rates)
         if logs is not None:

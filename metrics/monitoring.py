@@ -1,5 +1,6 @@
 """How a metric appears in Keras' logs, and to the callbacks that read them."""
 
+import inspect
 import traceback
 
 import keras
@@ -10,6 +11,23 @@ from hornwork.ops.backends import native
 def mark_higher_as_better(metric: keras.Metric) -> None:
     """For `EarlyStopping` and its kin, as Keras marks its own metrics."""
     metric._direction = "up"
+
+
+def mark_lower_as_better(metric: keras.Metric) -> None:
+    metric._direction = "down"
+
+
+@native.untraced
+def monitored_name() -> str | None:
+    """Return the score whose direction a callback is now looking up, if one is.
+
+    A callback looks for a metric of that very name, so a metric with several scores has to answer
+    to the name of each. Renaming it for good would reorder the list that `evaluate` returns.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == "_set_monitor_op":
+            return frame.f_locals["self"].monitor.removeprefix("val_")
+    return None
 
 
 @native.untraced

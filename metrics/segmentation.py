@@ -7,11 +7,13 @@ import numpy as np
 from keras import ops
 
 from hornwork.metrics.counts import PixelCounts, histogram
-from hornwork.metrics.monitoring import name_among_its_kind
+from hornwork.metrics.monitoring import mark_higher_as_better, monitored_name, name_among_its_kind
 from hornwork.ops import checks
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.masks import keras_mask
 from hornwork.ops.types import Tensor
+
+_SCORES = ("mean_iou", "mean_dice", "mean_accuracy", "pixel_accuracy", "kappa")
 
 
 def class_scores(confusion: Tensor, ignore_class: int | None = None) -> dict[str, Tensor]:
@@ -69,6 +71,8 @@ class SegmentationScores(PixelCounts):
         sparse_y_pred: predictions are class ids, not logits or probabilities (..., classes).
     """
 
+    _prefix = ""
+
     def __init__(
         self,
         num_classes: int,
@@ -79,7 +83,16 @@ class SegmentationScores(PixelCounts):
         num_classes = checks.integer("num_classes", num_classes, minimum=2)
         super().__init__(num_classes, ignore_class, (num_classes, num_classes), name)
         self.sparse_y_pred = checks.boolean("sparse_y_pred", sparse_y_pred)
-        self._prefix = ""
+        mark_higher_as_better(self)
+
+    @property
+    def name(self) -> str:
+        monitored = monitored_name()
+        return monitored if monitored in (self._prefix + x for x in _SCORES) else self._own_name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._own_name = name
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         self._prefix = "".join(f"{x}_" for x in name_among_its_kind(self))

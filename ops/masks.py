@@ -29,7 +29,7 @@ _masking = _Masking(name="masking", autocast=False, dtype="float32")
 
 def keras_mask(x: Tensor) -> Tensor | None:
     """The mask that Keras carries along with `x`. Its public API shows it only to layers."""
-    return _mask_of(x)
+    return _mask_of(x) if keras.ops.is_tensor(x) else None
 
 
 def with_keras_mask(x: Tensor, mask: Tensor) -> Tensor:

@@ -23,6 +23,28 @@ def device_count() -> int:
     return math.prod(size for axes in mesh.axes() for size in axes.values())
 
 
+def batch_shards() -> int:
+    """Return the number of parts into which the mesh cuts a batch."""
+    return math.prod(mesh.axes()[0].values())
+
+
+def split_batch(batch: Any) -> Any:
+    """Split a nest's tensors by example over the mesh, if they divide evenly."""
+    if (parts := batch_shards()) == 1 or mesh.process_count() > 1:
+        return batch
+    distribution = keras.distribution.distribution()
+
+    def split(x: Any) -> Any:
+        if not ops.is_tensor(x) or not x.shape or x.shape[0] % parts:
+            return x
+        layout = keras.distribution.TensorLayout(
+            [distribution.batch_dim_name, *[None] * (x.ndim - 1)], distribution.device_mesh
+        )
+        return keras.distribution.distribute_tensor(x, layout)
+
+    return keras.tree.map_structure(split, batch)
+
+
 def vocabulary_shards(classes: int) -> int:
     """Return the number of parts into which `per_device` cuts an axis "v" of this size."""
     shards = math.prod(mesh.axes()[1].values())

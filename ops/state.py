@@ -49,3 +49,15 @@ def update_if(condition: Tensor, update: Callable, variables: Sequence[keras.Var
     update()
     for variable, old in zip(variables, before, strict=True):
         variable.assign(ops.where(condition, ops.convert_to_tensor(variable), old))
+
+
+def copy_shared_buffers(variables: Sequence[keras.Variable]) -> None:
+    """Give each variable a buffer of its own.
+
+    On JAX, Keras' moving average leaves a weight and its average with one buffer. A step frees the
+    buffers that it is given, so the next one would fail, or destroy the other variable.
+    """
+    owners: dict[int, keras.Variable] = {}
+    for variable, value in [(x, x.value) for x in variables]:
+        if owners.setdefault(id(value), variable) is not variable:
+            variable.assign(ops.copy(value))

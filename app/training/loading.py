@@ -27,9 +27,13 @@ def load(path: str | Path, compile: bool = True) -> keras.Model:
     if not zipfile.is_zipfile(file):
         raise UserError(f"{file} is damaged: it is not a whole .keras file.")
     try:
-        return keras.saving.load_model(file, compile=compile, safe_mode=True)
+        model = keras.saving.load_model(file, compile=compile, safe_mode=True)
     except (ImportError, KeyError, TypeError, ValueError) as error:  # As for an unknown class.
         cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
         if "keras_nlp" in cause or "keras_hub" in cause:
             extras.require("keras_nlp", "nlp", str(file))
         raise UserError(f"Cannot load {file}: {' '.join(cause.split())[:500]}") from None
+    # Keras stores JAX's "auto" as True, which on torch would cost minutes of `torch.compile`.
+    if getattr(model, "compiled", False) and model.jit_compile:
+        model.jit_compile = None  # Keras then chooses as it does for "auto".
+    return model

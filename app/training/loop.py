@@ -11,15 +11,19 @@ from hornwork.core.console import say
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
 from hornwork.flags.fields import changes, fixed_values
+from hornwork.losses import WeightedSum
+from hornwork.losses.base import Float32Loss
 from hornwork.models.objectives.adversarial import Adversarial
 from hornwork.models.objectives.loss_scale import LossScale
+from hornwork.models.objectives.objective import Objective
+from hornwork.ops.backends import native
+from hornwork.ops.sublayers import sublayers
 from hornwork.training import checkpoints, devices, rates, signals, state
 from hornwork.training.batching.feed import Feed, Source
 from hornwork.training.checkpoints import Checkpoint
 from hornwork.training.gradient_norms import GradientNorms
 from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection
-from hornwork.training.sublayers import sublayers
 from hornwork.training.supervisor import Restored, Supervisor
 
 
@@ -39,11 +43,20 @@ def compile_model(
         model.compile(generator, recipe.build_optimizer(steps), **options)
     else:
         optimizer = recipe.build_optimizer(steps)
+        if native.replica_count(model) > 1 and "loss" in options:
+            options["loss"] = keras.tree.map_structure(_over_global_batch, options["loss"])
         if callbacks_set_rate:
             optimizer = rates.with_rate_in_a_variable(optimizer, recipe.learning_rate)
         is_half = any(layer.compute_dtype == "float16" for layer in sublayers(model))
         model.compile(LossScale(optimizer) if is_half else optimizer, **options)
     model.optimizer.build(model.trainable_variables)
+
+
+def _over_global_batch(loss: Any) -> keras.Loss | None:
+    """Keras' own losses average over a mask within each replica."""
+    if loss is None or isinstance(loss, Float32Loss):
+        return loss
+    return WeightedSum([loss], name=loss if isinstance(loss, str) else getattr(loss, "name", None))
 
 
 def starting_point(
@@ -96,6 +109,8 @@ def train(
         last = keras.callbacks.LambdaCallback(on_epoch_end=supervisor.save_a_new_rate)
         in_order = [*norms, supervisor, *callbacks, last]
         fit = functools.partial(model.fit, callbacks=in_order, shuffle=False, verbose=0)
+        if isinstance(model, Objective):
+            fit = functools.partial(fit, even_batches=True)
         model.stop_training = selection.is_exhausted(start.history)
         if start.unvalidated:
             supervisor.finish_epoch(start.unvalidated)

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hornwork.models.objectives.optimizer_wrapper import OptimizerWrapper
+from hornwork.models.objectives.optimizer_wrapper import OptimizerWrapper, nested_optimizers
 from hornwork.ops import checks
 from hornwork.ops.backends import native
 from hornwork.ops.state import update_if
@@ -143,7 +143,4 @@ class ExactOptimizer(OptimizerWrapper):
 
 def exact_optimizers(optimizer: Any) -> list[ExactOptimizer]:
     """Those inside a model's optimizer, which may scale the loss or drive a GAN's two."""
-    if optimizer is None or isinstance(optimizer, ExactOptimizer):
-        return [optimizer] if optimizer else []
-    names = ("inner_optimizer", "generator_optimizer", "discriminator_optimizer")
-    return [x for name in names for x in exact_optimizers(getattr(optimizer, name, None))]
+    return [x for x in nested_optimizers(optimizer) if isinstance(x, ExactOptimizer)]

@@ -1,11 +1,12 @@
 """What the attention layers share: heads, masks, dropout, the cache and their outputs."""
 
 import warnings
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import keras
 from keras import ops
 
+from hornwork.layers.parts.cache import Cache
 from hornwork.ops import checks
 from hornwork.ops.kernels import tiles
 from hornwork.ops.kernels.attention import Attention, attend, attend_densely
@@ -13,8 +14,6 @@ from hornwork.ops.kernels.dropout import PairDropout
 from hornwork.ops.labels import nan_unless
 from hornwork.ops.types import Index, Shape, Tensor
 
-# Keys and values (batch, heads, length, depth), and which of the slots (batch, length) are filled.
-Cache: TypeAlias = tuple[Tensor, Tensor, Tensor]
 _SHARED = ("key", "value")  # The kernels that several heads may share.
 
 
@@ -68,7 +67,7 @@ class MultiHead(SelfAttending):
         """A cache with room for `length` tokens. Every array in it has the batch first."""
         shape = (batch_size, self.num_key_value_heads, length, self.head_dim)
         keys, values = (ops.zeros(shape, self.compute_dtype) for _ in range(2))
-        return keys, values, ops.zeros((batch_size, length), "bool")
+        return keys, values, ops.zeros((batch_size, length), "int32")
 
     def _add_kernel(self, name: str, width: int, is_output: bool = False) -> keras.Variable:
         heads = (self.num_key_value_heads if name in _SHARED else self.num_heads, self.head_dim)
@@ -103,7 +102,8 @@ class MultiHead(SelfAttending):
     ) -> tuple[Tensor, Tensor | None]:
         """The output through `output_kernel`, and the weights if they are asked for."""
         queries, keys = attention.queries[0], attention.keys[0].table
-        attention = attention._replace(masks=_masks(attention_mask, is_present, queries, keys))
+        masks = attention.masks + _masks(attention_mask, is_present, queries, keys)
+        attention = attention._replace(masks=masks)
         if training and self._seeds is not None:
             dropout = PairDropout.draw(self.dropout, attention.shape, self._seeds)
             attention = attention._replace(dropout=dropout)
@@ -181,22 +181,3 @@ def _masks(
     is_bool = keras.backend.standardize_dtype(attention_mask.dtype) == "bool"
     allowed = attention_mask if is_bool else attention_mask > 0
     return (*masks, allowed[:, None] if len(full) == 3 else allowed)
-
-
-def write_cache(
-    cache: Cache, index: Index, keys: Tensor, values: Tensor, is_present: Tensor
-) -> Cache:
-    """Put new tokens in from slot `index`, and empty the slots after them."""
-    room, count = ops.shape(cache[2])[1], ops.shape(keys)[2]
-    if all(isinstance(x, int) for x in (index, room, count)) and not 0 <= index <= room - count:
-        expected = f"from 0 to {room - count}, to fit {count} tokens in a cache of {room}"
-        checks.refuse("cache_update_index", expected, index)
-    start = ops.clip(ops.cast(index, "int32"), 0, room - count)
-    # Compiled code cannot raise, and XLA would move a write that does not fit without a word.
-    values = nan_unless(ops.equal(start, ops.cast(index, "int32")), values)
-    filled = ops.slice_update(cache[2], [0, start], is_present)
-    return (
-        ops.slice_update(cache[0], [0, 0, start, 0], keys),
-        ops.slice_update(cache[1], [0, 0, start, 0], values),
-        filled & (ops.arange(room, dtype="int32") < start + count),
-    )

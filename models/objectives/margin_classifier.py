@@ -3,20 +3,22 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
+import numpy as np
 from keras import ops
 
-from hornwork.layers import MarginSoftmaxHead
+from hornwork.layers import CrossBatchMemory, MarginSoftmaxHead
 from hornwork.losses.base import batch_mean
 from hornwork.models.objectives import embedder
 from hornwork.models.objectives.objective import Objective
-from hornwork.models.objectives.sparse_head import SparseMarginHead
+from hornwork.models.objectives.sparse_head import OWN_LOOP, SparseMarginHead
 from hornwork.models.objectives.sparse_optimizer import SparseOptimizer
 from hornwork.ops import checks, split_variables
 from hornwork.ops.backends import native
 from hornwork.ops.kernels.cosines import unit_length
+from hornwork.ops.masks import keras_mask
 from hornwork.ops.sampling import ClassSample
 from hornwork.ops.types import Tensor
 
@@ -34,6 +36,13 @@ _HEAD_OPTIONS = (
     "seed",
     "adaptive_margin",
 )
+
+
+class _SampledLabels(NamedTuple):
+    """A sparse step's class ids, and the sample of classes that was drawn for them."""
+
+    ids: Tensor
+    sample: ClassSample
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
@@ -56,7 +65,8 @@ class MarginClassifier(Objective):
         sparse_updates: with a `sample_rate` below 1, a step reads and writes only the sampled
             centres and their optimizer state, so its time does not grow with the classes. The
             optimizer must be SGD, Adam or AdamW, with no average or accumulation.
-        pair_loss: a loss of (labels, unit embeddings) to add, such as `hornwork.losses.Triplet`.
+        pair_loss: a loss of (labels, unit embeddings) to add, such as `hornwork.losses.Triplet`;
+            or a `hornwork.layers.CrossBatchMemory`.
         **kwargs: the options of `hornwork.layers.MarginSoftmaxHead`, and those of `keras.Model`.
     """
 
@@ -65,15 +75,15 @@ class MarginClassifier(Objective):
         backbone: keras.Layer,
         num_classes: int,
         sparse_updates: bool = False,
-        pair_loss: keras.Loss | None = None,
+        pair_loss: keras.Loss | CrossBatchMemory | None = None,
         **kwargs: Any,
     ) -> None:
         options = {name: kwargs.pop(name) for name in _HEAD_OPTIONS if name in kwargs}
         super().__init__(**kwargs)
         if not isinstance(backbone, keras.Layer):
             checks.refuse("backbone", "a Keras layer or model", backbone)
-        if not isinstance(pair_loss, keras.Loss | None):
-            checks.refuse("pair_loss", "a Keras loss", pair_loss)
+        if not isinstance(pair_loss, keras.Loss | CrossBatchMemory | None):
+            checks.refuse("pair_loss", "a Keras loss or a CrossBatchMemory", pair_loss)
         self.backbone, self.pair_loss = backbone, pair_loss
         self.sparse_updates = checks.boolean("sparse_updates", sparse_updates)
         head = SparseMarginHead if sparse_updates else MarginSoftmaxHead
@@ -92,12 +102,39 @@ class MarginClassifier(Objective):
         embeddings = self.backbone(inputs)
         if not self.head.built:
             self.head.build(embeddings.shape)
+        if isinstance(self.pair_loss, CrossBatchMemory) and not self.pair_loss.built:
+            self.pair_loss.build(embeddings.shape)
+
+    def add_classes(self, count: int) -> Self:
+        """Return a model with `count` more classes, which take the ids after the present ones.
+
+        It shares this model's backbone, and starts from a copy of its centres. The new centres are
+        random. Compile it with a new optimizer, and train it on the old classes too, or it will
+        forget them.
+
+        >>> model = MarginClassifier(keras.layers.Dense(8), num_classes=3)
+        >>> model.build((None, 4))
+        >>> model.add_classes(2).head.num_classes
+        5
+        """
+        if not self.built:
+            raise ValueError("Train or build the model before `add_classes`.")
+        config = self._config_without_parts()
+        config["num_classes"] += checks.integer("count", count)
+        larger = type(self)(**config, **{name: getattr(self, name) for name in _PARTS})
+        larger.build_from_config(self.get_build_config())
+        centers, old = np.array(larger.head.centers), np.asarray(self.head.centers)
+        centers[: len(old)] = old
+        larger.head.centers.assign(centers)
+        if self.head.adaptive_margin:
+            larger.head.adaptation.set_weights(self.head.adaptation.get_weights())
+        return larger
 
     def get_build_config(self) -> dict[str, Any] | None:
         config = super().get_build_config()
         return config and {**config, "input_dtypes": list(self._input_dtypes)}
 
-    def build_from_config(self, config: dict[str, Any]) -> None:
+    def build_from_config(self, config: dict[str, Any] | None) -> None:
         shapes = dict(config or {})
         self._input_dtypes = tuple(shapes.pop("input_dtypes", ()))
         super().build_from_config(shapes)
@@ -171,10 +208,10 @@ class MarginClassifier(Objective):
                 self.optimizer.build(self.trainable_variables)
         sample = self.head.sample(_required(y))
         self.head.swap_in(sample, self.optimizer.states)
-        return x, sample, sample_weight
+        return x, _SampledLabels(y, sample), sample_weight
 
     def _swap_out(self, data: tuple) -> None:
-        self.head.swap_out(data[1], self.optimizer.states)
+        self.head.swap_out(data[1].sample, self.optimizer.states)
 
     def compute_loss(
         self,
@@ -184,13 +221,11 @@ class MarginClassifier(Objective):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        if isinstance(y, ClassSample):
-            losses, hits = self.head.sample_losses(y_pred, y)
+        if isinstance(y, _SampledLabels):
+            y, sample = y
+            losses, hits = self.head.sample_losses(y_pred, sample)
         elif training and self.sparse_updates:
-            raise ValueError(
-                "With `sparse_updates`, the centres learn only in `fit` or `train_on_batch`. "
-                "For the loss alone, pass `training=False`."
-            )
+            raise ValueError(OWN_LOOP)
         else:
             losses, hits = self.head(y_pred, _required(y), training=training, return_hits=True)
         counts = None if sample_weight is None else ops.not_equal(sample_weight, 0)
@@ -198,17 +233,24 @@ class MarginClassifier(Objective):
         total = batch_mean(losses, sample_weight) + self._regularization()
         if self.pair_loss is None:
             return total
-        labels = y.labels if isinstance(y, ClassSample) else y
-        return total + self.pair_loss(labels, unit_length(y_pred), sample_weight)
+        if isinstance(self.pair_loss, CrossBatchMemory):
+            losses = self.pair_loss(y_pred, y, sample_weight=sample_weight, training=training)
+            return total + batch_mean(losses, mask=keras_mask(losses))
+        return total + self.pair_loss(y, unit_length(y_pred), sample_weight)
 
-    def get_config(self) -> dict[str, Any]:
+    def _config_without_parts(self) -> dict[str, Any]:
         head = self.head.get_config()
         return {
-            **super().get_config(),
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": keras.dtype_policies.serialize(self.dtype_policy),
             **{name: head[name] for name in _HEAD_OPTIONS},
             "sparse_updates": self.sparse_updates,
-            **{name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS},
         }
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
+        return {**super().get_config(), **self._config_without_parts(), **parts}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

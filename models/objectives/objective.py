@@ -1,18 +1,30 @@
 """The base of models that work out their own loss."""
 
-from collections.abc import Sequence
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
 from hornwork.losses.base import batch_mean
+from hornwork.models.devices import batches
+from hornwork.models.devices.replicas import as_one_device
 from hornwork.models.objectives.loss_scale import LossScale
+from hornwork.ops import sharding
+from hornwork.ops.backends import native
+from hornwork.ops.state import copy_shared_buffers
 from hornwork.ops.types import Tensor
 
 
 class Objective(keras.Model):
-    """An abstract model whose `compute_loss` holds its loss and its metrics."""
+    """An abstract model whose `compute_loss` holds its loss and its metrics.
+
+    On several devices, `fit`, `evaluate` and `predict` give the results of one device.
+    """
+
+    _is_jit_automatic = True
 
     def __init__(self, **kwargs: Any) -> None:
         # Each inner network's own policy decides how its inputs are cast.
@@ -25,18 +37,52 @@ class Objective(keras.Model):
                     f"{type(self).__name__} works out its own loss and metrics, so compile it "
                     f"without `{name}`. Received: {name}={value!r}"
                 )
+        self._is_jit_automatic = kwargs.get("jit_compile", "auto") == "auto"
         scales_loss = kwargs.pop("auto_scale_loss", True)
         if optimizer is not None:
             optimizer = self._wrapped(keras.optimizers.get(optimizer), scales_loss)
         super().compile(optimizer, auto_scale_loss=False, **kwargs)
 
-    def fit(self, *arguments: Any, **options: Any) -> Any:
-        """As Keras' own, whose arguments it takes."""
+    def fit(self, *arguments: Any, even_batches: bool = False, **options: Any) -> Any:
+        """As Keras' own, whose arguments it takes.
+
+        `even_batches` promises that the devices divide each batch of a dataset. On JAX, that saves
+        sending every device a copy of the whole batch.
+        """
+        given = _by_name(super().fit, arguments, options)
         # Keras' callbacks know which way is better only for the metrics that `compile` was given.
-        for callback in keras.tree.flatten([options.get("callbacks"), arguments[5:6]]):
+        for callback in keras.tree.flatten(given.get("callbacks")):
             if getattr(callback, "mode", None) == "auto" and hasattr(callback, "monitor"):
                 callback.mode = self._monitor_mode(callback.monitor.removeprefix("val_"))
-        return super().fit(*arguments, **options)
+        sizes = set() if even_batches else _batch_sizes(given)
+        batches.refuse_uneven_processes(self, sizes)
+        with self._running(sizes):
+            return super().fit(*arguments, **options)
+
+    def evaluate(self, *arguments: Any, **options: Any) -> Any:
+        with self._running(_batch_sizes(_by_name(super().evaluate, arguments, options))):
+            return super().evaluate(*arguments, **options)
+
+    def predict(self, *arguments: Any, **options: Any) -> Any:
+        with self._running(_batch_sizes(_by_name(super().predict, arguments, options))):
+            return super().predict(*arguments, **options)
+
+    @contextlib.contextmanager
+    def _running(self, batch_sizes: set[int] | None) -> Iterator[None]:
+        with batches.allowing_uneven(batch_sizes), as_one_device(self):
+            yield
+        if (optimizer := getattr(self, "optimizer", None)) is not None:
+            copy_shared_buffers([*self.trainable_variables, *optimizer.variables])
+
+    # The batch is the last argument of a step. On JAX the model's state comes before it.
+    def train_step(self, *arguments: Any) -> Any:
+        return super().train_step(*arguments[:-1], sharding.split_batch(arguments[-1]))
+
+    def test_step(self, *arguments: Any) -> Any:
+        return super().test_step(*arguments[:-1], sharding.split_batch(arguments[-1]))
+
+    def predict_step(self, *arguments: Any) -> Any:
+        return super().predict_step(*arguments[:-1], sharding.split_batch(arguments[-1]))
 
     def _monitor_mode(self, name: str) -> str:
         return "auto"
@@ -49,21 +95,38 @@ class Objective(keras.Model):
                 return LossScale(optimizer, name="loss_scale_optimizer")
             return optimizer
         is_stock = type(optimizer) is keras.optimizers.LossScaleOptimizer
-        replicas = getattr(getattr(self, "distribute_strategy", None), "num_replicas_in_sync", 1)
-        if is_stock and replicas > 1 and not optimizer.built:
+        if is_stock and native.replica_count(self) > 1 and not optimizer.built:
             options = ("inner_optimizer", "initial_scale", "dynamic_growth_steps", "name")
             return LossScale(**{name: getattr(optimizer, name) for name in options})
         return optimizer
 
+    def get_compile_config(self) -> dict[str, Any]:
+        # Keras stores what "auto" came to on this backend and these devices.
+        config = super().get_compile_config()
+        return {**config, "jit_compile": "auto"} if config and self._is_jit_automatic else config
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        # A stored True may be JAX's "auto", and would cost minutes of `torch.compile`.
+        jit_compile = config.get("jit_compile", "auto") and "auto"
+        self.compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": jit_compile})
         if self.built and self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 
     def _regularization(self) -> Tensor:
         """The sum of the regularisers and added losses, scaled as `batch_mean` scales."""
         terms = [ops.sum(ops.cast(loss, "float32")) for loss in self.losses]
-        return batch_mean(ops.reshape(sum(terms), (1,))) if terms else 0.0
+        return batch_mean(sum(terms)) if terms else 0.0
+
+
+def _by_name(method: Callable, arguments: tuple, options: dict[str, Any]) -> dict[str, Any]:
+    return inspect.signature(method).bind(*arguments, **options).arguments
+
+
+def _batch_sizes(given: dict[str, Any]) -> set[int] | None:
+    x, batch_size = given.get("x"), given.get("batch_size")
+    if batch_size is None and (given.get("steps_per_epoch") or given.get("steps")):
+        return batches.known_sizes(x, None) if hasattr(x, "element_spec") else None
+    return batches.known_sizes(x, batch_size, given.get("validation_split") or 0.0)
 
 
 class SumOfTerms(Objective):

@@ -32,3 +32,13 @@ class OptimizerWrapper(keras.optimizers.Optimizer):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         inner = keras.saving.deserialize_keras_object(config["inner_optimizer"], custom_objects)
         return cls(**{**config, "inner_optimizer": inner})
+
+
+def nested_optimizers(optimizer: Any) -> list[keras.optimizers.Optimizer]:
+    """Return `optimizer` and all those that it drives, such as a GAN's two."""
+    if optimizer is None:
+        return []
+    names = ("inner_optimizer", "generator_optimizer", "discriminator_optimizer")
+    inner = [getattr(optimizer, name, None) for name in names]
+    inner += getattr(optimizer, "optimizers", [])  # Those of Keras' MultiOptimizer.
+    return [optimizer, *(x for each in inner for x in nested_optimizers(each))]

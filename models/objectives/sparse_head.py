@@ -5,7 +5,7 @@ step, with its loss scaling, clipping and sums over devices, never meets the who
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 from keras import ops
@@ -14,6 +14,7 @@ from hornwork.layers import MarginSoftmaxHead
 from hornwork.layers.parts.centers import LowMemoryNormal, add_rows_by_class
 from hornwork.ops import checks, sharding
 from hornwork.ops.kernels import cosines, tiles
+from hornwork.ops.kernels.gradients import with_backward
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.sampling import ClassSample, slots_per_device
 from hornwork.ops.types import Tensor
@@ -24,6 +25,15 @@ FEWEST_SLOTS = 4096
 # A weight for all classes, and the one that holds its rows for the sampled classes.
 Swap = tuple[keras.Variable, keras.Variable]
 
+OWN_LOOP = (
+    "With `sparse_updates`, the centres learn only in `fit` or `train_on_batch`. In a training "
+    "loop of your own, leave that option out. To keep the centres fixed, pass `training=False`."
+)
+
+
+def _refuse_own_loop(*_: Any) -> NoReturn:
+    raise ValueError(OWN_LOOP)
+
 
 class SparseMarginHead(MarginSoftmaxHead):
     """Its `centers` are not trainable. They learn through `sampled_centers`."""
@@ -32,6 +42,17 @@ class SparseMarginHead(MarginSoftmaxHead):
         super().__init__(num_classes, **kwargs)
         if self.sample_rate == 1:
             checks.refuse("sample_rate", "below 1 with `sparse_updates`", self.sample_rate)
+
+    def call(
+        self,
+        embeddings: Tensor,
+        labels: Tensor,
+        training: bool | None = None,
+        return_hits: bool = False,
+    ) -> Tensor:
+        if training is not False and self.trainable:
+            (embeddings,) = with_backward(lambda x: (ops.copy(x),), _refuse_own_loop, embeddings)
+        return super().call(embeddings, labels, bool(training), return_hits)
 
     def _add_centers(self, width: int) -> None:
         shape = self.num_classes * self.sub_centers, width

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from hornwork.layers import AdaptiveSoftmax, RelativeAttention, TransformerBlock
-from hornwork.layers.parts.multi_head import Cache
+from hornwork.layers.parts.cache import Cache
 from hornwork.models.text.tied_embedding import TiedEmbedding
 from hornwork.ops.backends import native
 from hornwork.ops.types import Index, Tensor

@@ -30,18 +30,27 @@
 - `input_gradient(function, x)` is the gradient of `sum(function(x))`, itself differentiable.
 - `replica()` is this replica's index and the number of replicas. `replica_sum(x)` adds `x` over
   them, with a gradient, and `replica_concatenate(x)` joins it. JAX's code sees the global batch,
-  as one replica.
+  as one replica. `replica_count(model)` is their number, asked from outside a step.
+- `REPLICAS_SPLIT_EVENLY` is whether all replicas surely get the same number of examples.
+- `in_policy_precision(function)` keeps `torch.autocast` from lowering a function's precision.
+- `is_differentiating_backward()`, in a written-out backward pass, is whether torch records that
+  pass for a second derivative.
 - `read_rows(variable, rows)` and `write_rows(variable, rows, values)` touch only those rows.
 - `run_step(model, before, step, after, arguments)` calls a Keras `step` on `before(data)`, and
   then `after` on the same. Both may assign to the variables of the model and its optimizer.
 - `add_loss(layer, loss)` adds a replica's mean loss, so that it counts once on any devices.
 - `whole_gradients(grads)` gives the dense gradients of the global batch, and how many copies of
   them an optimizer's `apply` will add up.
+- `sum_onto_first_replica(grads)` gives an optimizer that adds up the replicas' gradients their sum
+  on the first replica and zeros on the others, so that it clips the sum.
+- `apply_once(apply, grads, variables)` calls `apply` once with the summed gradients, where it may
+  branch, and then gives every replica the new values of `variables()`.
 - `normal_rows(seed, rows, width, deviation)` draws a matrix with little scratch memory. On JAX a
   row's values depend only on its number in `rows`, so each device can draw its own.
 
 `mesh` is the device mesh of `keras.distribution`. `axes()` gives the sizes of its batch axis and of
-its model axes by name. Only JAX has any, and only JAX has the rest:
+its model axes by name, and `process_count()` the processes that share it. Only JAX has a mesh, and
+only JAX has the rest:
 
 - `may_be_split(tensors)` is false where every device surely holds all of each tensor.
 - `map_shards(…)` is `jax.shard_map`, with the axes that `sharding.per_device` has chosen.

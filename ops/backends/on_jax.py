@@ -17,6 +17,7 @@ from hornwork.ops.types import Index, Tensor
 exp = jnp.exp
 segment_sum = keras.ops.segment_sum
 computing_now = jax.core.eval_context
+REPLICAS_SPLIT_EVENLY = True
 
 
 def on_gpu() -> bool:
@@ -33,6 +34,13 @@ def in_xla() -> bool:
 
 def untraced(function: Callable) -> Callable:
     return function
+
+
+in_policy_precision = untraced
+
+
+def is_differentiating_backward() -> bool:
+    return False
 
 
 def may_differentiate(*tensors: Tensor) -> bool:
@@ -150,6 +158,10 @@ def input_gradient(function: Callable, x: Tensor) -> Tensor:
 
 def replica() -> tuple[Index, int]:
     return 0, 1
+
+
+def replica_count(model: keras.Model) -> int:
+    return 1
 
 
 def replica_sum(x: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ run_step = stateful.run_step
 normal_rows = stateful.normal_rows
 segment_sum = keras.ops.segment_sum
 computing_now = tf.init_scope
+REPLICAS_SPLIT_EVENLY = False
 
 
 def on_gpu() -> bool:
@@ -33,6 +34,13 @@ def gpu_name() -> str:
 
 def untraced(function: Callable) -> Callable:
     return function
+
+
+in_policy_precision = untraced
+
+
+def is_differentiating_backward() -> bool:
+    return False
 
 
 def in_xla() -> bool:
@@ -221,6 +229,10 @@ def replica() -> tuple[Index, int]:
     return context.replica_id_in_sync_group, context.num_replicas_in_sync
 
 
+def replica_count(model: keras.Model) -> int:
+    return model.distribute_strategy.num_replicas_in_sync
+
+
 def replica_sum(x: Tensor) -> Tensor:
     return x if replica()[1] == 1 else tf.distribute.get_replica_context().all_reduce("sum", x)
 
@@ -251,3 +263,31 @@ def add_loss(layer: Any, loss: Tensor) -> None:
 
 def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     return replica_sum([tf.convert_to_tensor(grad) for grad in grads]), replica()[1]
+
+
+def sum_onto_first_replica(grads: Sequence[Tensor]) -> list[Tensor]:
+    is_first = tf.equal(replica()[0], 0)
+    sums = iter(whole_gradients([grad for grad in grads if grad is not None])[0])
+    return [
+        None if grad is None else tf.where(is_first, next(sums), tf.zeros((), grad.dtype))
+        for grad in grads
+    ]
+
+
+class _OnlyReplica(tf.distribute.ReplicaContext):
+    """A replica that has no others to wait for, and so may update variables inside a branch."""
+
+    def all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
+        return value
+
+
+def apply_once(apply: Callable, grads: Sequence[Tensor], variables: Callable) -> None:
+    def merged(strategy: tf.distribute.Strategy, grads: Sequence) -> None:
+        with _OnlyReplica(strategy, 0):
+            apply([None if x is None else strategy.experimental_local_results(x)[0] for x in grads])
+        for variable in variables():  # A plain assignment has reached only the first copy.
+            first, *others = strategy.experimental_local_results(variable.value)
+            for copy in others:
+                copy.assign(first)
+
+    tf.distribute.get_replica_context().merge_call(merged, (sum_onto_first_replica(grads),))

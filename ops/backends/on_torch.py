@@ -18,6 +18,8 @@ from hornwork.ops.types import Index, Tensor
 untraced = torch.compiler.disable
 run_step = stateful.run_step
 normal_rows = stateful.normal_rows
+is_differentiating_backward = torch.is_grad_enabled
+REPLICAS_SPLIT_EVENLY = True
 
 
 def on_gpu() -> bool:
@@ -30,6 +32,17 @@ def gpu_name() -> str:
 
 def in_xla() -> bool:
     return False
+
+
+def in_policy_precision(function: Callable) -> Callable:
+    @functools.wraps(function)
+    def without_autocast(*arguments: Any, **options: Any) -> Any:
+        if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
+            return function(*arguments, **options)
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return function(*arguments, **options)
+
+    return without_autocast
 
 
 @contextlib.contextmanager
@@ -69,7 +82,7 @@ class _WrittenOut(torch.autograd.Function):
 # torch.compile would unroll the loop over tiles and keep them all alive.
 @untraced
 def custom_vjp(forward: Callable, backward: Callable, tensors: Sequence[Tensor]) -> tuple:
-    return _WrittenOut.apply(forward, backward, *tensors)
+    return _WrittenOut.apply(*map(in_policy_precision, (forward, backward)), *tensors)
 
 
 def loop(count: Index, body: Callable, state: Any) -> Any:
@@ -158,6 +171,7 @@ class _WideningMatmul(torch.autograd.Function):
         return None, d_a.to(a.dtype), d_b.to(b.dtype)
 
 
+@in_policy_precision
 def product(subscripts: str, a: Tensor, b: Tensor) -> Tensor:
     is_half = b.dtype in (torch.float16, torch.bfloat16)
     if is_half and _can_widen(b.dtype, b.device):
@@ -224,6 +238,10 @@ def replica() -> tuple[Index, int]:
     return torch.distributed.get_rank(), torch.distributed.get_world_size()
 
 
+def replica_count(model: keras.Model) -> int:
+    return replica()[1]
+
+
 class _SumOverProcesses(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
@@ -263,3 +281,11 @@ def add_loss(layer: Any, loss: Tensor) -> None:
 
 def whole_gradients(grads: Sequence[Tensor]) -> tuple[list[Tensor], int]:
     return list(grads), 1  # DistributedDataParallel has averaged them already.
+
+
+def sum_onto_first_replica(grads: Sequence[Tensor]) -> list[Tensor]:
+    return list(grads)  # Each process has the whole gradient, and its optimizer adds up nothing.
+
+
+def apply_once(apply: Callable, grads: Sequence[Tensor], variables: Callable) -> None:
+    apply(grads)

@@ -14,10 +14,15 @@ _HALVES = ("float16", "bfloat16")
 
 def attend(attention: Attention) -> Tensor:
     """The float32 output (batch, heads, queries, depth)."""
-    if sizes.few_pairs(*attention.shape[2:]):
+    if sizes.few_pairs(*attention.shape[2:]) or _is_decoding(attention):
         return attend_densely(attention)[0]
     kernel = fused.kernel_for(attention) or _attend_portably
     return sharding.per_device(kernel, (attention,), (attention.subscripts,), "bh")
+
+
+def _is_decoding(attention: Attention) -> bool:
+    """One query's scores are smaller than the keys, so tiles would save nothing."""
+    return isinstance(queries := attention.shape[2], int) and queries == 1
 
 
 def attend_densely(attention: Attention) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from keras import ops
 
+from hornwork.ops.backends import native
 from hornwork.ops.kernels.tiles import LOWEST
 from hornwork.ops.types import Tensor
 
@@ -34,6 +35,7 @@ def best_of(cosines: Tensor, sub_centers: int) -> Tensor:
     return ops.max(ops.reshape(cosines, (*leading, rows // sub_centers, sub_centers)), axis=-1)
 
 
+@native.in_policy_precision
 def class_cosines(embeddings: Tensor, centers: Tensor, sub_centers: int) -> Tensor:
     """All cosines (..., classes), in float32."""
     cosines = ops.einsum("...d,cd->...c", unit_length(embeddings), unit_length(centers))

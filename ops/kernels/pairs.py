@@ -77,14 +77,14 @@ class ByDistance(NamedTuple):
 
 
 class ByRelation(NamedTuple):
-    """X[i, j] = table[ids[i, j]], with table (relations, depth) and ids (batch, queries, keys)."""
+    """X[i, j] = table[ids[i, j]], with table ([heads,] rows, depth), ids (batch, queries, keys)."""
 
     table: Tensor
     ids: Tensor
 
     @property
     def subscripts(self) -> str:
-        return "kd"
+        return "hkd"[-len(self.table.shape) :]
 
     def window(self, block: Block) -> Window:
         return {}
@@ -93,11 +93,11 @@ class ByRelation(NamedTuple):
         return by_id.gather(by_row, self._ids(block))
 
     def collect(self, by_key: Tensor, block: Block) -> Tensor:
-        return by_id.total(by_key, self._ids(block), self.table.shape[0])
+        return by_id.total(by_key, self._ids(block), ops.shape(self.table)[-2])
 
     def _ids(self, block: Block) -> Tensor:
         ids = tiles.read(self.ids, {1: block.queries, 2: block.keys})
-        return ops.clip(ids, 0, self.table.shape[0] - 1)
+        return ops.clip(ids, 0, ops.shape(self.table)[-2] - 1)
 
 
 class ByPair(NamedTuple):

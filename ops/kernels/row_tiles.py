@@ -81,7 +81,7 @@ def _forward(rows: _Rows) -> tuple:
 
 def _backward(rows: _Rows, outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> _Rows:
     (tiling, count), (losses, one, *ahead), d_losses = rows.tiling(), outputs, cotangents[0]
-    if rows.looks_ahead:
+    if rows.looks_ahead and not native.is_differentiating_backward():
         # A second derivative through these sums would be wrong, so it is NaN.
         d_losses = d_losses * nan_unless(ops.equal(cotangents[1], 0), one)
         first = ops.sum(d_losses[:1])

@@ -55,9 +55,15 @@ class Attention(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is softmax(Q Kᵀ) V and no more."""
+        """Whether it is softmax(Q Kᵀ) V and no more, with all keys or with those up to its own."""
         has_one_term = len(self.keys) == len(self.values) == 1
-        return has_one_term and not (self.masks or self.band) and self.causal_offset is None
+        is_lower_triangle = isinstance(self.causal_offset, int) and self.causal_offset == 0
+        is_square = self.queries[0].shape[2] == self.keys[0].table.shape[2]
+        has_plain_mask = self.causal_offset is None or (is_lower_triangle and is_square)
+        return has_one_term and not (self.masks or self.band) and has_plain_mask
+
+    def with_score_term(self, queries: Tensor, keys: Pairs) -> Self:
+        return self._replace(queries=(*self.queries, queries), keys=(*self.keys, keys))
 
     def seen_by(self, queries: Tile) -> Block:
         """These queries against the keys that any of them may see, as far as tracing shows that."""

@@ -1,6 +1,7 @@
 """One row for each public layer and loss. test_every_piece.py runs them all through its checks."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 
 import keras
@@ -270,7 +271,7 @@ CASES = [
         layers.RelativeAttention,
         {**HEADS, **DROPOUT, "positions": "learned", "max_distance": 3, "causal": False},
         sequence,
-        bad={**BAD_HEADS, "positions": "rotary", "max_distance": None},
+        bad={**BAD_HEADS, "positions": "absolute", "max_distance": None},
         is_random=True,
         has_tiles=True,
     ),
@@ -289,6 +290,24 @@ CASES = [
         sequence,
         variant="-alibi",
         has_tiles=True,
+    ),
+    Case(
+        layers.RelativeAttention,
+        {"num_heads": 2, "head_dim": 4, "positions": "rotary", "rotary_base": 50.0},
+        with_memory,
+        bad={"head_dim": 3, "max_distance": 8, "rotary_base": 1},
+        variant="-rotary",
+        has_tiles=True,
+    ),
+    Case(
+        layers.CrossBatchMemory,
+        {"size": 4, "warmup_steps": 1},
+        lambda batch, length: {
+            "embeddings": normal(batch, 4),
+            "labels": np.arange(batch, dtype="int32") // 2,
+        },
+        bad={"loss": "triplet", "size": 0, "warmup_steps": -1},
+        parts=lambda: {"loss": losses.MultiSimilarity(beta=5.0, epsilon=None)},
     ),
     Case(
         layers.RelationalAttention,
@@ -489,6 +508,20 @@ CASES = [
     ),
     Case(losses.SupCon, {"temperature": 0.5}, identities, {"temperature": 0}, losses.supcon_loss),
     Case(
+        losses.MultiSimilarity,
+        {"alpha": 3.0, "beta": 5.0, "base": 0.2, "epsilon": 2.0},
+        identities,
+        {"alpha": 0, "beta": -1, "base": 2, "epsilon": -0.1},
+        losses.multi_similarity_loss,
+    ),
+    Case(
+        losses.WeightedSum,
+        {"weights": [1.0, 0.5]},
+        shares,
+        {"losses": [], "weights": [1.0]},
+        parts=lambda: {"losses": [losses.MaskedDice(name="dice"), "mse"]},
+    ),
+    Case(
         losses.GANLoss,
         {"mode": "vanilla", "role": "generator", "real_label": 0.9, "fake_label": 0.1},
         lambda batch, length: {"y_true": integers(2, batch), "y_pred": normal(batch, length, 1)},
@@ -532,6 +565,9 @@ CASES = [
         bad={"margin": float("nan"), "scale": -1, "label_smoothing": 1},
     ),
 ]
+
+# test_data_format.py varies `data_format` for each of these.
+IMAGE_CASES = [x for x in CASES if "data_format" in inspect.signature(x.cls.__init__).parameters]
 
 # These take a network, not arrays. test_gan.py runs them alone and in `fit`, in each precision.
 PENALTIES = {losses.gradient_penalty, losses.r1_penalty}

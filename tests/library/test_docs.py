@@ -6,7 +6,7 @@ import pkgutil
 
 import pytest
 
-from tests.support import TESTS, code_blocks
+from tests.support import BACKEND, TESTS, code_blocks
 
 
 @pytest.mark.parametrize("package", ["layers", "losses", "metrics", "models"])
@@ -29,6 +29,14 @@ def test_training_example_learns():
     names = {}
     exec(code_blocks(TESTS.parent / "docs/training.md")[0], names)
     assert names["scores"]["accuracy"] > 0.8
+
+
+@pytest.mark.skipif(BACKEND == "tensorflow", reason="the manual's own loops are in torch and JAX")
+def test_own_loop_learns():
+    blocks, names = code_blocks(TESTS.parent / "docs/training.md"), {}
+    (block,) = (x for x in blocks if x.startswith(f"# KERAS_BACKEND={BACKEND}"))
+    exec(block, names)
+    assert names["history"][-1] < 0.8 * names["history"][0]
 
 
 @pytest.mark.parametrize("page", ["layers.md", "losses.md"])

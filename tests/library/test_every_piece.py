@@ -12,11 +12,13 @@ import pytest
 from keras import ops
 
 from hornwork import layers, losses
+from hornwork.ops.backends import native
 from hornwork.ops.kernels import sizes
 from tests.library.cases import CASES, PENALTIES, output_and_gradients
 from tests.support import (
     BACKEND,
     assert_close,
+    differentiate,
     normal,
     numpy,
     python,
@@ -29,6 +31,13 @@ every_layer = pytest.mark.parametrize(
     "case", [case for case in CASES if not case.is_loss], ids=lambda case: case.name
 )
 _COMPUTED = {}
+FLOAT32_LAYERS = (
+    layers.CosineClassifier,
+    layers.CrossBatchMemory,
+    layers.HeatmapDecoder,
+    layers.LinearSoftmaxHead,
+    layers.MarginSoftmaxHead,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +64,7 @@ def test_every_public_name_has_a_case():
 def test_cases_vary_every_argument(cls):
     cases = [case for case in CASES if case.cls is cls]
     for name, parameter in inspect.signature(cls.__init__).parameters.items():
-        if name not in ("self", "kwargs", "name", "reduction", "dtype"):
+        if name not in ("self", "kwargs", "name", "reduction", "dtype", "data_format"):
             given = [{**case.parts(), **case.options} for case in cases]
             assert any(x.get(name, parameter.default) != parameter.default for x in given), name
             assert name == "seed" or any(name in case.bad for case in cases), name
@@ -182,10 +191,42 @@ def test_mixed_precision_stays_close(case, tiled_in_float32, policy, tolerance):
     if case.is_loss:
         assert piece.dtype == "float32"
     else:
-        assert all(weight.dtype == "float32" for weight in piece.weights)
+        assert all(weight.dtype == "float32" for weight in piece.trainable_weights)
         output = piece(**tensors(case.inputs(2, 5)))
         declared = piece(**symbolic(case.inputs(2, 5)))
         assert declared.dtype == keras.backend.standardize_dtype(output.dtype)
+
+
+only_torch = pytest.mark.skipif(BACKEND != "torch", reason="it is about loops written in torch")
+
+
+@only_torch
+@every_case
+def test_autocast_lowers_no_loss_and_spoils_no_gradient(case, tiled_in_float32):
+    import torch
+
+    piece, lowered = case.create(), torch.autocast("cpu", torch.bfloat16)
+    if not case.is_loss:
+        piece.call = lowered(piece.call)
+    found = output_and_gradients(case, lowered(piece) if case.is_loss else piece)
+    is_float32 = case.is_loss or case.cls in FLOAT32_LAYERS
+    assert_close(found, tiled_in_float32, 2e-5 if is_float32 else 0.08)
+
+
+@only_torch
+@pytest.mark.parametrize("case", [x for x in CASES if x.has_tiles], ids=lambda case: case.name)
+def test_second_derivatives_of_the_tiles_equal_the_dense_ones(case, use_path):
+    (name, first), *others = tensors(case.inputs(3, 7)).items()
+    results = []
+    for path in ("tiled", "dense"):
+        use_path(path)
+        layer = case.create()
+
+        def squared_slope(x, layer=layer):
+            return native.input_gradient(lambda x: layer(**{name: x}, **dict(others)), x) ** 2
+
+        results.append(differentiate(squared_slope, [first]))
+    assert_close(*results, tolerance=1e-4)
 
 
 def behaviour(case, model):

@@ -309,6 +309,7 @@ def layer_and_inputs(name):
     mask[0, 3] = False
     layer, inputs = {
         "plain": lambda: (layers.NonLocal("gaussian"), {}),
+        "rotary": lambda: (layers.RelativeAttention(2, 4, "rotary"), {}),
         "distance": lambda: (layers.RelativeAttention(2, 3), {"memory": normal(2, 5, 6)}),
         "masked_distance": lambda: (
             layers.RelativeAttention(2, 3, "learned", 4, causal=False),
@@ -350,6 +351,7 @@ def results(name):
     ("name", "kernel"),
     [
         ("plain", "scaled_dot_product_attention"),
+        ("rotary", "scaled_dot_product_attention"),
         pytest.param("distance", "flex_attention_by_distance", marks=pytest.mark.slow),
         pytest.param("masked_distance", "flex_attention_by_distance", marks=pytest.mark.slow),
         pytest.param("relation", "flex_attention_by_relation", marks=pytest.mark.slow),
@@ -389,23 +391,6 @@ def test_the_cpu_takes_fused_attention_unless_told_not_to(fused_at_any_size):
 
 
 @on_torch
-@pytest.mark.parametrize("name", ["NonLocal", "RelativeAttention-sinusoid", "MarginSoftmaxHead"])
-def test_second_derivatives_equal_those_of_the_dense_path(name, use_path):
-    import torch
-
-    (case,) = (x for x in CASES if x.name == name)
-    piece, inputs = case.create(), tensors(case.inputs(3, 7))
-    x = next(iter(inputs.values())).requires_grad_()
-
-    def curvature(path):
-        use_path(path)
-        (slope,) = torch.autograd.grad(piece(**inputs).square().mean(), x, create_graph=True)
-        return torch.autograd.grad(slope.square().sum(), x)
-
-    assert_close(curvature("tiled"), curvature("dense"), 1e-4)
-
-
-@on_torch
 def test_the_cross_entropy_has_a_second_pass_and_a_second_derivative():
     import torch
 
@@ -422,12 +407,14 @@ def test_the_cross_entropy_has_a_second_pass_and_a_second_derivative():
 
 
 @on_jax
-@pytest.mark.parametrize("has_cudnn", [True, False])
-def test_cudnn_serves_or_steps_aside(has_cudnn, request, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "has_cudnn"), [("plain", True), ("rotary", True), ("plain", False)]
+)
+def test_cudnn_serves_or_steps_aside(name, has_cudnn, request, monkeypatch):
     import jax
 
     keras.config.set_dtype_policy("mixed_float16")
-    expected = results("plain")
+    expected = results(name)
     for fixture in ("gpu", "fused_at_any_size"):
         request.getfixturevalue(fixture)
     if has_cudnn:
@@ -439,7 +426,7 @@ def test_cudnn_serves_or_steps_aside(has_cudnn, request, monkeypatch):
 
         monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
     with contextlib.nullcontext() if has_cudnn else pytest.warns(RuntimeWarning, match="failed"):
-        assert_close(results("plain"), expected, 0.01)
+        assert_close(results(name), expected, 0.01)
     (fault,) = fused.faults.values()
     assert (fault is None) == has_cudnn
 

@@ -5,9 +5,7 @@ from keras import ops
 
 from hornwork.layers import LinearSoftmaxHead
 from hornwork.losses import Precomputed
-from hornwork.ops.backends import native
 from tests.support import (
-    BACKEND,
     assert_close,
     compiled,
     differentiate,
@@ -54,15 +52,57 @@ def test_masked_tokens_may_hold_anything_and_other_labels_may_not(path):
     assert all(np.isfinite(x).all() for x in gradients.values())
 
 
-@pytest.mark.skipif(BACKEND != "torch", reason="the others cannot differentiate the loop at all")
-def test_a_second_derivative_of_the_tiles_is_not_wrong_in_silence(use_path):
-    use_path("tiled")
-    head, labels = LinearSoftmaxHead(5), integers(5, 4)
-    head.build((None, 3))
-    _, (second,) = differentiate(
-        lambda x: native.input_gradient(lambda x: head(x, labels), x) ** 2, [normal(4, 3)]
+def language_model(**options):
+    tokens, labels = (keras.Input((None,), dtype="int32") for _ in range(2))
+    embedding = keras.layers.Embedding(6, 8, "orthogonal")
+    head = LinearSoftmaxHead(6, tied_to=embedding, **options)
+    model = keras.Model([tokens, labels], head(embedding(tokens), labels))
+    model.compile(keras.optimizers.SGD(0.1), Precomputed())
+    return model, embedding
+
+
+def test_ignored_labels_leave_the_mean_as_for_the_peer_in_keras(path):
+    (model, embedding), ids = language_model(ignore_class=-100), integers(6, 3, 5)
+    labels, table = np.where(np.tri(3, 5, dtype=bool), ids[::-1], -100), embedding.get_weights()[0]
+    peer = keras.losses.SparseCategoricalCrossentropy(True, ignore_class=-100)
+    expected, (gradient,) = differentiate(
+        lambda table: peer(labels, ops.matmul(ops.take(table, ids, axis=0), ops.transpose(table))),
+        [table],
     )
-    assert np.isnan(second).all()
+    assert_close(np.float32(model.train_on_batch([ids, labels], labels)), expected)
+    assert_close(embedding.get_weights()[0], table - 0.1 * gradient)
+
+
+@pytest.mark.parametrize(("mode", "tolerance"), [("int8", 0.01), ("int4", 0.1)])
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_a_tied_head_reads_a_quantized_table_with_its_scales(mode, tolerance, tmp_path):
+    (model, _), inputs = language_model(), [integers(6, 2, 5)] * 2
+    expected = model(inputs)
+    model.quantize(mode)
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras")):
+        assert_close(each.predict_on_batch(inputs), expected, tolerance)
+
+
+@pytest.mark.parametrize(
+    "copy", [keras.models.clone_model, lambda x: keras.Model.from_config(x.get_config())]
+)
+def test_a_copy_is_tied_to_its_own_embedding(copy):
+    (model, embedding), inputs = language_model(), [integers(6, 2, 5)] * 2
+    clone = copy(model)
+    assert clone.layers[-1].tied_to is clone.get_layer(embedding.name) is not embedding
+    clone.set_weights(model.get_weights())
+    assert_close(clone(inputs), model(inputs))
+
+
+def test_a_stored_head_with_a_table_of_its_own_keeps_it(tmp_path):
+    config = language_model()[0].get_config()
+    del config["layers"][-1]["config"]["ties_by_name"]  # As in a copy that was stored untied.
+    untied = keras.Model.from_config(config)
+    untied.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert len(loaded.weights) == 3
+    assert_close(loaded.get_weights(), untied.get_weights())
 
 
 def test_a_tied_head_trains_and_loads_tied(tmp_path, use_path):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from keras import callbacks, ops
 
+import hornwork
 from hornwork import losses, metrics, models
 from hornwork.layers import RelationalAttention, RelativeAttention, TransformerBlock
-from tests.support import BACKEND, assert_close, integers, normal, tensors
+from tests.support import BACKEND, assert_close, differentiate, integers, normal, tensors
 
 ATTENDING = [
     lambda: RelativeAttention(2, 3),
@@ -116,6 +117,97 @@ def test_callbacks_know_which_way_is_better(tmp_path):
     data = normal(6, 2), integers(3, 6)
     classifier().fit(*data, validation_data=data, callbacks=[stop, keep], verbose=0)
     assert all(x.monitor_op(1, 0) for x in (stop, keep))
+
+
+def test_callbacks_know_that_each_segmentation_score_rises():
+    model = keras.Sequential([keras.Input((4, 2)), keras.layers.Dense(3)])
+    model.compile("sgd", losses.OHEMCrossEntropy(), metrics=[metrics.SegmentationScores(3)])
+    names, data = ["kappa", "mean_dice", "mean_iou"], (normal(2, 4, 2), integers(3, 2, 4))
+    stops = [callbacks.EarlyStopping(f"val_{name}") for name in names]
+    model.fit(*data, validation_data=data, callbacks=stops, verbose=0)
+    assert all(x.monitor_op(1, 0) for x in stops)
+    scores = model.evaluate(*data, verbose=0, return_dict=True)
+    assert model.evaluate(*data, verbose=0) == [
+        scores.pop("loss"),
+        *map(scores.get, sorted(scores)),
+    ]
+
+
+def test_a_model_with_an_average_goes_on_after_fit(tmp_path):
+    model, data = models.MarginClassifier(keras.layers.Dense(4), 3), (normal(6, 2), integers(3, 6))
+    model.compile(keras.optimizers.Adam(0.01, use_ema=True))
+    keep = callbacks.ModelCheckpoint(tmp_path / "last.keras")
+    swapping = [callbacks.SwapEMAWeights(True), metrics.IdentityValidation(*data), keep]
+    for given in ([], [], swapping):
+        model.fit(*data, epochs=2, callbacks=given, verbose=0)
+    expected = model.predict(data[0], verbose=0)
+    model.save(tmp_path / "after.keras")
+    for name in ("last", "after"):
+        loaded = keras.saving.load_model(tmp_path / f"{name}.keras")
+        assert_close(loaded.predict(data[0], verbose=0), expected)
+
+
+def test_a_loaded_model_is_compiled_as_suits_its_backend(tmp_path):
+    automatic = classifier()
+    assert automatic.get_compile_config()["jit_compile"] == "auto"
+    for model, loss in [(classifier(), None), (keras.Sequential([keras.layers.Dense(1)]), "mse")]:
+        model.build((None, 2))
+        for stored in (True, False):  # JAX stores its "auto" as True.
+            model.compile("sgd", loss, jit_compile=stored)
+            model.save(tmp_path / "model.keras")
+            loaded = (hornwork.load if loss else keras.saving.load_model)(tmp_path / "model.keras")
+            assert loaded.jit_compile == (stored and automatic.jit_compile)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sub_centers": 2, "angular_margin": 0, "adaptive_margin": 0.4},
+        {"sparse_updates": True, "sample_rate": 0.5},
+    ],
+)
+def test_added_classes_train_beside_the_old_centres(options, tmp_path):
+    model, x = models.MarginClassifier(keras.layers.Dense(4), 3, scale=8, **options), normal(6, 2)
+    with pytest.raises(ValueError, match="before `add_classes`"):
+        model.add_classes(2)
+    model.compile("adam")
+    model.fit(x, integers(3, 6), verbose=0)
+    larger, old = model.add_classes(2), model.head.centers.numpy()
+    start = np.array(larger.head.centers)
+    assert len(start) == len(old) // 3 * 5
+    np.testing.assert_array_equal(start[: len(old)], old)
+    assert larger.head.get_config() == model.head.get_config() | {"num_classes": 5}
+    assert_close(larger(x), model(x))
+    larger.compile("adam")
+    assert np.isfinite(larger.fit(x, np.arange(6) % 5, verbose=0).history["loss"]).all()
+    larger.save(tmp_path / "model.keras")
+    trained = keras.saving.load_model(tmp_path / "model.keras").head.centers.numpy()
+    assert np.any(trained[len(old) :] != start[len(old) :])
+    np.testing.assert_array_equal(model.head.centers.numpy(), old)
+
+
+def test_sparse_centres_refuse_a_loop_in_which_they_would_not_learn():
+    model = models.MarginClassifier(
+        keras.layers.Identity(), 8, sparse_updates=True, sample_rate=0.5
+    )
+    model.build((None, 3))
+    x, labels = normal(4, 3), integers(8, 4)
+    for options in ({}, {"training": True}):
+        with pytest.raises(ValueError, match="sparse_updates"):
+            differentiate(lambda x, options=options: model.head(x, labels, **options), [x])
+    fixed, _ = differentiate(lambda x: model.head(x, labels, training=False), [x])
+    assert_close(fixed, model.head(x, labels))
+
+
+def test_a_penalty_refuses_batch_norms_that_train():
+    norm, slope = (
+        keras.layers.BatchNormalization(epsilon=1e-9),
+        keras.layers.Dense(1, kernel_initializer="ones"),
+    )
+    critic = keras.Sequential([keras.Input((3,)), keras.Sequential([norm]), slope])
+    assert_close(losses.r1_penalty(critic, normal(4, 3), training=False), np.full(4, 3))
+    with pytest.raises(ValueError, match=f"batch norm '{norm.name}'"):
+        gan(critic, r1_gamma=1)[0].fit(normal(4, 3), verbose=0)
 
 
 def test_unseen_identities_are_warned_of_and_scored_by_the_callback():

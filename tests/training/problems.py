@@ -150,6 +150,21 @@ def padded_batch_norm():
     return keras.Model(tokens, x), ids, normal(24, 3), {"loss": "mse"}
 
 
+def masked_keras_losses():
+    tokens = keras.Input((5,), dtype="int32")
+    x = keras.layers.Embedding(4, 3, "orthogonal", mask_zero=True)(tokens)
+    ids = integers(4, 24, 5) * (np.arange(5) <= np.arange(24)[:, None] % 5)
+    entropy = keras.losses.SparseCategoricalCrossentropy(True, ignore_class=0)
+    model = keras.Model(tokens, keras.layers.Dense(4)(x))
+    return model, ids, integers(4, 5, 24).T, {"loss": entropy}
+
+
+def remembered_pairs():
+    memory = layers.CrossBatchMemory(losses.MultiSimilarity(beta=5), 20)
+    model = models.MarginClassifier(network((3,), 4), 4, scale=4.0, pair_loss=memory)
+    return model, normal(24, 3), integers(4, 24), {}
+
+
 def conv_muon():
     model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Conv2D(2, 2, use_bias=False)])
     options = {"loss": "mse", "recipe": dataclasses.replace(RECIPE, optimizer="conv_muon")}
@@ -171,7 +186,7 @@ def gan():
 
 
 LOSSES = (margin, sampled_margin, sparse_margin, ohem, keypoints, landmarks, binarization)
-LOSSES += (adaptive_margin, lovasz, pairs)
+LOSSES += (adaptive_margin, lovasz, pairs, remembered_pairs, masked_keras_losses)
 LAYERS = (attention, language_model, gated, graphs_and_histories, padded_batch_norm)
 PROBLEMS = {x.__name__: x for x in (*LOSSES, *LAYERS, conv_muon, shuffled_loader, gan)}
 

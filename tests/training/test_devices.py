@@ -208,12 +208,12 @@ def test_batch_norms_are_patched_for_training_only_and_because_keras_own_way_fai
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="JAX needs no help, and torch a launcher")
-def test_a_batch_norm_that_cannot_share_its_statistics_is_named(capsys):
+def test_a_batch_norm_that_cannot_share_its_statistics_is_named(recwarn):
     with Runtime(devices=2).scope():
         norm = keras.layers.BatchNormalization(renorm=True, name="corrected")
         model = keras.Sequential([keras.Input((1,)), norm])
         training.fit(model, normal(8, 1), normal(8, 1), recipe=RECIPE, loss="mse")
-    assert "corrected is no plain batch norm" in capsys.readouterr().err
+    assert "corrected is no plain batch norm" in str([x.message for x in recwarn])
 
 
 @pytest.mark.parametrize(

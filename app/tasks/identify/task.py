@@ -18,7 +18,7 @@ from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import ORIENTATIONS, Augmentation
 from hornwork.data.images.image_set import ImageSet
 from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag, sides, with_default
-from hornwork.losses import SupCon, Triplet
+from hornwork.losses import MultiSimilarity, SupCon, Triplet
 from hornwork.metrics.identity import Comparison, compare, retrieval_scores
 from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
@@ -57,6 +57,7 @@ _PAIR_LOSSES: dict[str, Callable[[], keras.Loss]] = {
     "triplet": Triplet,
     "hard_triplet": functools.partial(Triplet, mining="hard"),
     "supcon": SupCon,
+    "multi_similarity": MultiSimilarity,
 }
 
 

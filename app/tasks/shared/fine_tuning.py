@@ -12,10 +12,10 @@ from hornwork.core.paths import BUILT_IN
 from hornwork.flags.fields import FlagError, flag
 from hornwork.layers import NonLocal
 from hornwork.models.backbones.vision_transformer import VisionTransformer
+from hornwork.ops.sublayers import sublayers
 from hornwork.tasks.base import Task
 from hornwork.tasks.shared import backbone, networks
 from hornwork.tasks.shared.backbone import Backbone
-from hornwork.training.sublayers import sublayers
 
 _SMALL_SET = 2000
 

@@ -12,8 +12,8 @@ from hornwork.core import extras
 from hornwork.core.errors import UserError
 from hornwork.models.backbones.resnet import Pyramid
 from hornwork.models.backbones.vision_transformer import is_vision_transformer
+from hornwork.ops.sublayers import sublayers
 from hornwork.training.loading import load
-from hornwork.training.sublayers import sublayers
 
 STRIDES = (4, 8, 16, 32)
 _SIDE_TO_MEASURE = 256

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.core.errors import UserError
+from hornwork.models.devices.replicas import as_one_device
 from hornwork.ops.backends import native
 from hornwork.training.devices.base import Devices, choose
-from hornwork.training.devices.replicas import as_one_device
 from hornwork.training.runtime import Runtime
 
 _AVX2, _AVX_512F = 11, 13  # OpenCV's numbers for them.
@@ -61,7 +61,7 @@ class BackendDevices(Devices):
         return self._strategy.scope() if self.replicas > 1 else contextlib.nullcontext()
 
     def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
-        return as_one_device(model) if self.replicas > 1 else contextlib.nullcontext()
+        return as_one_device(model)
 
     def own_share(self, batch: Any) -> Any:
         if self.replicas == 1:

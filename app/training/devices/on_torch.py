@@ -13,11 +13,11 @@ import torch
 
 from hornwork.core.console import say
 from hornwork.core.errors import PeerError, UserError
+from hornwork.models.devices.replicas import as_one_device
 from hornwork.ops.backends import native
+from hornwork.ops.sublayers import sublayers
 from hornwork.training.devices.base import Devices
-from hornwork.training.devices.replicas import as_one_device
 from hornwork.training.runtime import Runtime, torchrun_processes
-from hornwork.training.sublayers import sublayers
 
 _LAUNCH = "torchrun --nproc_per_node={} -m hornwork train --backend=torch …"
 
@@ -68,8 +68,7 @@ class BackendDevices(Devices):
     @contextlib.contextmanager
     def training(self, model: keras.Model) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if self.replicas > 1:
-                stack.enter_context(as_one_device(model))
+            stack.enter_context(as_one_device(model))
             for layer in [] if native.on_gpu() else filter(_has_one_filter, sublayers(model)):
                 layer.convolution_op = functools.partial(_convolve_twice, layer)
                 stack.callback(vars(layer).pop, "convolution_op")

@@ -3,3 +3,7 @@
 
 def axes() -> tuple[dict[str, int], dict[str, int]]:
     return {}, {}
+
+
+def process_count() -> int:
+    return 1

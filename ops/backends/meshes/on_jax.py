@@ -12,6 +12,8 @@ import numpy as np
 
 from hornwork.ops.types import Tensor
 
+process_count = jax.process_count
+
 
 def _mesh() -> jax.sharding.Mesh:
     return keras.distribution.distribution().device_mesh.backend_mesh

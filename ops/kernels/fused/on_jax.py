@@ -27,5 +27,11 @@ def cudnn_attention(attention: Attention) -> Tensor:
         floats = [jnp.pad(x, [(0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0)]) for x in floats]
         # The padded query stays a real one, so that no part of the output is left undefined.
         lengths["key_value_seq_lengths"] = jnp.full((batch,), keys, jnp.int32)
-    output = jax.nn.dot_product_attention(*floats, scale=1.0, implementation="cudnn", **lengths)
+    output = jax.nn.dot_product_attention(
+        *floats,
+        scale=1.0,
+        is_causal=attention.causal_offset is not None,
+        implementation="cudnn",
+        **lengths,
+    )
     return output[:, :queries, :, : attention.output_depth].swapaxes(1, 2).astype(jnp.float32)

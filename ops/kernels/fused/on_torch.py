@@ -78,7 +78,9 @@ def _kernel(function: Callable) -> Callable:
 def scaled_dot_product_attention(attention: Attention) -> Tensor:
     floats = (x.contiguous() for x in attention.padded_floats(attention.padded_depth(8)))
     with sdpa_kernel(_LINEAR_MEMORY):
-        output = torch.nn.functional.scaled_dot_product_attention(*floats, scale=1.0)
+        output = torch.nn.functional.scaled_dot_product_attention(
+            *floats, is_causal=attention.causal_offset is not None, scale=1.0
+        )
     return output[..., : attention.output_depth]
 
 

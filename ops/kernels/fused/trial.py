@@ -33,13 +33,15 @@ class Setting(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Callable, attention: Attention) -> Self:
+        lengths = _trial_lengths(*attention.shape[2:])
+        is_causal = attention.causal_offset is not None
         return cls(
             kernel.__name__,
             keras.backend.standardize_dtype(attention.queries[0].dtype),
             tuple(x.shape[-1] for x in attention.floats),
-            _trial_lengths(*attention.shape[2:]),
+            (lengths[1], lengths[1]) if is_causal and attention.is_plain else lengths,
             bool(attention.masks),
-            attention.causal_offset is not None,
+            is_causal,
         )
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ from keras import ops
 
 from hornwork.layers import RelationalAttention, RelativeAttention, TransformerBlock
 from tests.support import (
+    BACKEND,
     assert_close,
     assign,
     compiled,
@@ -38,6 +39,7 @@ CAUSAL_LAYERS = {
     "learned": lambda: RelativeAttention(2, 4, "learned", max_distance=3),
     "buckets": lambda: RelativeAttention(4, 2, "buckets", 5, num_key_value_heads=2, num_buckets=4),
     "alibi": lambda: RelativeAttention(2, 4, "alibi", window=3),
+    "rotary": lambda: RelativeAttention(2, 4, "rotary", window=4, num_key_value_heads=1),
     "relational": lambda: RelationalAttention(2, 4, 4, causal=True),
     "block": lambda: TransformerBlock(RelativeAttention(2, 4), 5),
 }
@@ -198,6 +200,69 @@ def test_the_cache_remembers_padding():
     assert_close(layer(x[:, 3:], cache=cache, cache_update_index=3)[0], layer(x[:, 1:])[:, 2:])
 
 
+@pytest.mark.parametrize("kind", CAUSAL_LAYERS)
+@pytest.mark.parametrize("is_by_row", [False, True], ids=["one_index", "index_by_row"])
+def test_prompts_of_unequal_length_decode_as_they_do_alone(kind, is_by_row, path):
+    layer, x, lengths = built(CAUSAL_LAYERS[kind]()), normal(3, 8, WIDTH), np.int32([2, 5, 1])
+
+    def relations(queries, keys):
+        return {name: 0 * ids for name, ids in relation_arguments(layer, 3, queries, keys).items()}
+
+    whole = compiled(lambda x: layer(x, **tensors(relations(8, 8))))(x)
+    step = compiled(
+        lambda x, mask, cache, at: layer(
+            x, **tensors(relations(x.shape[1], 9)), x_mask=mask, cache=cache, cache_update_index=at
+        )
+    )
+    _, cache = step(x[:, :5], np.arange(5) < lengths[:, None], layer.empty_cache(3, 9), np.int32(0))
+    for first, count in [(0, 1), (1, 2)]:
+        places = np.arange(3)[:, None], lengths[:, None] + first + np.arange(count)
+        index = (lengths if is_by_row else np.int32(5)) + np.int32(first)
+        output, cache = step(x[places], np.ones((3, count), bool), cache, index)
+        assert_close(output, whole[places])
+
+
+@pytest.mark.parametrize("kind", ["sinusoid", "rotary"])
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_a_stored_step_takes_an_index_for_each_row(kind, policy, tmp_path):
+    keras.config.set_dtype_policy(policy)
+    layer, x, at = built(CAUSAL_LAYERS[kind]()), normal(2, 4, WIDTH), np.int32([1, 3])
+    _, cache = layer(x, cache=layer.empty_cache(2, 5), cache_update_index=0)
+    given = [x[[0, 1], at][:, None], at, *numpy(cache[:2]), ops.convert_to_numpy(cache[2])]
+    inputs = [keras.Input(y.shape[1:], dtype=y.dtype.name) for y in given]
+    halves = (ops.cast(y, layer.compute_dtype) for y in inputs[2:4])
+    step = layer(inputs[0], cache=(*halves, inputs[4]), cache_update_index=inputs[1])
+    keras.Model(inputs, ops.cast(step[0], "float32")).save(tmp_path / "step.keras")
+    model = keras.saving.load_model(tmp_path / "step.keras")
+    expected = numpy(layer(x))[[0, 1], at][:, None]
+    assert_close(model.predict_on_batch(given), expected, 0.03 if "16" in policy else 2e-5)
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        model.export(tmp_path / "served", verbose=False)
+        served = tf.saved_model.load(str(tmp_path / "served"))
+        assert_close(served.serve(given), model.predict_on_batch(given))
+
+
+@pytest.mark.parametrize("kind", ["sinusoid", "learned"])
+def test_a_cache_that_is_not_causal_sees_the_later_tokens_of_its_call(kind, path):
+    layer, x = built(RelativeAttention(2, 3, kind, 3, causal=False)), normal(2, 6, WIDTH)
+    _, cache = layer(x[:, :2], cache=layer.empty_cache(2, 8), cache_update_index=0)
+    output, _ = layer(x[:, 2:], cache=cache, cache_update_index=np.int32([2, 4]))
+    assert_close(output, layer(x)[:, 2:])
+
+
+@pytest.mark.parametrize("kind", ["sinusoid", "alibi", "rotary"])
+def test_padding_at_the_end_of_the_memory_is_no_distance(kind):
+    layer, x, memory = built(CAUSAL_LAYERS[kind]()), normal(2, 2, WIDTH), normal(2, 3, WIDTH)
+    allowed, is_real = np.array([[[False, True, True, True, True]]]), np.tri(2, 3, 1, dtype=bool)
+    options = {"return_attention_scores": True}
+    output, weights = numpy(layer(x, memory, allowed, memory_mask=is_real, **options))
+    for row, keys in enumerate([[0, 1, 3, 4], [0, 1, 2, 3, 4]]):
+        alone = layer(x[[row]], memory[[row]][:, is_real[row]], allowed[..., keys], **options)
+        assert_close([output[[row]], weights[[row]][..., keys]], list(alone))
+
+
 def test_a_context_is_cached_once_and_then_read():
     layer = built(RelationalAttention(2, 3, 4))
     x, ids, context = tensors([normal(1, 2, WIDTH), integers(4, 1, 2, 3), normal(1, 3, WIDTH)])
@@ -211,6 +276,9 @@ def test_a_full_cache_is_never_overwritten_silently():
         layer(x, cache=layer.empty_cache(1, 4), cache_update_index=3)
     step = compiled(lambda x, at: layer(x, cache=layer.empty_cache(1, 4), cache_update_index=at)[0])
     assert np.isnan(step(x, np.int32(3))).all()
+    by_row = compiled(lambda x, at: layer(x, cache=layer.empty_cache(2, 4), cache_update_index=at))
+    output, _ = by_row(normal(2, 2, WIDTH), np.int32([2, 3]))
+    assert np.isnan(output).any(axis=(1, 2)).tolist() == [False, True]
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (3, 3, 2)])

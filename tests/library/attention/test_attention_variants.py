@@ -43,6 +43,27 @@ def test_buckets_match_the_peer(name):
         assert_close(found[:, 0], peer["first_query"] - peer["first_query"][:, :1])
 
 
+@pytest.mark.parametrize("name", references("rotary"))
+def test_rotary_matches_the_peer(name, path):
+    peer = reference("rotary", name)
+    layer = RelativeAttention(4, 4, "rotary", num_key_value_heads=2, rotary_base=peer["base"])
+    layer.build(peer["x"].shape)
+    assign(layer, peer)
+    output, gradients = differentiate_layer(layer, {"x": peer["x"]}, peer["cotangent"])
+    assert_close([output, gradients["x"]], [peer["output"], peer["grad_x"]])
+
+
+def test_rotary_equals_a_loop_over_complex_numbers():
+    layer, x = built(1, 4, "rotary", causal=False), normal(1, 5, 6)
+    queries, keys, values = (x[0] @ kernel[:, 0] for kernel in layer.get_weights()[:3])
+    scores = np.zeros((5, 5))
+    for i, j, n in np.ndindex(5, 5, 2):
+        q, k = complex(*queries[i, n::2]), complex(*keys[j, n::2])
+        scores[i, j] += (q * k.conjugate() * np.exp(1j * (i - j) / 100**n)).real / 2
+    weights = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
+    assert_close(compiled(layer)(x)[0], weights @ values @ layer.output_kernel.numpy()[0])
+
+
 @pytest.mark.parametrize("exponents", [range(1, 9), [2, 4, 6, 8, 1, 3]])
 def test_alibi_slopes_on_paper(exponents):
     found = biases(built(len(exponents), 2, "alibi", causal=False), 4)[:, 1]

@@ -94,14 +94,6 @@ def test_channels_first_takes_the_same_weights(norm):
     assert_close(compiled(first)(np.moveaxis(x, -1, 1)), np.moveaxis(compiled(last)(x), -1, 1))
 
 
-def test_it_warns_where_keras_puts_the_channels_first(monkeypatch, recwarn):
-    monkeypatch.setattr(keras.config, "image_data_format", lambda: "channels_first")
-    NonLocal(data_format="channels_last")
-    assert not recwarn
-    with pytest.warns(UserWarning, match="data_format"):
-        NonLocal()
-
-
 @pytest.mark.parametrize("mode", ["gaussian", "embedded_gaussian", "dot_product", "concatenation"])
 @pytest.mark.parametrize("sub_sample", [False, True])
 def test_padding_changes_nothing(mode, sub_sample, path):

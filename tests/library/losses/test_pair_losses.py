@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from hornwork import layers, losses, models
+from hornwork.ops.state import call_unchanged
 from tests.support import (
     assert_close,
     compiled,
@@ -19,7 +20,9 @@ LOSSES = {
     "semihard": losses.Triplet,
     "hard": functools.partial(losses.Triplet, mining="hard"),
     "supcon": losses.SupCon,
+    "multi_similarity": losses.MultiSimilarity,
 }
+PEERS = LOSSES | {"unmined": functools.partial(losses.MultiSimilarity, epsilon=None)}
 
 
 def unit(x):
@@ -29,9 +32,74 @@ def unit(x):
 @pytest.mark.parametrize("name", references("pairs"))
 def test_pair_losses_match_the_peer(name):
     peer = reference("pairs", name)
-    loss = functools.partial(LOSSES[peer["kind"]](), peer["labels"])
+    loss = functools.partial(PEERS[peer["kind"]](), peer["labels"])
     value, (gradient,) = differentiate(loss, [peer["embeddings"]])
     assert_close([value, gradient], [peer["loss"], peer["grad_embeddings"]])
+
+
+@pytest.mark.parametrize("name", references("cross_batch_memory"))
+def test_the_memory_matches_the_peer(name):
+    peer = reference("cross_batch_memory", name)
+    memory = layers.CrossBatchMemory(PEERS[peer["kind"]](), peer["size"])
+    for step, (x, labels) in enumerate(zip(peer["embeddings"], peer["labels"], strict=True)):
+
+        def loss(x, labels=labels):
+            return losses.Precomputed()(labels, call_unchanged(memory, x, labels, training=True))
+
+        memory(x[::-1] + 1, labels)  # Validation leaves no trace.
+        value, (gradient,) = differentiate(loss, [x])
+        assert_close([value, gradient], [peer["loss"][step], peer["grad_embeddings"][step]])
+        memory(x, labels, training=True)
+
+
+def slow_multi_similarity(labels, x, anchors, alpha=2, beta=50, base=0.5, epsilon=0.1):
+    """The mean loss of the first `anchors` rows."""
+    x, total = unit(x.astype("float64")), 0
+    for a in range(anchors):
+        positives = [x[a] @ x[n] for n in range(len(x)) if n != a and labels[n] == labels[a]]
+        negatives = [x[a] @ x[n] for n in range(len(x)) if labels[n] != labels[a]]
+        hard_positives = [s for s in positives if s < max(negatives, default=-9) + epsilon]
+        hard_negatives = [s for s in negatives if s > min(positives, default=9) - epsilon]
+        total += np.log1p(sum(np.exp(-alpha * (s - base)) for s in hard_positives)) / alpha
+        total += np.log1p(sum(np.exp(beta * (s - base)) for s in hard_negatives)) / beta
+    return total / anchors
+
+
+@pytest.mark.parametrize("sparse", [{}, {"sparse_updates": True, "sample_rate": 0.5}])
+def test_the_classifiers_memory_on_paper(sparse, tmp_path):
+    def reloaded(model):
+        model.save(tmp_path / "model.keras")
+        return keras.saving.load_model(tmp_path / "model.keras")
+
+    def classifier(pair_loss):
+        model = models.MarginClassifier(
+            keras.layers.Identity(), 40, pair_loss=pair_loss, **sparse, seed=0
+        )
+        model.build((None, 3))
+        model.head.centers.assign(normal(40, 3))
+        model.compile(keras.optimizers.SGD(0.0))
+        return model
+
+    model, plain = (
+        classifier(layers.CrossBatchMemory(losses.MultiSimilarity(), 10, 2)),
+        classifier(None),
+    )
+    x, labels = normal(16, 3), 13 * integers(3, 16)
+    for step, seen in enumerate([4, 4, 10, 10]):  # Two steps warm the memory up.
+        batch, latest = slice(4 * step, 4 * step + 4), 4 * step + 3 - np.arange(seen)
+        total, margin = (m.train_on_batch(x[batch], labels[batch])[0] for m in (model, plain))
+        assert_close(total - margin, slow_multi_similarity(labels[latest], x[latest], 4), 1e-4)
+        if step == 2:
+            model, plain = map(reloaded, (model, plain))
+
+
+def test_the_memory_keeps_nothing_that_overflowed_or_has_no_weight():
+    memory, x = layers.CrossBatchMemory(losses.MultiSimilarity(), 8), normal(5, 3)
+    labels = np.int32([0, 1, 0, 0, 1])
+    first = np.concatenate([x[2:], [[np.inf] * 3, [1, 1, 1]]], dtype="float32")
+    memory(first, labels[[2, 3, 4, 0, 0]], np.float32([1, 1, 1, 1, 0]), training=True)
+    found = keras.ops.mean(memory(x[:2], labels[:2], training=True))
+    assert_close(found, slow_multi_similarity(labels, x, 2), 1e-4)
 
 
 def slow_semihard(labels, x, margin):

@@ -3,37 +3,30 @@
 Keras' `synchronized` is refused on torch, and on TensorFlow it does nothing under a padding mask.
 """
 
-import contextlib
-import functools
-from collections.abc import Iterator
+import warnings
 
 import keras
 from keras import ops
 from keras.layers import BatchNormalization
 
-from hornwork.core.console import say
 from hornwork.ops.backends import native
+from hornwork.ops.sublayers import sublayers
 from hornwork.ops.types import Tensor
-from hornwork.training.sublayers import sublayers
 
 
-@contextlib.contextmanager
-def synchronized(model: keras.Model) -> Iterator[None]:
-    """In this, the model's batch norms share statistics."""
-    norms = [x for x in sublayers(model) if isinstance(x, BatchNormalization)]
-    for norm in norms:
+def plain_batch_norms(model: keras.Model) -> list[BatchNormalization]:
+    """Return the batch norms whose `call` can be replaced by `synchronized_call`."""
+    plain = []
+    for norm in (x for x in sublayers(model) if isinstance(x, BatchNormalization)):
         if type(norm).call is BatchNormalization.call and not norm.renorm:
-            norm.call = functools.partial(_call, norm)
+            plain.append(norm)
         elif norm.trainable and not norm.synchronized:
-            say(f"Warning: {norm.name} is no plain batch norm, and sees only its device's share.")
-    try:
-        yield
-    finally:
-        for norm in norms:
-            vars(norm).pop("call", None)
+            message = f"{norm.name} is no plain batch norm, and sees only its device's share."
+            warnings.warn(message, stacklevel=2)
+    return plain
 
 
-def _call(
+def synchronized_call(
     norm: BatchNormalization,
     inputs: Tensor,
     training: bool | None = None,

@@ -1,0 +1,1 @@
+"""What makes Keras' `fit` on several devices give the result of one device."""
