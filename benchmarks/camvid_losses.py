@@ -1,4 +1,4 @@
-"""Losses and strides for the decoder of `camvid_dinov2`, on features that are computed once.
+"""Losses and strides for the decoder of `camvid`, on features that are computed once.
 
 Each argument after the data is some seeds and a change to the preset:
 
@@ -12,12 +12,12 @@ import numpy as np
 
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of, sides
-from hornwork.tasks.segment import Segment, head
 from hornwork.tasks.segment.scores import PixelTally
+from hornwork.tasks.segment.task import Segment, head
 
 
 def preset_with(*arguments: str) -> Segment:
-    preset = [x for x in files.read(files.PRESETS["camvid_dinov2"]) if x != "--task=segment"]
+    preset = [x for x in files.read(files.PRESETS["camvid"]) if x != "--task=segment"]
     return Segment(**parsing.parse([*preset, *arguments], fields_of(Segment))[0])
 
 

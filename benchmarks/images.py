@@ -22,8 +22,8 @@ from hornwork.tasks import Classify, Identify, fitting
 from hornwork.tasks.identify import embedding
 from hornwork.tasks.identify import task as identify
 from hornwork.training import devices
-from hornwork.training.batching.feed import Feed
-from hornwork.training.supervisor import Supervisor
+from hornwork.training.batching.prefetcher import BatchPrefetcher
+from hornwork.training.callback import TrainingCallback
 
 _BATCH, _STEPS_IN_A_TURN, _TURNS = 64, 20, 5
 _AUGMENTED: dict[str, Any] = {"flip": True, "crop_area": 0.5, "color_jitter": 0.2}
@@ -69,9 +69,9 @@ def throughput(width: int, height: int, size: int) -> dict[str, dict[str, float]
         turns = (range(x, x + _STEPS_IN_A_TURN) for x in range(0, batches.steps, _STEPS_IN_A_TURN))
 
         def ours() -> Iterator:
-            with Feed(batches, steps := next(turns)) as feed:
-                for step, batch in zip(steps, feed.dataset, strict=True):
-                    feed.wait_for(step)
+            with BatchPrefetcher(batches, steps := next(turns)) as prefetcher:
+                for step, batch in zip(steps, prefetcher.dataset, strict=True):
+                    prefetcher.wait_for(step)
                     yield batch
 
         def on_grain() -> Iterator:
@@ -123,7 +123,9 @@ def first_step(count: int) -> dict[str, float]:
     with _photos(count, 64, 48) as root, tempfile.TemporaryDirectory() as run:
         start = time.perf_counter()
         with (
-            mock.patch.object(Supervisor, "on_train_batch_end", side_effect=KeyboardInterrupt),
+            mock.patch.object(
+                TrainingCallback, "on_train_batch_end", side_effect=KeyboardInterrupt
+            ),
             contextlib.suppress(KeyboardInterrupt),
         ):
             hornwork.train(Classify(data=root, **_SMALL_NETWORK), run)

@@ -15,7 +15,7 @@ from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of
 from hornwork.tasks import Identify
 from hornwork.tasks.base import Task
-from hornwork.training.supervisor import Supervisor
+from hornwork.training.callback import TrainingCallback
 
 _EPOCHS = 12
 
@@ -36,10 +36,10 @@ def against_bare_fit() -> dict[str, float]:
     task = Identify(**{**parsing.parse(arguments, fields_of(Identify))[0], "epochs": _EPOCHS})
     bare_epoch, clock = _bare_fit(task), _Clock()
     ours, bare = [], []
-    score, end_step = Identify.score, Supervisor.on_train_batch_end
+    score, end_step = Identify.score, TrainingCallback.on_train_batch_end
 
-    def end_timed_step(supervisor: Supervisor, batch: int, logs: dict) -> None:
-        end_step(supervisor, batch, logs)
+    def end_timed_step(callback: TrainingCallback, batch: int, logs: dict) -> None:
+        end_step(callback, batch, logs)
         clock.on_train_batch_end(batch, logs)
 
     def score_after_a_turn(*arguments: Any) -> dict[str, float]:
@@ -52,7 +52,7 @@ def against_bare_fit() -> dict[str, float]:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(Identify, "score", score_after_a_turn),
-        mock.patch.object(Supervisor, "on_train_batch_end", end_timed_step),
+        mock.patch.object(TrainingCallback, "on_train_batch_end", end_timed_step),
     ):
         hornwork.train(task, folder, devices=1)
     # The first epoch compiles.

@@ -13,7 +13,11 @@ _ROWS_LOOKED_AT = 64
 @native.untraced
 def warn_of_probabilities(name: str, x: Tensor, by_value: bool = True) -> None:
     """Call it before any cast, which would hide where `x` comes from."""
-    if hasattr(x, "_keras_logits") or native.is_squashed(x) or (by_value and _rows_sum_to_one(x)):
+    if (
+        hasattr(x, "_keras_logits")
+        or native.is_probability(x)
+        or (by_value and _rows_sum_to_one(x))
+    ):
         warnings.warn(
             f"`{name}` looks like the output of a softmax or a sigmoid, which this loss or metric "
             "does not take. Take that activation off the last layer.",

@@ -10,7 +10,9 @@ def link_packages(root: Path, target: Path) -> None:
     project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))
     shutil.rmtree(target / "hornwork", ignore_errors=True)
     for package, folder in project["tool"]["setuptools"]["package-dir"].items():
-        for source in (root / folder).rglob("*.py"):
+        for source in (root / folder).rglob("*.py*"):
+            if source.suffix not in (".py", ".pyi"):
+                continue
             link = target.joinpath(*package.split("."), source.relative_to(root / folder))
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(source)

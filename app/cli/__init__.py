@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hornwork import __version__
 from hornwork.cli import actions, usage
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import PeerError, UserError
 from hornwork.flags.fields import FlagError
 from hornwork.flags.parsing import suggestion
@@ -38,25 +38,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise UserError(f"Unknown command {command!r}.{hint}")
         sys.stdout.flush()
     except (UserError, FlagError) as error:
-        say(f"hornwork: {error}")
+        logger.error(f"hornwork: {error}")
         return 2
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        say(
+        logger.error(
             f"hornwork: {error.strerror}: {error.filename}"
             if error.filename
             else f"hornwork: {error}"
         )
         return 1
     except PeerError as error:
-        say(f"hornwork: {error}")
+        logger.error(f"hornwork: {error}")
         return 1
     except Stopped as stop:
-        say(" ".join(["hornwork:", str(stop), *stop.__notes__]))
+        logger.error(" ".join(["hornwork:", str(stop), *stop.__notes__]))
         return 128 + stop.number
     except KeyboardInterrupt:
-        say("hornwork: Interrupted.")
+        logger.error("hornwork: Interrupted.")
         return 130
     return 0

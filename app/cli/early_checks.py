@@ -2,14 +2,14 @@
 
 import codecs
 import contextlib
-import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.paths import BUILT_IN, absolute
 from hornwork.data.tables import table_files
-from hornwork.data.tables.source import Source
+from hornwork.data.tables.source import TableFile
 from hornwork.data.text import aligned, text_files
 
 # The tasks whose data is a table with a header, and the endings that each looks for first.
@@ -31,11 +31,20 @@ def check_data(task: str, arguments: Sequence[str]) -> None:
         raise UserError(f"{path} does not exist.")
     if "skip_bad_rows" in given or not _is_encoding(encoding := given.get("encoding", "utf-8")):
         return
-    with contextlib.redirect_stderr(io.StringIO()):  # The task gives the warnings.
+    with _without_messages():  # The task gives the warnings.
         if task in _ON_TABLES:
             _check_table(path, task, given, encoding)
         elif task == "translate" and given.get("source") and given.get("target"):
             _check_sides(path, given["source"], given["target"], encoding)
+
+
+@contextlib.contextmanager
+def _without_messages() -> Iterator[None]:
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def _is_encoding(name: str) -> bool:
@@ -56,7 +65,7 @@ def _check_table(path: Path, task: str, given: dict[str, str], encoding: str) ->
     if columns:
         table_files.read_whole(path, columns, encoding, skips=False, uses_all=task == "regress")
     else:
-        Source(path, encoding, skips=False)
+        TableFile(path, encoding, skips=False)
 
 
 def _check_sides(path: Path, source: str, target: str, encoding: str) -> None:

@@ -38,8 +38,9 @@ def show_flags(command: str, fields: Sequence[Field], footer: str = "") -> None:
 
 def list_tasks(arguments: Sequence[str]) -> None:
     parsing.refuse_words([x for x in arguments if x not in HELP_FLAGS])
-    for name in registry.TASKS:
-        print(f"{name}\n{textwrap.indent(registry.summary(name), '    ')}")
+    for name, summary in registry.TASKS.items():
+        print(name)
+        print(textwrap.indent(textwrap.fill(summary, 96, break_on_hyphens=False), "    "))
         for preset, path in files.PRESETS.items():
             if f"--task={name}" in files.read(path):
                 title = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")

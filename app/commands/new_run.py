@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import keras
 
 from hornwork.core import atomic
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.options import refuse_unknown
 from hornwork.core.run_directory import Run, write_json
@@ -88,7 +88,9 @@ def _read(request: _Request) -> _Data:
         "The processes differ in their flags or their data.",
     )
     active.announce(runtime.precision)
-    say(f"Training on {len(data.training):,} examples, validating on {len(data.validation):,}.")
+    logger.info(
+        f"Training on {len(data.training):,} examples, validating on {len(data.validation):,}."
+    )
     return data
 
 
@@ -189,17 +191,17 @@ def _check_unchanged(old: stored.StoredTask, new: _Request, metadata: Mapping[st
 
 def _report_split(model: keras.Model, runtime: Runtime) -> None:
     if by_class := [x.path for x in model.weights if row_layout(x)]:
-        say(f"Split by class over all devices: {', '.join(by_class)}.")
+        logger.info(f"Split by class over all devices: {', '.join(by_class)}.")
     if (shards := runtime.model_parallel) > 1:
         others = (x for x in model.weights if not row_layout(x))
         split = [x.path for x in others if split_axis(x, shards) is not None]
         if split or not by_class:
-            say(f"Split {shards} ways: {', '.join(split) or 'no weight'}.")
+            logger.info(f"Split {shards} ways: {', '.join(split) or 'no weight'}.")
 
 
 def _weights_to_start_from(task: Task, metadata: Mapping[str, Any]) -> dict[str, Any]:
     source, _, known = stored.read(Run(task.init_from))
-    is_same_head = all(known.get(x) == metadata.get(x) for x in source.head_facts)
+    is_same_head = all(known.get(x) == metadata.get(x) for x in source.head_metadata)
     # Loading gives weights other paths than building does.
     built = source.build_model(known)
     values = state.read(load(task.init_from).weights)
@@ -212,7 +214,7 @@ def _store(request: _Request, data: _Data, weights: list, history: list) -> dict
     with numerics("float32", seed=0):
         model = task.build_model(data.metadata)
     model.set_weights(weights)
-    say("Scoring the model, and writing the report.")
+    logger.info("Scoring the model, and writing the report.")
     with devices.current().scope():
         with atomic.replacing(run.model) as draft:
             model.save(draft)
@@ -226,5 +228,5 @@ def _store(request: _Request, data: _Data, weights: list, history: list) -> dict
         write_report(run, scores, history, task.illustrate(model, data.validation, data.metadata))
     export(run.path)
     run.finish()
-    say(f"Wrote {run.path}. Open {run.report} to see how it went.")
+    logger.info(f"Wrote {run.path}. Open {run.report} to see how it went.")
     return scores

@@ -1,33 +1,62 @@
-"""Text for people. It goes to standard error, since standard output is for results."""
+"""Messages and progress bars. They go to standard error, since standard output is for results."""
 
+import logging
 import sys
-import time
 from collections.abc import Mapping, Sequence
 
-_SECONDS_BEFORE_PROGRESS, _SECONDS_BETWEEN_PROGRESS = 3, 10
+from tqdm import tqdm
+
+_SECONDS_BEFORE_PROGRESS, _SECONDS_BETWEEN_LINES = 3, 30
+_LINE_FORMAT = "{desc}: {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
+
+
+class _StderrHandler(logging.Handler):
+    """Writes one line for each message, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        tqdm.write(prefix + printable(self.format(record)), file=sys.stderr)
+
+
+logger = logging.getLogger("hornwork")
+logger.addHandler(_StderrHandler())
+logger.propagate = False  # The root logger's handlers would print each message a second time.
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+
+class _LoggedBar:
+    """A file for tqdm that logs each state of the bar as a line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            logger.info(text.strip())
+
+
+def progress(description: str, total: int | None = None, initial: int = 0) -> tqdm:
+    """Return a progress bar with the time left, which appears only if the work takes a while.
+
+    Outside a terminal or a notebook, it is logged as a line twice a minute.
+    """
+    is_silenced = not logger.isEnabledFor(logging.INFO)
+    options = {"total": total, "initial": initial, "leave": False, "disable": is_silenced}
+    if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        return tqdm(desc=description, delay=_SECONDS_BEFORE_PROGRESS, **options)
+    return tqdm(
+        desc=description,
+        file=_LoggedBar(),
+        bar_format=_LINE_FORMAT,
+        delay=_SECONDS_BETWEEN_LINES,
+        mininterval=_SECONDS_BETWEEN_LINES,
+        maxinterval=2 * _SECONDS_BETWEEN_LINES,
+        position=0,
+        **options,
+    )
 
 
 def printable(text: str) -> str:
     """Escape what would break the line or drive the terminal; a file's name may hold either."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
-
-
-class Meter:
-    """Says now and then how far a phase has come. A short one stays silent."""
-
-    def __init__(self, phase: str, total: int | None = None) -> None:
-        self._phase, self._done, self._total = phase, 0, total
-        self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
-
-    def advance(self, count: int = 1) -> None:
-        self._done += count
-        if time.monotonic() >= self._due:
-            say(f"{self._phase}: {self._done:,}" + (f" of {self._total:,}" if self._total else ""))
-            self._due = time.monotonic() + _SECONDS_BETWEEN_PROGRESS
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:

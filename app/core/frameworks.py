@@ -20,7 +20,7 @@ def start(backend: str) -> None:
     # TensorFlow leaves oneDNN off on older CPUs, where its convolutions are the faster too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # TensorFlow's C++ writes to the descriptor before it reads its own log level.
-    with silenced(), _for_good():
+    with silenced(), _freeze_gc():
         _import_keras()
         leave_gpus_to_the_backend()
         importlib.import_module("tensorflow").config.list_physical_devices()
@@ -47,7 +47,7 @@ def leave_gpus_to_the_backend() -> None:
 
 
 @contextlib.contextmanager
-def _for_good() -> Iterator[None]:
+def _freeze_gc() -> Iterator[None]:
     """The frameworks' objects live to the end, so the collector need never walk them."""
     if "keras" in sys.modules:
         yield

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 
 
-def refuse_or_count(problems: Sequence[str], skips: bool | None) -> None:
+def handle_bad_rows(problems: Sequence[str], skips: bool | None) -> None:
     """Each problem names its row. `skips` is --skip_bad_rows, or None where that does not apply."""
     if problems and not skips:
         hint = "" if skips is None else " --skip_bad_rows skips such rows."
         raise UserError(problems[0] + hint)
     if problems:
-        say(f"Skipped {len(problems):,} bad row(s). The first: {problems[0]}")
+        logger.info(f"Skipped {len(problems):,} bad row(s). The first: {problems[0]}")

@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.data.entries import Entry
 
 _MOST_FILES = 50_000
@@ -31,4 +31,4 @@ def warn_of_two_classes(entries: Sequence[Entry]) -> None:
                 twins += [(first, entry)] if first.class_name != entry.class_name else []
     if twins:
         names = " and ".join(x.name for x in twins[0])
-        say(f"Warning: {len(twins):,} file(s) are in two classes, such as {names}.")
+        logger.warning(f"{len(twins):,} file(s) are in two classes, such as {names}.")

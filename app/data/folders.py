@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from hornwork.core.console import Meter, say
+from tqdm import tqdm
+
+from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.data import splits
 from hornwork.data.entries import Entry, Lazy
@@ -17,7 +19,7 @@ _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 Name = TypeVar("Name", str, Path)
 
 
-class Medium(NamedTuple):
+class FileType(NamedTuple):
     """A kind of file."""
 
     noun: str
@@ -29,24 +31,30 @@ class Medium(NamedTuple):
     def among(self, files: Sequence[Name], root: Path = Path()) -> list[Name]:
         if others := [x for x in files if not self.holds(x)]:
             first = root / others[0]
-            say(f"Not using {len(others):,} file(s) that are no {self.noun}, such as {first}.")
+            logger.info(
+                f"Not using {len(others):,} file(s) that are no {self.noun}, such as {first}."
+            )
         return list(filter(self.holds, files))
 
 
-def class_folders(medium: Medium) -> splits.Layout:
+def class_folders(file_type: FileType) -> splits.DatasetFormat:
     """DATA/{train,val}/<class>/<file>, or DATA/<class>/<file>."""
-    return splits.Layout(_find_class_folders, functools.partial(_classes, medium=medium))
+    return splits.DatasetFormat(
+        _find_class_folders, functools.partial(_classes, file_type=file_type)
+    )
 
 
-def list_under(folder: Path, root: Path, medium: Medium, class_name: str = "") -> Sequence[Entry]:
+def list_under(
+    folder: Path, root: Path, file_type: FileType, class_name: str = ""
+) -> Sequence[Entry]:
     """The files in `folder`, with keys from `root` on."""
-    if not (names := medium.among(list(names_under(folder)), folder)):
-        raise UserError(f"{folder} holds no {medium.noun}s.")
+    if not (names := file_type.among(list(names_under(folder)), folder)):
+        raise UserError(f"{folder} holds no {file_type.noun}s.")
     start = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
     return Lazy(len(names), lambda row: entry(root, start + names[row], class_name))
 
 
-def list_inputs(inputs: Sequence[str], medium: Medium) -> list[Entry]:
+def list_inputs(inputs: Sequence[str], file_type: FileType) -> list[Entry]:
     """The files named, and those in the folders named."""
     if not inputs:
         raise UserError("Give at least one input after the flags.")
@@ -55,7 +63,7 @@ def list_inputs(inputs: Sequence[str], medium: Medium) -> list[Entry]:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         if path.is_dir():
-            entries += list_under(path, path, medium)
+            entries += list_under(path, path, file_type)
         else:
             entries.append(entry(path.parent, path.name, ""))
     return entries
@@ -68,10 +76,10 @@ def existing_folder(data: str) -> Path:
     return root
 
 
-def is_flat(folder: Path, medium: Medium) -> bool:
+def is_flat(folder: Path, file_type: FileType) -> bool:
     """Whether it holds such files and no folder."""
     contents = children(folder) if folder.is_dir() else [folder]
-    return any(map(medium.holds, contents)) and not any(x.is_dir() for x in contents)
+    return any(map(file_type.holds, contents)) and not any(x.is_dir() for x in contents)
 
 
 def find_subfolders(data: str) -> splits.Splits[Path]:
@@ -87,7 +95,7 @@ def _find_class_folders(data: str) -> splits.Splits[Path]:
         return splits.Splits(root, None)
     for other in children(root):
         if other.is_dir() and other not in named:
-            say(f"Not using {other}: it is neither the training nor the validation folder.")
+            logger.info(f"Not using {other}: it is neither the training nor the validation folder.")
     return parts
 
 
@@ -112,9 +120,9 @@ def files_under(folder: Path) -> list[Path]:
     return [folder / name for name in names_under(folder)]
 
 
-def names_under(folder: Path, meter: Meter | None = None) -> Iterator[str]:
+def names_under(folder: Path, bar: tqdm | None = None) -> Iterator[str]:
     """The paths from `folder` on, as text, since a million `Path`s are slow to make."""
-    meter = meter or Meter("Listing files")
+    bar = progress("Listing files") if bar is None else bar
 
     def walk(path: str | Path, start: str, parents: tuple[str, ...]) -> Iterator[str]:
         if (here := os.path.realpath(path)) in parents:
@@ -123,29 +131,33 @@ def names_under(folder: Path, meter: Meter | None = None) -> Iterator[str]:
             if child.is_dir():
                 yield from walk(child.path, f"{start}{child.name}/", (*parents, here))
             else:
-                meter.advance()
+                bar.update()
                 yield start + child.name
 
     return walk(folder, "", ())
 
 
-def _classes(root: Path, medium: Medium) -> Sequence[Entry]:
+def _classes(root: Path, file_type: FileType) -> Sequence[Entry]:
     contents = _visible(root)
     folders = [root / x.name for x in contents if x.is_dir()]
     if not folders:
         raise UserError(f"{root} has no class folders. Put each class's files in its own.")
-    if loose := [x.path for x in contents if x.is_file() and medium.holds(x.name)]:
-        say(f"Not using {len(loose):,} file(s) outside the class folders, such as {loose[0]}.")
-    names, meter = [], Meter("Listing files")
+    if loose := [x.path for x in contents if x.is_file() and file_type.holds(x.name)]:
+        logger.info(
+            f"Not using {len(loose):,} file(s) outside the class folders, such as {loose[0]}."
+        )
+    names, bar = [], progress("Listing files")
     for folder in folders:
-        own = [f"{folder.name}/{name}" for name in names_under(folder, meter)]
-        if not any(map(medium.holds, own)):
-            kinds = ", ".join(medium.extensions)
-            raise UserError(f"The class folder {folder} holds no {medium.noun}s ({kinds}).")
+        own = [f"{folder.name}/{name}" for name in names_under(folder, bar)]
+        if not any(map(file_type.holds, own)):
+            kinds = ", ".join(file_type.extensions)
+            raise UserError(f"The class folder {folder} holds no {file_type.noun}s ({kinds}).")
         names += own
     if all(name.count("/") > 1 for name in names):
-        say(f"Taking {folders[0].name} and the like for classes, though they hold only folders.")
-    names = medium.among(names, root)
+        logger.info(
+            f"Taking {folders[0].name} and the like for classes, though they hold only folders."
+        )
+    names = file_type.among(names, root)
     return Lazy(len(names), lambda row: entry(root, names[row], names[row].partition("/")[0]))
 
 

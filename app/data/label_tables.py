@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
 from hornwork.data.entries import Entry
 from hornwork.data.tables import table_files
-from hornwork.data.tables.source import Source
+from hornwork.data.tables.source import TableFile
 from hornwork.data.tables.table import Table, plain
 from hornwork.data.text import text_files
 
@@ -51,7 +51,9 @@ class _Listed(NamedTuple):
     entries: list[Entry]
 
 
-def or_else(other: splits.Layout, medium: folders.Medium, options: Options) -> splits.Layout:
+def or_else(
+    other: splits.DatasetFormat, file_type: folders.FileType, options: Options
+) -> splits.DatasetFormat:
     """Labels from a table, unless the `other` layout has them."""
 
     def find(data: str) -> splits.Splits:
@@ -60,13 +62,13 @@ def or_else(other: splits.Layout, medium: folders.Medium, options: Options) -> s
             return other.find(data)
         tables = [] if options.table and is_own else _tables_in(root)
         tables = tables or [Path(x) for x in [options.table] if x]
-        if not (files := list(filter(medium.holds, folders.names_under(root)))):
+        if not (files := list(filter(file_type.holds, folders.names_under(root)))):
             return other.find(data)
         if rows := _rows(root, files, tables, options, must_exist=is_own):
             return _parts(root, files, rows)
         if options.table or {"train", "test"} <= {splits.part_of(x) for x in files}:
             raise UserError(
-                f"No table of {options.table or root} names its {medium.noun}s. Give one with "
+                f"No table of {options.table or root} names its {file_type.noun}s. Give one with "
                 "their classes as --labels, or put each class in a folder."
             )
         return other.find(data)
@@ -74,7 +76,7 @@ def or_else(other: splits.Layout, medium: folders.Medium, options: Options) -> s
     def files_in(part: object) -> Sequence[Entry]:
         return part.entries if isinstance(part, _Listed) else other.files_in(part)
 
-    return splits.Layout(find, files_in)
+    return splits.DatasetFormat(find, files_in)
 
 
 def _has_no_class_folder(folder: Path) -> bool:
@@ -154,11 +156,11 @@ def _read(path: Path, index: _Index, options: Options) -> Table | None:
         return len(cells) > 1 and any(map(index.find, filter(None, cells)))
 
     try:
-        source = Source(path, options.encoding)
+        source = TableFile(path, options.encoding)
     except UserError as error:
         if str(path) == options.table:
             raise
-        say(f"Not using a file that may be a table: {error}")
+        logger.info(f"Not using a file that may be a table: {error}")
         return None
     rows = [cells for _, cells in source.all_rows(names_file)]
     if (first := next((n for n, x in enumerate(rows) if names_file(x)), None)) is None:
@@ -195,10 +197,10 @@ def _labels(table: Table, names: str, given: str, part: str) -> np.ndarray | Non
     if part == "test" and plain(column or "") not in map(plain, table.header):
         return None
     if column:
-        say(f"Reading the classes from the column {column!r} of {table.path}.")
+        logger.info(f"Reading the classes from the column {column!r} of {table.path}.")
         return table.column(column)
     if others and np.isin(marks := np.stack([*map(table.column, others)], 1), ["0", "1"]).all():
-        say(f"Reading the classes from {table.path}, which has a column for each.")
+        logger.info(f"Reading the classes from {table.path}, which has a column for each.")
         table.refuse((marks == "1").sum(axis=1) > 1, lambda _: "more than one class is marked.")
         return np.where((marks == "1").any(1), np.array(others, object)[marks.argmax(1)], "")
     raise UserError(f"{table.path} has {', '.join(table.header)}. Choose by --label_column.")
@@ -226,7 +228,7 @@ def _check_found(
         error = table.error(missing[0], f"{root} has no file {cells[missing[0]]!r}.")
         if is_strict:
             raise UserError(f"{error} --skip_bad_files skips such rows.")
-        say(f"Skipped {len(missing):,} row(s) without a file. The first: {error}")
+        logger.info(f"Skipped {len(missing):,} row(s) without a file. The first: {error}")
 
 
 def _parts(root: Path, files: list[str], rows: list[_Row]) -> splits.Splits[_Listed]:
@@ -234,12 +236,14 @@ def _parts(root: Path, files: list[str], rows: list[_Row]) -> splits.Splits[_Lis
     first = {x.file: x for x in reversed(rows)}
     if twice := {x.file: x for x in rows if x.label != first[x.file].label}:
         file = min(twice)
-        say(
-            f"Warning: leaving out {len(twice):,} file(s) with two classes, such as {file}, which "
+        logger.warning(
+            f"Leaving out {len(twice):,} file(s) with two classes, such as {file}, which "
             f"is both {first[file].label!r} and {twice[file].label!r}."
         )
     if unlabelled := [x for x in files if x not in first]:
-        say(f"Not using {len(unlabelled):,} file(s) with no label, such as {root / unlabelled[0]}.")
+        logger.info(
+            f"Not using {len(unlabelled):,} file(s) with no label, such as {root / unlabelled[0]}."
+        )
 
     def listed(part: str) -> _Listed | None:
         own = (x for file, x in sorted(first.items()) if x.part == part and file not in twice)
@@ -248,5 +252,5 @@ def _parts(root: Path, files: list[str], rows: list[_Row]) -> splits.Splits[_Lis
 
     training, validation, test = map(listed, ("train", "val", "test"))
     if test and (training or validation):
-        say(f"Not using the {len(test.entries):,} file(s) of the test part.")
+        logger.info(f"Not using the {len(test.entries):,} file(s) of the test part.")
     return splits.Splits(training or (None if validation else test), validation)

@@ -9,7 +9,7 @@ from typing import Any, Generic, Self
 
 import numpy as np
 
-from hornwork.core.console import Meter, say
+from hornwork.core.console import logger, progress
 from hornwork.core.errors import BadFile, UserError
 from hornwork.data.entries import Item
 
@@ -22,7 +22,7 @@ _DECODERS = ThreadPoolExecutor(thread_name_prefix="hornwork-decode")
 LEAVES_OUT_BAD_FILES = contextvars.ContextVar("leaves_out_bad_files", default=False)
 
 
-class Store(Generic[Item]):
+class DecodeCache(Generic[Item]):
     """The array or arrays that `read` gives for each of `count` files.
 
     The first `CACHE_BYTES` of them stay in memory. A bad file is named when it is first met.
@@ -44,7 +44,9 @@ class Store(Generic[Item]):
             with self._lock:
                 if item not in self.bad:
                     self.bad.add(item)
-                    say(f"{error} Skipped {len(self.bad):,} of {self._count:,} files so far.")
+                    logger.info(
+                        f"{error} Skipped {len(self.bad):,} of {self._count:,} files so far."
+                    )
                 if len(self.bad) == self._count:
                     raise UserError("No file can be read.") from None
             return None
@@ -72,11 +74,11 @@ class Store(Generic[Item]):
 
     def scan(self, items: Sequence[Item], phase: str, read: Callable[[Item], Any]) -> Iterator:
         """`attempt` each item, on all cores. `read` should give something small."""
-        meter = Meter(phase, len(items))
+        bar = progress(phase, len(items))
         for start in range(0, len(items), _READ_AT_ONCE):
             chunk = items[start : start + _READ_AT_ONCE]
             for value in _DECODERS.map(lambda item: self.attempt(item, read), chunk):
-                meter.advance()
+                bar.update()
                 yield value
 
     def check(self, items: Sequence[Item]) -> None:
@@ -94,17 +96,17 @@ def read_each(
     items: Sequence[Item], read: Callable[[Item], Any], skip_bad_files: bool
 ) -> Iterator[tuple[Item, Any]]:
     """Each good item with what `read` gives. They come one at a time, as each may be large."""
-    store, meter = Store(read, len(items), skip_bad_files), Meter("Predicting", len(items))
+    cache, bar = DecodeCache(read, len(items), skip_bad_files), progress("Predicting", len(items))
     for item in items:
-        if (value := store.attempt(item)) is not None:
+        if (value := cache.attempt(item)) is not None:
             yield item, value
-        meter.advance()
+        bar.update()
 
 
-class OnDisk(abc.ABC):
-    """Examples in files. `items` are what the `store` reads, and what `subset` chooses among."""
+class LazyDataset(abc.ABC):
+    """Examples in files. `items` are what the `cache` reads, and what `subset` chooses among."""
 
-    store: Store
+    cache: DecodeCache
     items: Any
 
     @abc.abstractmethod
@@ -113,16 +115,16 @@ class OnDisk(abc.ABC):
     def checked(self, check_files: bool) -> Self:
         """The same examples, all read once if that is asked for."""
         if check_files or LEAVES_OUT_BAD_FILES.get():
-            self.store.check(self.items)
+            self.cache.check(self.items)
         return self.readable() if LEAVES_OUT_BAD_FILES.get() else self
 
     def is_good(self, rows: Iterable[int] | None = None) -> np.ndarray:
         """False where a file has been found bad."""
         items = self.items if rows is None else [self.items[row] for row in rows]
-        return np.array([item not in self.store.bad for item in items], bool)
+        return np.array([item not in self.cache.bad for item in items], bool)
 
     def readable(self) -> Self:
         """Without the files that have been found bad."""
-        if not self.store.bad or (is_good := self.is_good()).all():
+        if not self.cache.bad or (is_good := self.is_good()).all():
             return self
         return self.subset(is_good)

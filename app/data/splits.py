@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
 
@@ -82,7 +82,7 @@ def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
     return hold_out(np.zeros(count, int), share, 1, seed)
 
 
-class Layout(NamedTuple):
+class DatasetFormat(NamedTuple):
     """Where the files of examples lie. Each has a `key`, which stays the same if the data moves."""
 
     find: Callable[[str], Splits]
@@ -104,7 +104,7 @@ Examples = TypeVar("Examples", bound=_Examples)
 
 
 def read_training(
-    layout: Layout,
+    layout: DatasetFormat,
     data: str,
     load: Callable[[Sequence], Examples],
     choose: Callable[[Examples], np.ndarray],
@@ -121,7 +121,7 @@ def read_training(
     return examples.subset(~is_held_out), held_out, {"held_out": held_out.keys}
 
 
-def files_to_score(layout: Layout, data: str, own_data: str, metadata: HeldOut) -> Sequence:
+def files_to_score(layout: DatasetFormat, data: str, own_data: str, metadata: HeldOut) -> Sequence:
     """Of `data` or else the run's own: the validation part; or what the run held out; or all."""
     data, held_out = absolute(data or own_data), set(metadata.get("held_out", ()))
     training, validation = layout.find(data)
@@ -130,10 +130,12 @@ def files_to_score(layout: Layout, data: str, own_data: str, metadata: HeldOut) 
     files = layout.files_in(training) if training else []
     keys = {file.key for file in files}
     if held_out and held_out <= keys:  # The others were trained on, even if the folder has moved.
-        say(f"Scoring the {len(held_out):,} examples that the run held out, of {len(keys):,}.")
+        logger.info(
+            f"Scoring the {len(held_out):,} examples that the run held out, of {len(keys):,}."
+        )
         return [file for file in files if file.key in held_out]
     if data == own_data:
         missing = min(held_out - keys, default="val")
         raise UserError(f"The run's validation data is gone from {data}: {missing}.")
-    say(f"Scoring all {len(keys):,} examples.")
+    logger.info(f"Scoring all {len(keys):,} examples.")
     return files

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 
 from hornwork.core import atomic, ownership
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.options import refuse_unknown
 from hornwork.core.run_directory import FORMATS, SAVED_MODEL_FILES, Run
@@ -39,7 +39,7 @@ def export(
         raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}.")
     run, name = Run(run_dir), FORMATS[format]
     served, path = _served(run, format, task, flags), run.exported(format)
-    say(f"Exporting the {name}.")
+    logger.info(f"Exporting the {name}.")
     with atomic.replacing(path) as draft:
         if keras.backend.backend() == "tensorflow":
             _write(format, served, draft)
@@ -56,7 +56,7 @@ def export(
             )
         if format == "saved_model":
             _keep_the_users_files(path, draft)
-    say(f"The {name} matches the Keras model within {difference:.1e}.")
+    logger.info(f"The {name} matches the Keras model within {difference:.1e}.")
     return path
 
 
@@ -120,7 +120,7 @@ def _answer() -> None:
     try:
         _write(format, _served(Run(run_dir), format, task, flags), Path(path))
     except UserError as error:
-        say(str(error))
+        logger.error(str(error))
         sys.exit(_REFUSED)
     except OSError as error:
         if error.errno == errno.ENOSPC:

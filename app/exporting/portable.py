@@ -13,7 +13,7 @@ from hornwork.core import extras, frameworks
 from hornwork.core.errors import UserError
 from hornwork.exporting import saved_model
 from hornwork.ops import settings
-from hornwork.tasks.base import Call, Endpoint, Portable
+from hornwork.tasks.base import Call, Endpoint, ExportSpec
 from hornwork.training import devices, inference
 
 _OPSET, _BATCH_SIZES = 18, (1, 3)
@@ -39,7 +39,7 @@ def _refusing(format: str) -> Iterator[None]:
         ) from None
 
 
-def write(format: str, network: Portable, path: Path) -> None:
+def write(format: str, network: ExportSpec, path: Path) -> None:
     def serve(call: Call, pixels: Any) -> dict[str, Any]:
         return {network.output: network.function(call, pixels)}
 
@@ -71,7 +71,7 @@ def _open(format: str, path: Path, output: str) -> Callable[[np.ndarray], np.nda
     return lambda pixels: runner(pixels=pixels)[output]
 
 
-def largest_difference(format: str, network: Portable, path: Path) -> float:
+def largest_difference(format: str, network: ExportSpec, path: Path) -> float:
     rng = np.random.default_rng(0)
     probes = [rng.uniform(0, 255, (n, *network.size, 3)).astype("float32") for n in _BATCH_SIZES]
     probes[-1][0] = np.linspace(0, 255, network.size[1])[:, None]  # Noise is alike everywhere.

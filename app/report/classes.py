@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 
-from hornwork.data.file_set import FileSet
+from hornwork.data.file_dataset import FileDataset
 from hornwork.report.sections import Section, card, cards, table, text
 
 _LARGEST_MATRIX = 30
@@ -72,7 +72,7 @@ class Predictions(NamedTuple):
 
 
 def worst_mistakes(
-    examples: FileSet,
+    examples: FileDataset,
     thumbnail: Callable[[int], np.ndarray],
     predictions: Predictions,
     names: Sequence[str],

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from hornwork.core.errors import UserError
-from hornwork.tasks.classify import Classify
+from hornwork.tasks.classify.task import Classify
 from hornwork.tasks.shared.backbone import mobilenet_flops
 
 # A value for each of a space's choices, by names such as "widths/2".

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from hornwork.core import atomic, extras
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.options import refuse_unknown
 from hornwork.flags import files
@@ -22,7 +22,7 @@ from hornwork.searching.options import Search
 from hornwork.searching.space import SEARCHED, Space
 from hornwork.tasks import fitting
 from hornwork.tasks.base import Task
-from hornwork.tasks.classify import Classify
+from hornwork.tasks.classify.task import Classify
 from hornwork.tasks.shared.classification import Metadata
 from hornwork.training import devices, loop
 from hornwork.training.runtime import Runtime, numerics
@@ -66,10 +66,12 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
             rng = np.random.default_rng([runtime.seed, trial.number])
             if (candidate := annealing.propose(space, near, tried, rng)) is None:
                 study.tell(trial, state=optuna.trial.TrialState.FAIL)
-                say("No untried network under --max_flops was found, so the search ends.")
+                logger.info("No untried network under --max_flops was found, so the search ends.")
                 break
             trial.set_user_attr("network", candidate)
-            say(f"Trial {trial.number}: {' '.join(files.render(space.flags(candidate)).split())}")
+            logger.info(
+                f"Trial {trial.number}: {' '.join(files.render(space.flags(candidate)).split())}"
+            )
             try:
                 score = _train_briefly(space.task(candidate), runtime, *data)
             except BaseException:
@@ -80,7 +82,9 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
     if not (results := _results(study)):
         raise UserError("No trial has finished. Raise --max_flops.")
     best = _write_results(folder, space, results)
-    say(f"Wrote {folder / _BEST}. Give it to `hornwork train` as --flagfile, with more --epochs.")
+    logger.info(
+        f"Wrote {folder / _BEST}. Give it to `hornwork train` as --flagfile, with more --epochs."
+    )
     return {"top1": best.score, "flops": space.flops(best.candidate)}
 
 

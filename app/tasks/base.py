@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
     from hornwork.core.outputs import Outputs
     from hornwork.report.sections import Section
-    from hornwork.training.batching.orders import Order
 
 # `call(layer, batch, method=None)` gives `layer(batch)`, or else `method(layer, batch)`. It runs
 # inside the graph for an export, and otherwise on the devices.
@@ -39,7 +38,7 @@ class Endpoint(NamedTuple):
     builds_on: str = ""  # An earlier endpoint, which `function` gets in place of `call`.
 
 
-class Portable(NamedTuple):
+class ExportSpec(NamedTuple):
     """What ONNX and LiteRT get: `function(call, pixels)`, for float images of one size."""
 
     size: tuple[int, int]
@@ -51,7 +50,7 @@ class Portable(NamedTuple):
 class Task(Recipe, abc.ABC):
     """Flags, and what follows from them. It holds no state; its examples may be of any type.
 
-    `facts` is the run's metadata: the dict that `read_training` gives of the data, such as class
+    `metadata` is the run's metadata: the dict that `read_training` gives of the data, such as class
     names. It is stored in run.json. A built-in task declares its keys in a `TypedDict`.
     """
 
@@ -74,7 +73,12 @@ class Task(Recipe, abc.ABC):
     # How the names begin of the layers whose weights belong to the classes.
     head: ClassVar[str] = ""
     # The keys of the metadata that must be equal for `init_from` to keep those layers.
-    head_facts: ClassVar[tuple[str, ...]] = ("class_names", "hierarchy", "keypoint_names", "style")
+    head_metadata: ClassVar[tuple[str, ...]] = (
+        "class_names",
+        "hierarchy",
+        "keypoint_names",
+        "style",
+    )
     # The keys of the metadata that a resumed run keeps, though a damaged file would change them.
     derived_facts: ClassVar[tuple[str, ...]] = ()
     # The stored model's metrics that join the metadata, for `predict` and `serving`.
@@ -98,11 +102,11 @@ class Task(Recipe, abc.ABC):
         """Read and check the training and the validation examples, and give their metadata."""
 
     @abc.abstractmethod
-    def read_validation(self, data: str, facts: Any) -> Sized:
+    def read_validation(self, data: str, metadata: Any) -> Sized:
         """Read the examples in `data`, or if that is empty the run's own validation examples."""
 
     @abc.abstractmethod
-    def build_model(self, facts: Any) -> "keras.Model":
+    def build_model(self, metadata: Any) -> "keras.Model":
         """A new model, with its weights made."""
 
     def fill(self, model: "keras.Model", examples: Any) -> None:
@@ -114,7 +118,7 @@ class Task(Recipe, abc.ABC):
         return []
 
     def set_starting_weights(
-        self, model: "keras.Model", examples: Any, facts: Any, seed: int
+        self, model: "keras.Model", examples: Any, metadata: Any, seed: int
     ) -> None:
         """Set weights from the training examples, before the first step of a new training."""
         return
@@ -123,17 +127,17 @@ class Task(Recipe, abc.ABC):
         """What `fit` trains: the model, or a wrapper of it that is in the checkpoints only."""
         return model
 
-    def order(self, examples: Any) -> "Order | None":
+    def order(self, examples: Any) -> "BatchSampler | None":
         """The order of the training examples, if not a shuffle."""
         return None
 
-    def objective(self, facts: Any) -> dict[str, Any]:
+    def objective(self, metadata: Any) -> dict[str, Any]:
         """The arguments of `compile` other than the optimizer."""
         return {}
 
     @abc.abstractmethod
     def training_batch(
-        self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator", facts: Any
+        self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator", metadata: Any
     ) -> tuple:
         """Arrays (x, y) for these examples. Anything random must come from `rng`.
 
@@ -142,27 +146,27 @@ class Task(Recipe, abc.ABC):
         """
 
     @abc.abstractmethod
-    def score(self, model: "keras.Model", examples: Any, facts: Any) -> dict[str, float]:
+    def score(self, model: "keras.Model", examples: Any, metadata: Any) -> dict[str, float]:
         """Validation metrics, as fractions."""
 
-    def illustrate(self, model: "keras.Model", examples: Any, facts: Any) -> list["Section"]:
+    def illustrate(self, model: "keras.Model", examples: Any, metadata: Any) -> list["Section"]:
         """The report's pictures."""
         return []
 
-    def samples(self, model: "keras.Model", facts: Any) -> "Image.Image | None":
+    def samples(self, model: "keras.Model", metadata: Any) -> "Image.Image | None":
         """A picture to keep of each epoch."""
         return None
 
     @abc.abstractmethod
     def predict(
-        self, model: "keras.Model", inputs: Sequence[str], facts: Any, files: "Outputs"
+        self, model: "keras.Model", inputs: Sequence[str], metadata: Any, files: "Outputs"
     ) -> Iterator[dict[str, Any]]:
         """One JSON-ready record for each input."""
 
     @abc.abstractmethod
-    def serving(self, model: "keras.Model", facts: Any) -> dict[str, Endpoint]:
+    def serving(self, model: "keras.Model", metadata: Any) -> dict[str, Endpoint]:
         """The SavedModel's functions by name. The first is `serve`."""
 
-    def portable(self, model: "keras.Model", facts: Any) -> Portable | None:
+    def portable(self, model: "keras.Model", metadata: Any) -> ExportSpec | None:
         """The network for ONNX and LiteRT, if the task has one."""
         return None

@@ -10,7 +10,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from hornwork.core import atomic
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.ops.split_variables import SplitArray
 
@@ -96,7 +96,7 @@ def latest(folder: Path) -> Checkpoint | None:
         except (UserError, MemoryError, PermissionError):
             raise
         except Exception as error:  # zipfile, zlib and NumPy raise errors of many classes.
-            say(f"Warning: passing over {path}, which is damaged ({error}).")
+            logger.warning(f"Passing over {path}, which is damaged ({error}).")
     if paths:
         raise UserError(f"No checkpoint in {folder} can be read. Start afresh with --overwrite.")
     return None

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.core.console import Meter
+from hornwork.core.console import progress
 from hornwork.core.errors import UserError
 from hornwork.losses.base import batch_mean
 from hornwork.models import GAN
@@ -59,12 +59,12 @@ def _outputs(
     """Each batch, with the outputs for it."""
     checks.integer("batch_size", batch_size)
     if not datasets.is_dataset(data):
-        meter = Meter("Running the model", count := arrays.count(data))
+        bar = progress("Running the model", count := arrays.count(data))
         batches: Any = (arrays.take(data, x) for x in inference.batch_rows(count, batch_size))
     elif datasets.length(data) == np.inf:
         raise UserError("The dataset has no end, so it cannot be evaluated or predicted.")
     else:
-        meter, batches = Meter("Running the model"), datasets.one_pass(data)
+        bar, batches = progress("Running the model"), datasets.one_pass(data)
     size = 0
     for batch in batches:
         arrays.build(model, batch[0])
@@ -72,7 +72,7 @@ def _outputs(
         size = max(size, rows := datasets.rows_in(batch))
         outputs = inference.forward(model, datasets.filled(batch[0], size), method)
         yield batch, inference.first_rows(rows, outputs)
-        meter.advance(rows)
+        bar.update(rows)
     if not size:
         raise UserError("The dataset has no batches.")
 

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.core.console import Meter
+from hornwork.core.console import progress
 from hornwork.core.errors import UserError
 from hornwork.training import devices
 from hornwork.training.batching import datasets
@@ -51,7 +51,7 @@ def batches(
     `lengths` share a batch, which then needs little padding. Those of different `groups` never do.
     """
     order = range(count) if lengths is None else np.argsort(lengths, kind="stable")
-    members, meter = collections.defaultdict(list), Meter(phase, count)
+    members, bar = collections.defaultdict(list), progress(phase, count)
     for row in order:
         members[None if groups is None else groups[row]].append(row)
     for group in map(np.array, members.values()):
@@ -62,7 +62,7 @@ def batches(
             if isinstance(outputs, Iterator):
                 outputs = np.fromiter(outputs, object)
             yield rows, first_rows(len(rows), outputs)
-            meter.advance(len(rows))
+            bar.update(len(rows))
 
 
 def collect(function: Callable[[np.ndarray], Any], count: int, batch_size: int, **by: Any) -> Any:

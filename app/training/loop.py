@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
 from hornwork.flags.fields import changes, fixed_values
@@ -19,18 +19,18 @@ from hornwork.models.objectives.objective import Objective
 from hornwork.ops.backends import native
 from hornwork.ops.sublayers import sublayers
 from hornwork.training import checkpoints, devices, rates, signals, state
-from hornwork.training.batching.feed import Feed, Source
+from hornwork.training.batching.prefetcher import BatchPrefetcher, BatchSource
+from hornwork.training.callback import Restored, TrainingCallback
 from hornwork.training.checkpoints import Checkpoint
 from hornwork.training.gradient_norms import GradientNorms
 from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection
-from hornwork.training.supervisor import Restored, Supervisor
 
 
 def compile_model(
     model: keras.Model,
     recipe: Recipe,
-    batches: Source,
+    batches: BatchSource,
     callbacks_set_rate: bool = False,
     **options: Any,
 ) -> None:
@@ -60,7 +60,7 @@ def _over_global_batch(loss: Any) -> keras.Loss | None:
 
 
 def starting_point(
-    model: keras.Model, recipe: Recipe, batches: Source, run: Run | None, resume: bool
+    model: keras.Model, recipe: Recipe, batches: BatchSource, run: Run | None, resume: bool
 ) -> Checkpoint:
     """Put the compiled model in the state of the run's latest checkpoint, if it is to resume."""
     settings = {
@@ -82,20 +82,20 @@ def starting_point(
         raise UserError(f"Cannot resume with other settings: {changed}.")
     state.write(model.variables, found.arrays.pop("model"))
     state.write(rates.optimizer_state(model.optimizer), found.arrays.pop("optimizer"))
-    say(f"Resuming after step {found.step:,}.")
+    logger.info(f"Resuming after step {found.step:,}.")
     return found
 
 
-def is_over(recipe: Recipe, batches: Source, start: Checkpoint) -> bool:
+def is_over(recipe: Recipe, batches: BatchSource, start: Checkpoint) -> bool:
     """Whether a training from this checkpoint would take no step."""
     is_last_step = start.step >= recipe.epochs * batches.steps
-    return is_last_step or Selection(recipe).is_exhausted(start.history)
+    return is_last_step or Selection(recipe).should_stop(start.history)
 
 
 def train(
     model: keras.Model,
     recipe: Recipe,
-    batches: Source,
+    batches: BatchSource,
     validate: Callable[[], dict[str, float]],
     run: Run | None,
     start: Checkpoint,
@@ -104,36 +104,41 @@ def train(
     """Return a row of metrics for each epoch, and leave the model with the chosen weights."""
     selection, steps = Selection(recipe), batches.steps
     with signals.deferred() as received, devices.current().training(model):
-        supervisor = Supervisor(model, recipe, batches, validate, run, start, received)
+        callback = TrainingCallback(model, recipe, batches, validate, run, start, received)
         norms = [GradientNorms()] if recipe.log_gradient_norms else []
-        last = keras.callbacks.LambdaCallback(on_epoch_end=supervisor.save_a_new_rate)
-        in_order = [*norms, supervisor, *callbacks, last]
+        last = keras.callbacks.LambdaCallback(on_epoch_end=callback.save_a_new_rate)
+        in_order = [*norms, callback, *callbacks, last]
         fit = functools.partial(model.fit, callbacks=in_order, shuffle=False, verbose=0)
         if isinstance(model, Objective):
             fit = functools.partial(fit, even_batches=True)
-        model.stop_training = selection.is_exhausted(start.history)
+        model.stop_training = selection.should_stop(start.history)
         if start.unvalidated:
-            supervisor.finish_epoch(start.unvalidated)
+            callback.finish_epoch(start.unvalidated)
         # Keras' epochs are all of one length, so the rest of a broken one takes its own call.
-        while (step := supervisor.step) < recipe.epochs * steps and not model.stop_training:
+        while (step := callback.step) < recipe.epochs * steps and not model.stop_training:
             epoch, done = divmod(step, steps)
             end = epoch + 1 if done else recipe.epochs
-            supervisor.feed = feed = Feed(batches, range(step, end * steps))
-            with feed, contextlib.suppress(Restored):
-                fit(feed.dataset, initial_epoch=epoch, epochs=end, steps_per_epoch=steps - done)
-            if supervisor.step == step:  # A callback has restored a training that was over.
+            callback.prefetcher = prefetcher = BatchPrefetcher(batches, range(step, end * steps))
+            with prefetcher, contextlib.suppress(Restored):
+                fit(
+                    prefetcher.dataset,
+                    initial_epoch=epoch,
+                    epochs=end,
+                    steps_per_epoch=steps - done,
+                )
+            if callback.step == step:  # A callback has restored a training that was over.
                 break
 
-    history = supervisor.history
-    if supervisor.best_weights:
-        state.write(model.weights, supervisor.best_weights)
+    history = callback.history
+    if callback.best_weights:
+        state.write(model.weights, callback.best_weights)
     else:
         state.use_evaluated_weights(model)
-    if selection.is_exhausted(history):
-        say(f"Stopped early: no better {selection.metric} in {recipe.patience} epoch(s).")
-    if supervisor.best_weights:
+    if selection.should_stop(history):
+        logger.info(f"Stopped early: no better {selection.metric} in {recipe.patience} epoch(s).")
+    if callback.best_weights:
         extreme = "lowest" if selection.mode == "min" else "highest"
-        say(
+        logger.info(
             f"Keeping epoch {selection.best_epoch(history)}, with the {extreme} {selection.metric}."
         )
     return history

@@ -10,14 +10,14 @@ import keras
 import numpy as np
 from keras.callbacks import BackupAndRestore, Callback, LearningRateScheduler, ReduceLROnPlateau
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
 from hornwork.ops import checks
 from hornwork.training import devices, loop
 from hornwork.training.batching import arrays, datasets
 from hornwork.training.batching.batches import Batches
-from hornwork.training.batching.feed import Source
+from hornwork.training.batching.prefetcher import BatchSource
 from hornwork.training.batching.stream import Stream
 from hornwork.training.evaluation import evaluate
 from hornwork.training.recipe import Recipe
@@ -88,14 +88,14 @@ def fit(
             stack.enter_context(_claimed(run, resume))
         start = loop.starting_point(model, recipe, batches, run, resume)
         if start.step and any(isinstance(x, BackupAndRestore) for x in callbacks):
-            say("Leaving out BackupAndRestore, which would undo the run's own checkpoint.")
+            logger.info("Leaving out BackupAndRestore, which would undo the run's own checkpoint.")
             callbacks = [x for x in callbacks if not isinstance(x, BackupAndRestore)]
         return loop.train(model, recipe, batches, validate, run, start, callbacks)
 
 
 def _batches(
     model: keras.Model, data: Any, size: int, steps: int | None, seed: int, weigh: Callable
-) -> Source:
+) -> BatchSource:
     """The model is built for them."""
     if datasets.is_dataset(data):
         steps = None if steps is None else checks.integer("steps_per_epoch", steps)
@@ -138,7 +138,7 @@ def _may_set_rate(callbacks: Sequence[Callback], recipe: Recipe) -> bool:
     setters = [x for x in callbacks if isinstance(x, ReduceLROnPlateau | LearningRateScheduler)]
     if setters and recipe.schedule != "constant":
         name = type(setters[0]).__name__
-        say(f'Warning: {name} will fail to set the rate. It needs Recipe(schedule="constant").')
+        logger.warning(f'{name} will fail to set the rate. It needs Recipe(schedule="constant").')
     return bool(callbacks) and recipe.schedule == "constant"
 
 

@@ -38,6 +38,6 @@ class Selection:
         costs = [math.inf if math.isnan(x) else x for x in costs]
         return int(history[costs.index(min(costs))]["epoch"])
 
-    def is_exhausted(self, history: History) -> bool:
+    def should_stop(self, history: History) -> bool:
         since_best = history[-1]["epoch"] - self.best_epoch(history) if history else 0
         return 0 < self._patience <= since_best

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.ops.split_variables import stored_shape
 from hornwork.training import state
@@ -33,7 +33,7 @@ def start_from(model: keras.Model, values: dict[str, np.ndarray], source: str) -
         return ", ".join(sorted({path.partition("/")[0] for path in paths})) or "none"
 
     own = {weight.path for weight in model.weights}
-    say(
+    logger.info(
         f"Starting from {len(shared)} weights of {source}. "
         f"New layers: {layers(own - set(values))}. Not used: {layers(set(values) - own)}."
     )

@@ -8,7 +8,7 @@ from keras import ops
 from hornwork.layers import HistoryAttention
 from hornwork.losses.base import batch_mean
 from hornwork.models.objectives.objective import Objective
-from hornwork.models.tabular.stored import Stored
+from hornwork.models.tabular.buffers import Buffers
 from hornwork.models.text.tied_embedding import TiedEmbedding
 from hornwork.ops.types import Tensor
 
@@ -40,7 +40,7 @@ class DeepMatch(Objective):
             "events": ((sizes["events"],), "int"),  # One user's items after another's.
             "lengths": ((sizes["users"],), "int"),
         }
-        self.past = Stored(past, name="known_past")
+        self.past = Buffers(past, name="known_past")
         self.dropout = keras.layers.Dropout(dropout)
         self.attention = HistoryAttention(width, max_length, name="attention")
         self.hidden = keras.layers.Dense(width, "gelu", name="hidden")

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from hornwork.layers import GraphConvolution
-from hornwork.models.tabular.stored import Stored
+from hornwork.models.tabular.buffers import Buffers
 from hornwork.ops.graphs import neighbour_sums
 from hornwork.ops.types import Shape, Tensor
 
@@ -25,7 +25,7 @@ class _Known(keras.Layer):
         shrunk = keras.regularizers.L2(l2 / 3)  # One number needs fewer ratings than a vector.
         self.bias = self.add_weight((count, 1), "zeros", regularizer=shrunk, name="bias")
         if features:
-            self.side = Stored({"features": ((count, features), "float32")}, name="side")
+            self.side = Buffers({"features": ((count, features), "float32")}, name="side")
             self.kernel = _add_vectors(self, (features, width + 1), 0, "kernel")
         self.built = True
 
@@ -41,7 +41,7 @@ def _ratings(users: Tensor, user_bias: Tensor, items: Tensor, item_bias: Tensor)
     return (ops.sum(users * items, axis=1) + user_bias + item_bias)[:, None]
 
 
-class _Factors(Stored):
+class _Factors(Buffers):
     """Ratings from four tables: the users' vectors and biases, and the items'."""
 
     def __init__(self, tables: list[Tensor]) -> None:
@@ -99,7 +99,7 @@ class DiffNet(keras.Model):
             "trusted": ((links, 2), "int"),  # A trustee and its truster.
             "trust": ((links,), "float32"),
         }
-        self.edges = Stored(edges, name="known_edges")
+        self.edges = Buffers(edges, name="known_edges")
         self.diffusion = [GraphConvolution(width, name=f"diffusion_{n + 1}") for n in range(depth)]
         for layer in self.diffusion:
             layer.build((1, None, width))

@@ -6,7 +6,7 @@
 - `computing_now()` is a context in which operations give values, even while a step is traced.
 - `may_differentiate(*tensors)` is false where a gradient is surely not taken, or seldom.
 - `host_values(x)` is `x` in NumPy, if that takes no wait for a device, and otherwise None.
-- `is_squashed(x)` is whether a trace shows that `x` comes from a softmax or a sigmoid.
+- `is_probability(x)` is whether a trace shows that `x` comes from a softmax or a sigmoid.
 - `custom_vjp(forward, backward, tensors)` gives `forward(tensors)`, a tuple, with the gradients
   `backward(tensors, outputs, cotangents)`, which has None for each tensor that is not a float.
 - `loop(count, body, state)` applies `state = body(index, state)` `count` times.

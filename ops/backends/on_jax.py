@@ -52,7 +52,7 @@ def host_values(x: Tensor) -> np.ndarray | None:
     return np.asarray(x) if is_at_hand and x.is_fully_addressable else None
 
 
-def is_squashed(x: Tensor) -> bool:
+def is_probability(x: Tensor) -> bool:
     """Keras cannot mark a tracer, but JAX notes the calls that made it."""
     origin = getattr(getattr(getattr(x, "primal", x), "_line_info", None), "traceback", None)
     return any(f.function_name in ("softmax", "sigmoid") for f in getattr(origin, "frames", ()))

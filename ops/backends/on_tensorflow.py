@@ -69,7 +69,7 @@ def host_values(x: Tensor) -> np.ndarray | None:
     return np.asarray(x) if is_at_hand and tf.executing_eagerly() else None
 
 
-def is_squashed(x: Tensor) -> bool:
+def is_probability(x: Tensor) -> bool:
     return tf.is_symbolic_tensor(x) and x.op.type in ("Softmax", "Sigmoid")
 
 

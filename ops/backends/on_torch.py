@@ -61,7 +61,7 @@ def host_values(x: Tensor) -> np.ndarray | None:
     return x.detach().float().numpy() if torch.is_tensor(x) and x.is_cpu else None
 
 
-def is_squashed(x: Tensor) -> bool:
+def is_probability(x: Tensor) -> bool:
     return type(getattr(x, "grad_fn", None)).__name__.startswith(("Softmax", "Sigmoid"))
 
 

@@ -15,7 +15,7 @@ from hornwork import UserError, training
 from hornwork.core.run_directory import Run
 from hornwork.training import Recipe, Runtime, checkpoints
 from hornwork.training.batching.batches import Batches
-from hornwork.training.batching.feed import Feed
+from hornwork.training.batching.prefetcher import BatchPrefetcher
 from tests.support import normal, python
 
 X, Y = normal(12, 3), normal(12, 1)
@@ -120,8 +120,8 @@ def test_every_epoch_has_its_own_order():
 def test_the_parts_of_a_batch_are_joined_in_order():
     batches = Batches(lambda rows, _, part: (rows[part],), 200, 96, seed=0, in_parts=True)
     whole = Batches(lambda rows, _: (rows,), 200, 96, seed=0)
-    with Feed(batches, range(1, 5)) as feed:
-        assert_equal_arrays(list(feed.dataset), [whole.part(step, 0) for step in range(1, 5)])
+    with BatchPrefetcher(batches, range(1, 5)) as prefetcher:
+        assert_equal_arrays(list(prefetcher.dataset), [whole.part(step, 0) for step in range(1, 5)])
     assert batches.parts == 3
 
 
@@ -132,8 +132,11 @@ def test_no_batch_is_still_being_made_after_an_exception():
         time.sleep(0.1)
         return made.append(rows) or (rows,)
 
-    with pytest.raises(ZeroDivisionError), Feed(Batches(slowly, 99, 1, 0), range(99)) as feed:
-        next(kept_alive := iter(feed.dataset))
+    with (
+        pytest.raises(ZeroDivisionError),
+        BatchPrefetcher(Batches(slowly, 99, 1, 0), range(99)) as prefetcher,
+    ):
+        next(kept_alive := iter(prefetcher.dataset))
         1 / 0  # noqa: B018
     count = len(made)
     time.sleep(0.3)
@@ -178,7 +181,7 @@ def test_backup_and_restore_goes_on_from_its_epoch(tmp_path):
 ALLOCATE_AFTER_BATCHES = """
 import resource
 from hornwork.training.batching.batches import Batches
-from hornwork.training.batching.feed import Feed
+from hornwork.training.batching.prefetcher import Feed
 
 with Feed(Batches(lambda rows, _: (rows,), 8, 4, seed=0), range(2)) as feed:
     list(feed.dataset)

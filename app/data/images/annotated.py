@@ -9,11 +9,11 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
 from hornwork.data.images.layouts import IMAGES
-from hornwork.data.reading import OnDisk, Store
+from hornwork.data.reading import DecodeCache, LazyDataset
 
 Summary = TypeVar("Summary")
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "data")
@@ -47,8 +47,8 @@ class Annotations(NamedTuple):
     if_none: str = "refuse"
 
     @property
-    def layout(self) -> splits.Layout:
-        return splits.Layout(self._find, lambda part: self.pairs(*part))
+    def layout(self) -> splits.DatasetFormat:
+        return splits.DatasetFormat(self._find, lambda part: self.pairs(*part))
 
     def _find(self, data: str) -> splits.Splits[tuple[Path, Path]]:
         """A part is a folder of images and one of annotations. It may be above or below those."""
@@ -101,9 +101,11 @@ class Annotations(NamedTuple):
         if missing:
             verb = "Not using" if self.if_none == "skip" else "Taking for background"
             first = by_key[missing[0]]
-            say(f"{verb} {len(missing):,} image(s) with no {self.noun}, such as {first}.")
+            logger.info(f"{verb} {len(missing):,} image(s) with no {self.noun}, such as {first}.")
         if spare := [found[key] for key in sorted(found.keys() - by_key.keys())]:
-            say(f"Not using {len(spare):,} {self.noun}(s) without an image, such as {spare[0]}.")
+            logger.info(
+                f"Not using {len(spare):,} {self.noun}(s) without an image, such as {spare[0]}."
+            )
         kept = [key for key in by_key if key in found or self.if_none == "keep"]
         return [Pair(key, by_key[key], found.get(key, Path())) for key in kept]
 
@@ -130,12 +132,12 @@ def _first(root: Path, names: Iterable[str]) -> Path | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class AnnotatedSet(OnDisk, Generic[Summary]):
+class AnnotatedSet(LazyDataset, Generic[Summary]):
     """Images at their own sizes. `summaries` is what stays in memory of each one's annotation."""
 
     items: Sequence[Pair]
     summaries: Sequence[Summary]
-    store: Store[Pair]
+    cache: DecodeCache[Pair]
 
     def __len__(self) -> int:
         return len(self.items)
@@ -147,11 +149,11 @@ class AnnotatedSet(OnDisk, Generic[Summary]):
     def subset(self, is_kept: np.ndarray) -> Self:
         rows = np.flatnonzero(is_kept).tolist()
         pairs, summaries = [self.items[n] for n in rows], [self.summaries[n] for n in rows]
-        return type(self)(pairs, summaries, self.store)
+        return type(self)(pairs, summaries, self.cache)
 
     def at(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         """Its pixels and target, or those of its stand-in."""
-        return self.store.at(self.items, row)[1]
+        return self.cache.at(self.items, row)[1]
 
     def arrays(self, rows: Iterable[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        return self.store.many(self.items, rows)
+        return self.cache.many(self.items, rows)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import BadFile, UserError
 from hornwork.data.images import depth
 
@@ -96,7 +96,9 @@ def _warn_of_pages(name: str) -> None:
     """Once for each folder."""
     if (folder := Path(name).parent) not in _FOLDERS_WITH_PAGES:
         _FOLDERS_WITH_PAGES.add(folder)
-        say(f"Warning: {name} has several pages or frames. Only the first of such a file is read.")
+        logger.warning(
+            f"{name} has several pages or frames. Only the first of such a file is read."
+        )
 
 
 def _upright(image: Image.Image) -> Image.Image:

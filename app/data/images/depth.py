@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 
 FULL_RANGE = 2**16 - 1
-_warn = functools.cache(say)  # Once.
+_warn = functools.cache(logger.warning)  # Each message is logged once.
 
 
 def _stored_as(image: Image.Image) -> tuple[str, int]:
@@ -51,9 +51,9 @@ def in_8_bits(image: Image.Image, white_level: int) -> Image.Image:
         raise ValueError("32-bit pixels have no fixed range; save it with 8 or 16 bits")
     white = white_level or FULL_RANGE
     if (largest := np.atleast_3d(values)[..., :3].max()) > white:
-        _warn(f"Warning: values above --white_level={white} are cut off.")
+        _warn(f"Values above --white_level={white} are cut off.")
     elif not white_level and 0 < largest < FULL_RANGE / 16:
-        _warn("Warning: a 16-bit image is nearly black on the full range. See --white_level.")
+        _warn("A 16-bit image is nearly black on the full range. See --white_level.")
     levels = np.array([white] * 3 + [FULL_RANGE])[: values.shape[2] if values.ndim == 3 else 1]
     scaled = np.round(np.minimum(values * (255 / levels).astype(np.float32), 255))
     return _like(image, scaled.astype(np.uint8))

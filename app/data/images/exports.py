@@ -33,7 +33,7 @@ def endings_named_as_images(files: Sequence[str]) -> set[str]:
     return {Path(x).suffix.lower() for x in files if Path(x).stem.lower() in stems}
 
 
-def yolo_layout(root: Path) -> splits.Layout:
+def yolo_layout(root: Path) -> splits.DatasetFormat:
     kind = Annotations(
         ("labels",), "label file", _ending_in(".txt"), may_lie_beside=True, if_none="keep"
     )
@@ -55,7 +55,7 @@ class _Listed(NamedTuple):
     listing: Path
 
 
-def by_lists(layout: splits.Layout, folder: Path) -> splits.Layout:
+def by_lists(layout: splits.DatasetFormat, folder: Path) -> splits.DatasetFormat:
     """Where folders do not part the images, train.txt and val.txt may."""
     files_of = functools.cache(layout.files_in)
 
@@ -84,4 +84,4 @@ def by_lists(layout: splits.Layout, folder: Path) -> splits.Layout:
             found[pair.key] = pair
         return list(found.values())
 
-    return splits.Layout(find, files_in)
+    return splits.DatasetFormat(find, files_in)

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from hornwork.data.entries import Entry
-from hornwork.data.file_set import FileSet
+from hornwork.data.file_dataset import FileDataset
 from hornwork.data.images import augment, decoding, resizing
 from hornwork.flags.fields import Size, sides
 
@@ -24,7 +24,7 @@ _REDUCTIONS = {
 }
 
 
-class ImageSet(FileSet):
+class ImageSet(FileDataset):
     """Only one that `has_shortcut` trains on other pixels than it validates on."""
 
     def __init__(
@@ -59,7 +59,7 @@ class ImageSet(FileSet):
         """
         pixels, labels = np.empty((len(rows), *self.size, 3), np.uint8), self.labels[rows]
         for index, row in enumerate(rows):
-            row, source = self.store.at(self.items, row, self._read_reduced)
+            row, source = self.cache.at(self.items, row, self._read_reduced)
             pixels[index] = augment.recolor(self._warp(source, maps[index]), colors[index])
             labels[index] = self.labels[row]
         return pixels, labels

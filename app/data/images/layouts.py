@@ -14,9 +14,9 @@ from hornwork.data.entries import Entry
 from hornwork.data.images import decoding, shards
 from hornwork.data.images.shard_formats import Columns
 from hornwork.data.reading import read_each
-from hornwork.data.splits import Layout, Splits
+from hornwork.data.splits import DatasetFormat, Splits
 
-IMAGES = folders.Medium("image", decoding.EXTENSIONS)
+IMAGES = folders.FileType("image", decoding.EXTENSIONS)
 
 
 def _digits(data: str, with_classes: bool) -> list[Entry]:
@@ -33,23 +33,24 @@ def _digits(data: str, with_classes: bool) -> list[Entry]:
     ]
 
 
-def _or_built_in(layout: Layout, with_classes: bool) -> Layout:
+def _or_built_in(layout: DatasetFormat, with_classes: bool) -> DatasetFormat:
     def find(data: str) -> Splits:
         return Splits(data, None) if data.startswith(BUILT_IN) else layout.find(data)
 
     def files_in(part: str | Path) -> Sequence[Entry]:
         return _digits(part, with_classes) if isinstance(part, str) else layout.files_in(part)
 
-    return Layout(find, files_in)
+    return DatasetFormat(find, files_in)
 
 
 CLASS_FOLDERS = _or_built_in(folders.class_folders(IMAGES), with_classes=True)
 UNLABELLED = _or_built_in(
-    Layout(folders.find_subfolders, lambda x: folders.list_under(x, x, IMAGES)), with_classes=False
+    DatasetFormat(folders.find_subfolders, lambda x: folders.list_under(x, x, IMAGES)),
+    with_classes=False,
 )
 
 
-def labelled(columns: Columns) -> Layout:
+def labelled(columns: Columns) -> DatasetFormat:
     """Class folders, or else shards."""
 
     def find(data: str) -> Splits:
@@ -60,7 +61,7 @@ def labelled(columns: Columns) -> Layout:
             return shards.index(part, columns)
         return CLASS_FOLDERS.files_in(part)
 
-    return Layout(find, files_in)
+    return DatasetFormat(find, files_in)
 
 
 def read_inputs(

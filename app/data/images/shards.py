@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from hornwork.core.console import Meter, say
+from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
 from hornwork.data.entries import Entry, Lazy
@@ -19,7 +19,7 @@ from hornwork.data.images.shard_formats import Columns, format_of
 _NUMBERED = re.compile(r"(?P<start>.*?)(?P<number>\d+)(?P<end>-of-(?P<total>\d+).*|\.\D*)")
 
 
-def find(root: Path, images: folders.Medium) -> splits.Splits[list[Path]] | None:
+def find(root: Path, images: folders.FileType) -> splits.Splits[list[Path]] | None:
     """The shards of each part, by a word in their paths. None if `root` holds no shards."""
     if not root.is_dir():
         return splits.Splits([root], None) if root.is_file() and format_of(root.name) else None
@@ -42,7 +42,7 @@ def find(root: Path, images: folders.Medium) -> splits.Splits[list[Path]] | None
     if both := training & (validation | (tests if named(splits.TRAIN) else set())):
         raise UserError(f"The path of {min(both)} names two parts of the data. Rename it.")
     if unused := sorted(set(words_of) - training - validation):
-        say(f"Not using {len(unused):,} shard(s) of another part, such as {unused[0]}.")
+        logger.info(f"Not using {len(unused):,} shard(s) of another part, such as {unused[0]}.")
     return parts
 
 
@@ -83,14 +83,14 @@ def index(paths: Sequence[Path], columns: Columns) -> Sequence[Entry]:
     if len(formats := {format_of(path.name): path for path in paths}) > 1:
         first, second, *_ = formats.values()
         raise UserError(f"{first} and {second} are shards of two formats. Keep one kind.")
-    reader, meter = next(filter(None, formats))(columns), Meter("Listing records")
+    reader, bar = next(filter(None, formats))(columns), progress("Listing records")
     labels, places, ends = array.array("i"), array.array("q"), []
     ids: dict[str, int] = {}
     for path in paths:
         for label, *place in reader.records(path):
             labels.append(ids.setdefault(label, len(ids)))
             places.extend(place)
-            meter.advance()
+            bar.update()
         ends.append(len(labels))
     if not labels:
         raise UserError(f"{paths[0]} holds no images.")

@@ -9,7 +9,7 @@ from typing import Any, NotRequired, Self, TypedDict
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import listed, say
+from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.data.tables import dates, quantiles
 from hornwork.data.tables.lookup import lookup
@@ -159,7 +159,7 @@ class Columns:
             "Empty or never repeated, so not used": unused,
         }.items():
             if found:
-                say(f"{kind}: {listed(found)}.")
+                logger.info(f"{kind}: {listed(found)}.")
 
     def read(self, table: Table, decimal: str, date_order: str = "auto") -> dict[str, np.ndarray]:
         """The arguments of `encode`, of the kinds that there are."""

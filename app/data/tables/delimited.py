@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
-from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.bad_rows import handle_bad_rows
 from hornwork.data.tables.cells import guess_separator, read_rows, trimmed, whole_rows
 from hornwork.data.tables.table import Rows, Table
 from hornwork.data.text import text_files
@@ -51,7 +51,7 @@ def under_header(
         problems[line] = (
             f"more cells than the header has. Put a cell that holds {separator!r} in double quotes."
         )
-    refuse_or_count([f"{path}, line {n}: {x}" for n, x in sorted(problems.items())], skips)
+    handle_bad_rows([f"{path}, line {n}: {x}" for n, x in sorted(problems.items())], skips)
     kept = [(line, cells[:width]) for line, cells in rows if line not in problems]
     return Table.of(path, separator, header, kept)
 
@@ -73,8 +73,8 @@ def _too_short(path: Path, rows: Rows, width: int, short_rows: ShortRows) -> dic
     if short_rows == "refuse" and len(lines) <= max(_RARE_SHARE * len(rows), 1):
         return dict.fromkeys(lines, "fewer cells than the header has, so some may be shifted.")
     if lines and short_rows != "allow":
-        say(
-            f"Warning: {len(lines):,} row(s) of {path} have fewer cells than the header, first on "
+        logger.warning(
+            f"{len(lines):,} row(s) of {path} have fewer cells than the header, first on "
             f"line {lines[0]}. Taking their last cells for empty."
         )
     return {}
@@ -106,6 +106,6 @@ def numbered(path: Path, separator: str, rows: Rows, fewest: int, skips: bool | 
         for line, cells in rows
         if len(cells) != width
     ]
-    refuse_or_count(problems, skips)
+    handle_bad_rows(problems, skips)
     rows = [row for row in rows if len(row[1]) == width]
     return Table.of(path, separator, [str(n + 1) for n in range(width)], rows)

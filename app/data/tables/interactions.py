@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data.tables import table_files
 from hornwork.data.tables.table import Table
@@ -23,5 +23,5 @@ def read_ids(table: Table, name: str) -> np.ndarray:
     try:
         table_files.check_spelling(table.path, set(ids))
     except UserError as error:  # Some systems' ids do differ in case alone.
-        say(f"Warning: {error} As they are, they count as two.")
+        logger.warning(f"{error} As they are, they count as two.")
     return ids

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.data.tables import delimited, typed_files
 from hornwork.data.tables.cells import guess_separator, read_rows, trimmed
 from hornwork.data.tables.table import Rows, Table, plain
@@ -13,8 +13,8 @@ from hornwork.data.text import text_files
 Test = Callable[[list[str]], bool]
 
 
-class Source:
-    """`skips` is that of `refuse_or_count`."""
+class TableFile:
+    """`skips` is that of `handle_bad_rows`."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Source:
         tables = {name: table for name, table in found.items() if table is not None}
         first, *others = tables or [None]
         if others:
-            say(f"Warning: reading only the sheet {first!r} of {self.path}, not {others[0]!r}.")
+            logger.warning(f"Reading only the sheet {first!r} of {self.path}, not {others[0]!r}.")
         return None if first is None else dataclasses.replace(tables[first], skips=self._skips)
 
     def _of_sheet(self, rows: Rows, is_header: Test) -> Table | None:

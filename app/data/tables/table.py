@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from hornwork.core.errors import UserError
-from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.bad_rows import handle_bad_rows
 from hornwork.flags.parsing import suggestion
 
 # Each row's line number and cells.
@@ -38,7 +38,7 @@ class Table:
     lines: np.ndarray
     cells: np.ndarray
     all_cells: np.ndarray  # Of the whole file, if this is a part of it.
-    skips: bool | None = None  # As in `refuse_or_count`.
+    skips: bool | None = None  # As in `handle_bad_rows`.
     # What was found out about `all_cells`. The parts of a table share it.
     findings: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
@@ -96,7 +96,7 @@ class Table:
     def without(self, is_bad: Sequence[bool] | np.ndarray, problem: Callable[[int], str]) -> Self:
         """As `refuse`, unless bad rows are to be skipped."""
         rows = np.flatnonzero(is_bad).tolist()
-        refuse_or_count([str(self.error(row, problem(row))) for row in rows], self.skips)
+        handle_bad_rows([str(self.error(row, problem(row))) for row in rows], self.skips)
         return self.subset(~np.asarray(is_bad, bool)) if rows else self
 
     def filled(self, *names: str) -> Self:

@@ -9,7 +9,7 @@ from pathlib import Path
 from hornwork.core.errors import UserError
 from hornwork.data import splits
 from hornwork.data.tables import totals, typed_files
-from hornwork.data.tables.source import Source
+from hornwork.data.tables.source import TableFile
 from hornwork.data.tables.table import Rows, Table, plain
 from hornwork.data.text import text_files
 
@@ -39,7 +39,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Rows:
     The header may have other columns or another order. A table with no header must have just these
     columns.
     """
-    source = Source(path, "", short_rows="allow")
+    source = TableFile(path, "", short_rows="allow")
     if (table := source.with_columns(columns)) is not None:
         rows = table.rows(columns)
     else:
@@ -57,7 +57,7 @@ def read_columns(
 ) -> Rows:
     """The cells of `columns`, as in `read_whole`, none of which is empty."""
     names = list(columns.values())
-    return _with_columns(Source(path, encoding, skips), columns).filled(*names).rows(names)
+    return _with_columns(TableFile(path, encoding, skips), columns).filled(*names).rows(names)
 
 
 def read_whole(
@@ -74,11 +74,11 @@ def read_whole(
     `in_order` or more of `columns`, in that order. A last row of totals is left out. Where a task
     `uses_all` columns, a row that is a cell short is an error.
     """
-    source = Source(path, encoding, skips, "refuse" if uses_all else "warn")
+    source = TableFile(path, encoding, skips, "refuse" if uses_all else "warn")
     return totals.without(_with_columns(source, columns, in_order))
 
 
-def _with_columns(source: Source, columns: dict[str, str], in_order: int = 0) -> Table:
+def _with_columns(source: TableFile, columns: dict[str, str], in_order: int = 0) -> Table:
     names = list(columns.values())
     if len(set(map(plain, names))) < len(names):
         raise UserError(f"{' and '.join(columns)} must name different columns.")

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.data.tables import numbers
 from hornwork.data.tables.table import Table
 
@@ -29,7 +29,7 @@ def without(table: Table) -> Table:
         is_kept[-1] = not _has_mostly_sums(table.cells)
     for row in {*range(end, len(table)), *np.flatnonzero(~is_kept).tolist()}:
         verdict = "is kept, since it adds nothing up" if is_kept[row] else "is left out"
-        say(f"Warning: {table.error(row, f'this looks like a row of totals, and {verdict}.')}")
+        logger.warning(f"{table.error(row, f'this looks like a row of totals, and {verdict}.')}")
     return table if is_kept.all() else table.subset(is_kept)
 
 

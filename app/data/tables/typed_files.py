@@ -12,7 +12,7 @@ from typing import Any
 
 from hornwork.core import extras
 from hornwork.core.errors import UserError
-from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.bad_rows import handle_bad_rows
 from hornwork.data.tables.table import Nested, Rows, Typed, plain
 from hornwork.data.text import text_files
 
@@ -118,7 +118,7 @@ def _json_rows(path: Path, encoding: str, skips: bool | None) -> Rows:
         keys = keys if len(set(keys)) == len(keys) else list(cells)
         names |= {key: name for key, name in zip(keys, cells, strict=True) if key not in names}
         records.append((number, dict(zip(keys, cells.values(), strict=True))))
-    refuse_or_count(problems, skips)
+    handle_bad_rows(problems, skips)
     rows = [(number, [cells.get(key, "") for key in names]) for number, cells in records]
     return [(0, list(names.values())), *rows]
 

@@ -4,7 +4,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from hornwork.core.errors import UserError
-from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.bad_rows import handle_bad_rows
 from hornwork.data.text import text_files
 
 
@@ -31,5 +31,5 @@ def read_pairs(source: Path, target: Path, encoding: str, skips: bool) -> list[l
         if any(pair) and not all(pair):
             blank, other = (target, source) if pair[0] else (source, target)
             problems.append(f"{blank}, line {line}: it is blank, but not so in {other.name}.")
-    refuse_or_count(problems, skips)
+    handle_bad_rows(problems, skips)
     return [pair for pair in pairs if all(pair)]

@@ -18,7 +18,7 @@ from hornwork.flags.fields import LATER, FlagError, flag, sides
 from hornwork.models.backbones.resnet import gates
 from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable
+from hornwork.tasks.base import WHOLE, Call, Endpoint, ExportSpec
 from hornwork.tasks.classify import distortions, mixing
 from hornwork.tasks.shared import (
     backbone,
@@ -70,35 +70,35 @@ class Classify(Augmentation, LabelledImages, Classifier):
         fine_tuning.advise(self, parts[0])
         return parts
 
-    def read_validation(self, data: str, facts: Metadata) -> ImageSet:
-        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, facts)
+    def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
+        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, metadata)
         return labelled_images.load(self, entries)
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, features = backbone.pooled_features(self, self.pooling, self.skip_alpha)
-        return classification.with_head(pixels, features, facts)
+        return classification.with_head(pixels, features, metadata)
 
     def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
         return fine_tuning.rate_scales(self, model)
 
     def set_starting_weights(
-        self, model: keras.Model, examples: ImageSet, facts: Any, seed: int
+        self, model: keras.Model, examples: ImageSet, metadata: Any, seed: int
     ) -> None:
         if self.head_first:
             features, labels = labelled_images.features_and_labels(self, model, examples)
-            members = classification.tree_of(facts).members()
+            members = classification.tree_of(metadata).members()
             head = linear_heads.discriminant(features, labels, members)
             state.write(model.get_layer(self.head).weights, head)
 
-    def objective(self, facts: Metadata) -> dict[str, Any]:
-        return classification.objective(self, facts)
+    def objective(self, metadata: Metadata) -> dict[str, Any]:
+        return classification.objective(self, metadata)
 
     def training_batch(
         self,
         examples: ImageSet,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Metadata,
+        metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
         count, is_mixed = len(indices), bool(self.mixup or self.cutmix)
@@ -111,7 +111,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
             distortions.rand_augment(pixels, self.rand_augment, count, read, rng)
         if self.cutout:
             distortions.cut_out(pixels, self.cutout, count, read, rng)
-        targets = classification.one_hot(ids, facts)
+        targets = classification.one_hot(ids, metadata)
         if is_mixed:
             pixels, targets = mixing.mix(pixels, targets, self.mixup, self.cutmix, count, read, rng)
         return pixels[kept], targets[kept]
@@ -128,13 +128,13 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
     @once_for_these_weights
     def _validate(
-        self, model: keras.Model, examples: ImageSet, facts: Metadata
+        self, model: keras.Model, examples: ImageSet, metadata: Metadata
     ) -> tuple[dict[str, float], Predictions]:
         def is_computed(rows: np.ndarray) -> np.ndarray:
             return inference.call(model, for_devices(examples, rows), gates)
 
         scores, found = classification.evaluate(
-            self, self._logits(model, examples), examples, facts
+            self, self._logits(model, examples), examples, metadata
         )
         if self.skip_alpha:
             shares = inference.collect(is_computed, len(examples), self.batch_size).mean(axis=0)
@@ -143,31 +143,33 @@ class Classify(Augmentation, LabelledImages, Classifier):
         return scores, found
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
-        return dict(self._validate(model, examples, facts)[0])
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
+        return dict(self._validate(model, examples, metadata)[0])
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
-        _, found = self._validate(model, examples, facts)
-        return classification.mistakes(found, examples, lambda n: examples.pixels([n])[0], facts)
+    def illustrate(
+        self, model: keras.Model, examples: ImageSet, metadata: Metadata
+    ) -> list[Section]:
+        _, found = self._validate(model, examples, metadata)
+        return classification.mistakes(found, examples, lambda n: examples.pixels([n])[0], metadata)
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         examples = labelled_images.load(self, folders.list_inputs(inputs, layouts.IMAGES))
-        return classification.records(self, self._logits(model, examples), examples, facts)
+        return classification.records(self, self._logits(model, examples), examples, metadata)
 
-    def portable(self, model: keras.Model, facts: Metadata) -> Portable:
-        tree = classification.tree_of(facts)
+    def portable(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
+        tree = classification.tree_of(metadata)
 
         def probabilities(call: Call, pixels: Any) -> Any:
             return tf.exp(tree.log_probabilities(self._forward(call, model, pixels)))
 
-        return Portable(sides(self.image_size), "probabilities", probabilities)
+        return ExportSpec(sides(self.image_size), "probabilities", probabilities)
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        classify = self.portable(model, facts).function
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
+        classify = self.portable(model, metadata).function
         served = endpoints.on_resized_images(
             classify, self.image_size, self.resize, self.white_level
         )
-        return endpoints.top_classes(served, "serve_encoded", facts["class_names"], self.top_k)
+        return endpoints.top_classes(served, "serve_encoded", metadata["class_names"], self.top_k)

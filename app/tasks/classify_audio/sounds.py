@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from hornwork.core import extras
 from hornwork.core.errors import BadFile
-from hornwork.data.folders import Medium
+from hornwork.data.folders import FileType
 
 MAX_SECONDS = 600
 _BLOCK = 2**16
@@ -79,7 +79,9 @@ def _feed(file: BinaryIO, pipe: int) -> None:
         shutil.copyfileobj(file, stream)
 
 
-SOUNDS = Medium("sound", (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".ogg", ".opus", ".wav"))
+SOUNDS = FileType(
+    "sound", (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".ogg", ".opus", ".wav")
+)
 
 
 def _lengths(waves: Any) -> Any:

@@ -15,7 +15,7 @@ from PIL import Image
 from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
 from hornwork.data.entries import Entry
-from hornwork.data.file_set import FileSet
+from hornwork.data.file_dataset import FileDataset
 from hornwork.flags.fields import FlagError, flag
 from hornwork.models.backbones.sound_network import log_mel, sound_features
 from hornwork.report.sections import Section, card, cards, spaced
@@ -59,48 +59,48 @@ class ClassifyAudio(Classifier):
         return round(self.seconds * self.sampling_rate)
 
     @property
-    def _layout(self) -> splits.Layout:
+    def _layout(self) -> splits.DatasetFormat:
         return with_label_tables(self, folders.class_folders(sounds.SOUNDS), sounds.SOUNDS)
 
     def _resample(self, samples: Any, rate: Any) -> Any:
         return sounds.resample(samples, rate, self.seconds, self._size)
 
-    def _load(self, entries: Sequence[Entry]) -> FileSet:
+    def _load(self, entries: Sequence[Entry]) -> FileDataset:
         def read(entry: Entry) -> np.ndarray:
             samples, rate = sounds.decode(Path(entry.name))
             return self._resample(samples[None], rate)[0].numpy()
 
-        return FileSet(entries, read, self.skip_bad_files).checked(self.check_files)
+        return FileDataset(entries, read, self.skip_bad_files).checked(self.check_files)
 
-    def read_training(self, seed: int) -> tuple[FileSet, FileSet, Metadata]:
+    def read_training(self, seed: int) -> tuple[FileDataset, FileDataset, Metadata]:
         return classification.read_training(self, self._layout, self._load, seed)
 
-    def read_validation(self, data: str, facts: Metadata) -> FileSet:
-        return self._load(splits.files_to_score(self._layout, data, self.data, facts))
+    def read_validation(self, data: str, metadata: Metadata) -> FileDataset:
+        return self._load(splits.files_to_score(self._layout, data, self.data, metadata))
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         waves = keras.Input((self._size,), dtype="float32", name="waves")
         spectrogram = log_mel(waves, self.sampling_rate, self.mel_bands)
         features = sound_features(spectrogram, self.width, self.depth, self.dropout)
-        return classification.with_head(waves, features, facts)
+        return classification.with_head(waves, features, metadata)
 
-    def objective(self, facts: Metadata) -> dict[str, Any]:
-        return classification.objective(self, facts)
+    def objective(self, metadata: Metadata) -> dict[str, Any]:
+        return classification.objective(self, metadata)
 
     def training_batch(
         self,
-        examples: FileSet,
+        examples: FileDataset,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Metadata,
+        metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
-        found = (examples.store.at(examples.items, row) for row in indices[part])
+        found = (examples.cache.at(examples.items, row) for row in indices[part])
         draws, waves, ids = rng.uniform(size=(len(indices), 2))[part], [], []
         for (row, wave), (speed, place) in zip(found, draws, strict=True):
             waves.append(self._window(wave, 1 + self.stretch * (2 * speed - 1), place))
             ids.append(examples.labels[row])
-        return np.stack(waves, dtype=np.float32), classification.one_hot(np.array(ids), facts)
+        return np.stack(waves, dtype=np.float32), classification.one_hot(np.array(ids), metadata)
 
     def _window(self, wave: np.ndarray, speed: float, place: float) -> np.ndarray:
         """A part of a long sound, or a short one anywhere in silence."""
@@ -108,7 +108,7 @@ class ClassifyAudio(Classifier):
         start = place * (len(wave) - 1 - steps[-1])
         return np.interp(start + steps, np.arange(len(wave)), wave, left=0, right=0)
 
-    def _logits(self, model: keras.Model, examples: FileSet) -> Logits:
+    def _logits(self, model: keras.Model, examples: FileDataset) -> Logits:
         def mean_of_windows(rows: np.ndarray) -> np.ndarray:
             each = [sounds.windows(x[None], self._size) for x in examples.arrays(rows)]
             parts, shares = (np.concatenate(x, axis=1)[0] for x in zip(*each, strict=True))
@@ -121,10 +121,12 @@ class ClassifyAudio(Classifier):
         return inference.batches(mean_of_windows, len(examples), self.batch_size)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: FileSet, facts: Metadata) -> dict[str, float]:
-        return classification.evaluate(self, self._logits(model, examples), examples, facts)[0]
+    def score(
+        self, model: keras.Model, examples: FileDataset, metadata: Metadata
+    ) -> dict[str, float]:
+        return classification.evaluate(self, self._logits(model, examples), examples, metadata)[0]
 
-    def _thumbnail(self, examples: FileSet, row: int) -> np.ndarray:
+    def _thumbnail(self, examples: FileDataset, row: int) -> np.ndarray:
         wave = examples.arrays([row])[0][: self._size]
         wave = np.pad(wave, (0, self._size - len(wave)))
         levels = keras.ops.convert_to_numpy(log_mel(wave, self.sampling_rate, self.mel_bands))
@@ -132,7 +134,9 @@ class ClassifyAudio(Classifier):
         return np.asarray(Image.fromarray(colours[::-1, :, :3]).resize((_THUMBNAIL, _THUMBNAIL)))
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: FileSet, facts: Metadata) -> list[Section]:
+    def illustrate(
+        self, model: keras.Model, examples: FileDataset, metadata: Metadata
+    ) -> list[Section]:
         thumbnail = functools.partial(self._thumbnail, examples)
 
         def shown(row: int) -> str:
@@ -141,17 +145,17 @@ class ClassifyAudio(Classifier):
 
         note = "The first window of some validation sounds. Time runs right, and pitch up."
         heard = Section("Spectrograms", note, cards(map(shown, spaced(len(examples), _SHOWN))))
-        _, found = classification.evaluate(self, self._logits(model, examples), examples, facts)
-        return [heard, *classification.mistakes(found, examples, thumbnail, facts)]
+        _, found = classification.evaluate(self, self._logits(model, examples), examples, metadata)
+        return [heard, *classification.mistakes(found, examples, thumbnail, metadata)]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         examples = self._load(folders.list_inputs(inputs, sounds.SOUNDS))
-        return classification.records(self, self._logits(model, examples), examples, facts)
+        return classification.records(self, self._logits(model, examples), examples, metadata)
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        tree = classification.tree_of(facts)
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
+        tree = classification.tree_of(metadata)
 
         def serve(call: Call, samples: Any, rate: Any) -> Any:
             parts, shares = sounds.windows(self._resample(samples, rate), self._size)
@@ -169,4 +173,4 @@ class ClassifyAudio(Classifier):
             for shape, rate in [((1, 900, 1), 44100), ((3, self._size + 9, 2), self.sampling_rate)]
         ]
         served = {"serve": Endpoint(signature, serve, probes)}
-        return endpoints.top_classes(served, "serve", facts["class_names"], self.top_k)
+        return endpoints.top_classes(served, "serve", metadata["class_names"], self.top_k)

@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras import ops
 from sklearn.metrics import f1_score
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.run_directory import Run
@@ -33,7 +33,7 @@ from hornwork.tasks.shared.file_task import Reader
 from hornwork.tasks.shared.text_encoder import INPUTS, EncoderTask, token_inputs
 from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
 from hornwork.training import inference
-from hornwork.training.batching.orders import ByLength, Order
+from hornwork.training.batching.samplers import BatchSampler, ByLength
 from hornwork.training.loading import load
 
 # One or two texts, and then the label.
@@ -118,11 +118,13 @@ class ClassifyText(BadRows, EncoderTask):
         packed = self._pack(_encode(items, metadata), metadata)
         training = packing.Packed.of(packed, targets, tokenizer_of(metadata))
         if cut := (training.lengths() == self.max_length).sum():
-            say(f"{cut:,} examples fill --max_length={self.max_length}; any more is not read.")
+            logger.info(
+                f"{cut:,} examples fill --max_length={self.max_length}; any more is not read."
+            )
         return training, validation, metadata
 
-    def read_validation(self, data: str, facts: Metadata) -> list[Example]:
-        return self._reader.validation(data, facts)
+    def read_validation(self, data: str, metadata: Metadata) -> list[Example]:
+        return self._reader.validation(data, metadata)
 
     def _taught(
         self, items: list, ids: np.ndarray, metadata: Metadata, seed: int
@@ -139,7 +141,7 @@ class ClassifyText(BadRows, EncoderTask):
             [distillation.vary(text, self.mask_rate, self.ngram_rate, rng) for text in item]
             for item in items * self.augment_copies
         ]
-        say(f"The teacher is labelling {len(items):,} examples.")
+        logger.info(f"The teacher is labelling {len(items):,} examples.")
 
         def answer(rows: np.ndarray) -> np.ndarray:
             parts = _encode([items[n] for n in rows], known)
@@ -160,8 +162,8 @@ class ClassifyText(BadRows, EncoderTask):
         first, second = (packing.pack([x], tokenizer, self.max_length) for x in parts)
         return {**first, **{_SECOND + name: x for name, x in second.items()}}
 
-    def build_model(self, facts: Metadata) -> keras.Model:
-        encoder, inputs = text_encoder.build_encoder(self, facts["tokenizer"]), token_inputs()
+    def build_model(self, metadata: Metadata) -> keras.Model:
+        encoder, inputs = text_encoder.build_encoder(self, metadata["tokenizer"]), token_inputs()
         if self.siamese:  # As in Sentence-BERT (Reimers and Gurevych, 2019).
             second = token_inputs(_SECOND)
             u, v = (_mean(encoder(x), x["padding_mask"]) for x in (inputs, second))
@@ -173,13 +175,13 @@ class ClassifyText(BadRows, EncoderTask):
             is_real = ops.expand_dims(ops.cast(inputs["padding_mask"], "bool"), -1)
             x = ops.max(ops.where(is_real, encoder(inputs), -1e4), axis=1)
         x = keras.layers.Dropout(self.dropout)(x)
-        logits = keras.layers.Dense(len(facts["class_names"]), dtype="float32", name="logits")(x)
+        logits = keras.layers.Dense(len(metadata["class_names"]), dtype="float32", name="logits")(x)
         return keras.Model(inputs, logits, name="classifier")
 
-    def order(self, examples: packing.Packed) -> Order:
+    def order(self, examples: packing.Packed) -> BatchSampler:
         return ByLength(examples.lengths())
 
-    def objective(self, facts: Any) -> dict[str, Any]:
+    def objective(self, metadata: Any) -> dict[str, Any]:
         if self.teacher:
             options = self.alpha, self.distill_loss, self.temperature
             return {"loss": distillation.student_loss(*options)}
@@ -187,7 +189,7 @@ class ClassifyText(BadRows, EncoderTask):
         return {"loss": loss, "metrics": [keras.metrics.SparseCategoricalAccuracy("accuracy")]}
 
     def training_batch(
-        self, examples: packing.Packed, indices: np.ndarray, rng: np.random.Generator, facts: Any
+        self, examples: packing.Packed, indices: np.ndarray, rng: np.random.Generator, metadata: Any
     ) -> tuple:
         return examples.batch(indices, self.token_dropout, rng), examples.targets[indices]
 
@@ -206,11 +208,11 @@ class ClassifyText(BadRows, EncoderTask):
         return inference.collect(answer, len(items), self.batch_size, lengths=_lengths(items))
 
     def score(
-        self, model: keras.Model, examples: list[Example], facts: Metadata
+        self, model: keras.Model, examples: list[Example], metadata: Metadata
     ) -> dict[str, float]:
-        ids = labels.class_ids([x[-1] for x in examples], facts["class_names"])
-        probabilities = self._probabilities(model, [x[:-1] for x in examples], facts)
-        guesses, is_binary = probabilities.argmax(axis=1), len(facts["class_names"]) == 2
+        ids = labels.class_ids([x[-1] for x in examples], metadata["class_names"])
+        probabilities = self._probabilities(model, [x[:-1] for x in examples], metadata)
+        guesses, is_binary = probabilities.argmax(axis=1), len(metadata["class_names"]) == 2
         macro = f1_score(ids, guesses, average="macro", zero_division=0)
         return {
             "loss": labels.cross_entropy(probabilities, ids),
@@ -220,20 +222,22 @@ class ClassifyText(BadRows, EncoderTask):
         }
 
     def illustrate(
-        self, model: keras.Model, examples: list[Example], facts: Metadata
+        self, model: keras.Model, examples: list[Example], metadata: Metadata
     ) -> list[Section]:
         shown = examples[:: math.ceil(len(examples) / _ILLUSTRATED)]
-        found = self._probabilities(model, [x[:-1] for x in shown], facts)
-        return pictures.mistakes(shown, found, facts["class_names"], [*self._text_columns.values()])
+        found = self._probabilities(model, [x[:-1] for x in shown], metadata)
+        return pictures.mistakes(
+            shown, found, metadata["class_names"], [*self._text_columns.values()]
+        )
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        items, names = self._items(inputs, 1 + facts["is_pair"]), facts["class_names"]
-        for item, own in zip(items, self._probabilities(model, items, facts), strict=True):
+        items, names = self._items(inputs, 1 + metadata["is_pair"]), metadata["class_names"]
+        for item, own in zip(items, self._probabilities(model, items, metadata), strict=True):
             best = np.argsort(-own, kind="stable")[: self.top_k]
             found = [{"class": names[n], "probability": float(own[n])} for n in best]
-            yield {"input": item if facts["is_pair"] else item[0], "classes": found}
+            yield {"input": item if metadata["is_pair"] else item[0], "classes": found}
 
     def _items(self, inputs: Sequence[str], size: int) -> list[list[str]]:
         """A table's rows, or the texts taken `size` at a time."""
@@ -248,15 +252,15 @@ class ClassifyText(BadRows, EncoderTask):
             raise UserError("This run takes pairs: give two texts for each, or a table.")
         return [found[n : n + size] for n in range(0, len(found), size)]
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        signature = [strings(x) for x in ("texts", "pairs")[: 1 + facts["is_pair"]]]
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
+        signature = [strings(x) for x in ("texts", "pairs")[: 1 + metadata["is_pair"]]]
         serve = Endpoint(
             signature,
-            lambda call, *columns: self._serve(call, model, columns, facts),
+            lambda call, *columns: self._serve(call, model, columns, metadata),
             [(x, x[::-1])[: len(signature)] for (x,) in TEXT_PROBES],
-            resources=tokenizer_of(facts).resources,
+            resources=tokenizer_of(metadata).resources,
         )
-        return endpoints.top_classes({"serve": serve}, "serve", facts["class_names"], self.top_k)
+        return endpoints.top_classes({"serve": serve}, "serve", metadata["class_names"], self.top_k)
 
 
 def _encode(items: Sequence[Sequence[str]], metadata: Metadata) -> list[tf.RaggedTensor]:

@@ -10,14 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import Meter
+from hornwork.core.console import progress
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import splits
 from hornwork.data.images import decoding, layouts
 from hornwork.data.images.annotated import AnnotatedSet, Pair
 from hornwork.data.images.augment import Augmentation, random_crops
-from hornwork.data.reading import Store
+from hornwork.data.reading import DecodeCache
 from hornwork.flags.fields import LATER, Size, flag, with_default
 from hornwork.layers import DBHead
 from hornwork.models.images.decoder import top_down
@@ -71,10 +71,10 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         backbone.check_stride_divides(self.image_size, backbone.largest_stride(self))
 
     def _load(self, pairs: Sequence[Pair]) -> Pages:
-        quads, meter = {}, Meter("Reading labels", len(pairs))
+        quads, bar = {}, progress("Reading labels", len(pairs))
         for pair in pairs:
             quads[pair] = icdar.read_quads(pair.annotation, self.encoding)
-            meter.advance()
+            bar.update()
 
         def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
             pixels, own = decoding.decode(pair.image, self.white_level), quads[pair]
@@ -87,8 +87,8 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
                 )
             return pixels, text_regions.draw_target(own, height, width, self.shrink_ratio)
 
-        store = Store(read, len(pairs), self.skip_bad_files)
-        return AnnotatedSet(pairs, list(quads.values()), store).checked(self.check_files)
+        cache = DecodeCache(read, len(pairs), self.skip_bad_files)
+        return AnnotatedSet(pairs, list(quads.values()), cache).checked(self.check_files)
 
     def read_training(self, seed: int) -> tuple[Pages, Pages, splits.HeldOut]:
         training, validation, held_out = read_split(self, icdar.LAYOUT, self._load, seed)
@@ -99,16 +99,16 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
             )
         return training, validation, held_out
 
-    def read_validation(self, data: str, facts: splits.HeldOut) -> Pages:
-        return self._load(splits.files_to_score(icdar.LAYOUT, data, self.data, facts))
+    def read_validation(self, data: str, metadata: splits.HeldOut) -> Pages:
+        return self._load(splits.files_to_score(icdar.LAYOUT, data, self.data, metadata))
 
-    def build_model(self, facts: Any) -> keras.Model:
+    def build_model(self, metadata: Any) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)
         features, stride = top_down(pyramid, self.decoder_width, 1)
         maps = DBHead(max(self.decoder_width // 2, 1), stride, name=self.head)(features)
         return keras.Model(pixels, maps, name="text_detector")
 
-    def objective(self, facts: Any) -> dict[str, Any]:
+    def objective(self, metadata: Any) -> dict[str, Any]:
         return {"loss": binarization_loss(self.loss, self.negative_ratio)}
 
     def training_batch(
@@ -116,7 +116,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         examples: Pages,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Any,
+        metadata: Any,
         part: slice = WHOLE,
     ) -> tuple:
         pairs = map(examples.at, indices[part])
@@ -137,17 +137,17 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         return probabilities, text_regions.find_boxes(probabilities, *options)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: Pages, facts: Any) -> dict[str, float]:
-        totals, meter = np.zeros(3, int), Meter("Scoring", len(examples))
+    def score(self, model: keras.Model, examples: Pages, metadata: Any) -> dict[str, float]:
+        totals, bar = np.zeros(3, int), progress("Scoring", len(examples))
         for row, quads in enumerate(examples.summaries):
             found = self._find(model, examples.at(row)[0])[1]
             is_right, is_counted = text_regions.match(found, quads)
             totals += [is_right.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
-            meter.advance()
+            bar.update()
         return labels.f1_scores(*totals.tolist())
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: Pages, facts: Any) -> list[Section]:
+    def illustrate(self, model: keras.Model, examples: Pages, metadata: Any) -> list[Section]:
         rows = []
         for row in spaced(len(examples), _SHOWN):
             pixels, name = examples.at(row)[0], examples.items[row].image.name
@@ -159,7 +159,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         return [Section("Boxes", note, "".join(rows))]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Any, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Any, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             found = self._find(model, pixels)[1]
@@ -173,7 +173,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
                 "overlay": files.save_image(Path(entry.name).stem, "boxes", picture),
             }
 
-    def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
         return {
             "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
             **endpoints.one_by_one(tf.float32, self.white_level),

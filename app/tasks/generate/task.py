@@ -91,14 +91,14 @@ class Generate(ImageTask):
         is_apart = self.skip_bad_files and devices.current().processes > 1
         return examples, _scored(self._load(self.data) if is_apart else examples), metadata
 
-    def read_validation(self, data: str, facts: Metadata) -> ImageSet:
+    def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
         examples = self._load(absolute(data or self.data))
         if self.conditional:
-            _class_ids(examples.class_names, facts["class_names"])
+            _class_ids(examples.class_names, metadata["class_names"])
         return _scored(examples)
 
-    def build_model(self, facts: Metadata) -> keras.Model:
-        size, classes = self.image_size, len(facts.get("class_names", ()))
+    def build_model(self, metadata: Metadata) -> keras.Model:
+        size, classes = self.image_size, len(metadata.get("class_names", ()))
         return GAN(
             image_gan.generator(size, self.generator_width, self.noise_size, classes),
             image_gan.critic(size, self.generator_width, classes, is_bounded=self.mode == "wgan"),
@@ -113,7 +113,7 @@ class Generate(ImageTask):
         examples: ImageSet,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Metadata,
+        metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
         limits = Augmentation(shift=0, rotate_degrees=0, zoom=0, flip=self.flip)
@@ -136,8 +136,8 @@ class Generate(ImageTask):
         return (images for _, images in inference.batches(make, len(ids), self.batch_size))
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
-        ids = examples.labels_among(facts.get("class_names", [""]))
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
+        ids = examples.labels_among(metadata.get("class_names", [""]))
         real = inference.collect(examples.thumbnails, len(examples), self.batch_size)
         fake = np.concatenate([resizing.thumbnails(x) for x in self._make(model, ids, seed=0)])
         return sample_scores(real, fake, ids)
@@ -150,28 +150,30 @@ class Generate(ImageTask):
         ids = np.repeat(rows, _GRID_SIDE)
         return np.concatenate(list(self._make(model, ids, seed=0))), ids
 
-    def samples(self, model: keras.Model, facts: Metadata) -> Image.Image:
-        return pictures.grid(self._grid_samples(model, facts)[0], _GRID_SIDE)
+    def samples(self, model: keras.Model, metadata: Metadata) -> Image.Image:
+        return pictures.grid(self._grid_samples(model, metadata)[0], _GRID_SIDE)
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
-        made, ids = (x[::_GRID_SIDE] for x in self._grid_samples(model, facts))
-        names = [facts.get("class_names", ["sample"])[n] for n in ids]
+    def illustrate(
+        self, model: keras.Model, examples: ImageSet, metadata: Metadata
+    ) -> list[Section]:
+        made, ids = (x[::_GRID_SIDE] for x in self._grid_samples(model, metadata))
+        names = [metadata.get("class_names", ["sample"])[n] for n in ids]
         return [pictures.beside_nearest(made, names, examples)]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         if inputs and not self.conditional:
             raise UserError("This run is not --conditional, so it takes no input. Give --count.")
-        known = facts.get("class_names", ["sample"])
+        known = metadata.get("class_names", ["sample"])
         for name, class_id in zip(inputs or known, _class_ids(inputs or known, known), strict=True):
             batches = self._make(model, np.full(self.count, class_id), self.sample_seed)
             made = enumerate((Image.fromarray(x) for batch in batches for x in batch), 1)
             paths = [files.save_image(name, str(number), image) for number, image in made]
             yield {"input": name, "images": paths}
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         rng, count = np.random.default_rng(0), 1 + self.conditional
         signature = [
             tf.TensorSpec((None, self.noise_size), tf.float32, name="noise"),
@@ -184,7 +186,9 @@ class Generate(ImageTask):
         serve = Endpoint(
             signature[:count], functools.partial(self._images, model), probes, rounding=1
         )
-        names = {"class_names": endpoints.names(facts["class_names"])} if self.conditional else {}
+        names = (
+            {"class_names": endpoints.names(metadata["class_names"])} if self.conditional else {}
+        )
         return {"serve": serve, **names}
 
 

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from hornwork.core import atomic
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
 from hornwork.data import folders
@@ -107,5 +107,5 @@ def _unseen(entries: Sequence[Entry], known: Gallery) -> list[Entry]:
             pairs.add((digest, name))
             unseen.append(entry)
             if digest and (other := owners.setdefault(digest, name)) != name:
-                say(f"Warning: {entry.name} is now enrolled both as {other!r} and as {name!r}.")
+                logger.warning(f"{entry.name} is now enrolled both as {other!r} and as {name!r}.")
     return unseen

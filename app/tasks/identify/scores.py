@@ -5,7 +5,7 @@ import math
 import keras
 import numpy as np
 
-from hornwork.core.console import Meter, say
+from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.metrics import identity
 from hornwork.tasks.identify import embedding
@@ -22,8 +22,8 @@ def false_pairs(labels: np.ndarray) -> int:
 
 def warn_of_few_pairs(count: int, rate: float) -> None:
     if count < (needed := math.ceil(_RULE_OF_THREE / rate)):
-        say(
-            f"Warning: validation has too few pairs for --false_accept_rate={rate:g}: {count:,} of "
+        logger.warning(
+            f"Validation has too few pairs for --false_accept_rate={rate:g}: {count:,} of "
             f"two identities, where {needed:,} are needed. The threshold may accept more strangers."
         )
 
@@ -64,12 +64,14 @@ def of_retrieval(
         return (query_ids[rows, None] == ids) & (query_sources[rows, None] == sources)
 
     if sets.has_cameras:
-        say("Leaving out the pairs of one identity under one camera, as Market-1501 does.")
-    meter = Meter("Scoring", len(queries))
-    comparison = identity.compare(queries, query_ids, known, ids, left_out, meter.advance)
+        logger.info("Leaving out the pairs of one identity under one camera, as Market-1501 does.")
+    bar = progress("Scoring", len(queries))
+    comparison = identity.compare(queries, query_ids, known, ids, left_out, bar.update)
     scores = _of_benchmark(comparison.histograms, rate, threshold)
     if lone := np.isnan(comparison.average_precisions).sum():
-        say(f"{lone:,} of {len(queries):,} queries have no match, and count only in false pairs.")
+        logger.info(
+            f"{lone:,} of {len(queries):,} queries have no match, and count only in false pairs."
+        )
     return {**identity.retrieval_scores(comparison), **scores}
 
 

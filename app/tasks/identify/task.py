@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import Meter, say
+from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
@@ -23,7 +23,7 @@ from hornwork.metrics.identity import Comparison, compare, retrieval_scores
 from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Endpoint, Portable
+from hornwork.tasks.base import WHOLE, Endpoint, ExportSpec
 from hornwork.tasks.identify import (
     embedding,
     enrolment,
@@ -46,7 +46,7 @@ from hornwork.tasks.shared.labelled_images import (
     LabelledImages,
 )
 from hornwork.training import inference
-from hornwork.training.batching.orders import ByIdentity, Order
+from hornwork.training.batching.samplers import BatchSampler, ByIdentity
 
 NO_THRESHOLD = (
     "The run stores no threshold, so it cannot tell strangers apart. `hornwork train --resume` "
@@ -173,29 +173,31 @@ class Identify(Augmentation, LabelledImages):
         scores.warn_of_few_pairs(false_pairs, self.false_accept_rate)
         if not set(validation.class_names).isdisjoint(training.class_names):
             remedy = " --hold_out_identities mends that." if "held_out" in classes else ""
-            say(f"Validation has identities that train, which flatters the threshold.{remedy}")
+            logger.info(
+                f"Validation has identities that train, which flatters the threshold.{remedy}"
+            )
         return training, validation, {**classes}
 
-    def read_validation(self, data: str, facts: Metadata) -> ImageSet | Retrieval | Pairs:
+    def read_validation(self, data: str, metadata: Metadata) -> ImageSet | Retrieval | Pairs:
         if self.query and (self.pairs or data or not self.gallery):
             raise UserError("--query needs --gallery, and takes neither --data nor --pairs.")
         if self.query:
             return protocols.read_retrieval(self, self.query, self.gallery)
         if self.gallery:
-            say("Not using --gallery, since there is no --query.")
+            logger.info("Not using --gallery, since there is no --query.")
         if self.pairs:
             return protocols.read_pairs(self, self.pairs, absolute(data or self.data))
-        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, facts)
+        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, metadata)
         examples = _with_pairs(labelled_images.load(self, entries))
         scores.warn_of_few_pairs(scores.false_pairs(examples.labels), self.false_accept_rate)
         return examples
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, x = backbone.pooled_features(self, self.pooling)
         x = keras.layers.Dense(self.embedding_size, use_bias=False, name="embedding")(x)
         model = MarginClassifier(
             keras.Model(pixels, batch_norm("embedding_norm")(x), name="backbone"),
-            len(facts["class_names"]) * (ORIENTATIONS if self.turned_classes else 1),
+            len(metadata["class_names"]) * (ORIENTATIONS if self.turned_classes else 1),
             pair_loss=None if self.pair_loss == "none" else _PAIR_LOSSES[self.pair_loss](),
             angular_margin=0 if self.adaptive_margin else self.angular_margin,
             cosine_margin=0 if self.adaptive_margin else self.cosine_margin,
@@ -214,12 +216,12 @@ class Identify(Augmentation, LabelledImages):
         return fine_tuning.rate_scales(self, model.backbone)
 
     def set_starting_weights(
-        self, model: keras.Model, examples: ImageSet, facts: Any, seed: int
+        self, model: keras.Model, examples: ImageSet, metadata: Any, seed: int
     ) -> None:
         if self.head_first:
             head.fit(model, *labelled_images.features_and_labels(self, model.backbone, examples))
 
-    def order(self, examples: ImageSet) -> Order | None:
+    def order(self, examples: ImageSet) -> BatchSampler | None:
         if not (group := self.images_per_identity):
             return None
         identities, largest = len(np.unique(examples.labels)), len(examples) * self.repeats
@@ -235,7 +237,7 @@ class Identify(Augmentation, LabelledImages):
         examples: ImageSet,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Any,
+        metadata: Any,
         part: slice = WHOLE,
     ) -> tuple:
         count = len(indices)
@@ -251,14 +253,14 @@ class Identify(Augmentation, LabelledImages):
         return pixels, ids + orientations * len(examples.class_names)
 
     @once_for_these_weights
-    def _validate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> _Validation:
+    def _validate(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> _Validation:
         embeddings, labels = embedding.embed(self, model, _with_pairs(examples)), examples.labels
-        meter = Meter("Scoring", len(examples))
-        comparison = compare(embeddings, labels, embeddings, labels, on_rows=meter.advance)
+        bar = progress("Scoring", len(examples))
+        comparison = compare(embeddings, labels, embeddings, labels, on_rows=bar.update)
         found = retrieval_scores(comparison)
         found |= scores.verification(comparison.histograms, self.false_accept_rate)
-        if set(examples.class_names) <= set(facts["class_names"]):  # Others have no centres.
-            ids = examples.labels_among(facts["class_names"])
+        if set(examples.class_names) <= set(metadata["class_names"]):  # Others have no centres.
+            ids = examples.labels_among(metadata["class_names"])
 
             def losses(rows: np.ndarray) -> np.ndarray:
                 return inference.call(model.head, (embeddings[rows], ids[rows]), _unpacking)
@@ -269,23 +271,23 @@ class Identify(Augmentation, LabelledImages):
 
     @without_bad_files
     def _score_all_pairs(
-        self, model: keras.Model, examples: ImageSet, facts: Metadata
+        self, model: keras.Model, examples: ImageSet, metadata: Metadata
     ) -> dict[str, float]:
-        return dict(self._validate(model, examples, facts).scores)
+        return dict(self._validate(model, examples, metadata).scores)
 
     def score(
-        self, model: keras.Model, examples: ImageSet | Retrieval | Pairs, facts: Metadata
+        self, model: keras.Model, examples: ImageSet | Retrieval | Pairs, metadata: Metadata
     ) -> dict[str, float]:
-        limits = self.false_accept_rate, threshold_of(self, facts)
+        limits = self.false_accept_rate, threshold_of(self, metadata)
         if isinstance(examples, Retrieval):
             return scores.of_retrieval(self, model, examples, *limits)
         if isinstance(examples, Pairs):
             return scores.of_pairs(self, model, examples, *limits)
-        return self._score_all_pairs(model, examples, facts)
+        return self._score_all_pairs(model, examples, metadata)
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: ImageSet, facts: Any) -> list[Section]:
-        found, embeddings, comparison = self._validate(model, examples, facts)
+    def illustrate(self, model: keras.Model, examples: ImageSet, metadata: Any) -> list[Section]:
+        found, embeddings, comparison = self._validate(model, examples, metadata)
         return [
             pictures.verification(comparison.histograms, found["threshold"]),
             pictures.hardest_pairs(examples, embeddings, comparison),
@@ -294,10 +296,10 @@ class Identify(Augmentation, LabelledImages):
         ]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         listed = folders.list_inputs(inputs, layouts.IMAGES)
-        if self.gallery and threshold_of(self, facts) is None:
+        if self.gallery and threshold_of(self, metadata) is None:
             raise UserError(NO_THRESHOLD)
         known = enrolment.open_gallery(self, model, self.gallery) if self.gallery else None
         rows, embeddings = embedding.embed_readable(self, model, listed)
@@ -306,21 +308,21 @@ class Identify(Augmentation, LabelledImages):
                 yield {"input": listed[row].name, "embedding": own.tolist()}
             return
         threshold = self.threshold or strangers.gallery_threshold(
-            known, self.false_identification_rate, facts["threshold"], self.false_accept_rate
+            known, self.false_identification_rate, metadata["threshold"], self.false_accept_rate
         )
         for row, matches in zip(rows, known.matches(embeddings, self.top_k), strict=True):
             yield {"input": listed[row].name, **_verdict(matches[0], threshold), "matches": matches}
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        embed = self.portable(model, facts).function
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
+        embed = self.portable(model, metadata).function
         served = endpoints.on_resized_images(embed, self.image_size, self.resize, self.white_level)
-        if (threshold := threshold_of(self, facts)) is not None:
+        if (threshold := threshold_of(self, metadata)) is not None:
             served["threshold"] = Endpoint([], lambda _: tf.constant([threshold]))
         return served
 
-    def portable(self, model: keras.Model, facts: Any) -> Portable:
+    def portable(self, model: keras.Model, metadata: Any) -> ExportSpec:
         size = sides(self.image_size)
-        return Portable(size, "embeddings", lambda call, pixels: call(model, pixels))
+        return ExportSpec(size, "embeddings", lambda call, pixels: call(model, pixels))
 
 
 def _with_pairs(examples: ImageSet) -> ImageSet:

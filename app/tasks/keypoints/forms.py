@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
 from hornwork.data import folders, splits
@@ -20,7 +20,7 @@ from hornwork.tasks.keypoints import coco
 from hornwork.tasks.keypoints.coco import Category, Instance
 
 
-def layout_of(data: str, names: Sequence[str] = ()) -> splits.Layout:
+def layout_of(data: str, names: Sequence[str] = ()) -> splits.DatasetFormat:
     """LabelMe lists no keypoints, so it takes a run's `names`, or else those of training."""
     if not (root := Path(absolute(data))).is_dir():
         return coco.LAYOUT
@@ -30,15 +30,15 @@ def layout_of(data: str, names: Sequence[str] = ()) -> splits.Layout:
         return coco.LAYOUT
     endings = exports.endings_named_as_images(files)
     if ".json" in endings:
-        say(f"Reading {data} as LabelMe points.")
+        logger.info(f"Reading {data} as LabelMe points.")
         return _labelme(root, names)
     if ".txt" in endings:
-        say(f"Reading {data} as YOLO poses.")
+        logger.info(f"Reading {data} as YOLO poses.")
         return _yolo(root)
     return coco.LAYOUT
 
 
-def _labelme(root: Path, names: Sequence[str]) -> splits.Layout:
+def _labelme(root: Path, names: Sequence[str]) -> splits.DatasetFormat:
     pairs_in, read = functools.cache(exports.LABELME.files_in), functools.cache(_read_labelme)
     if not names and (training := exports.LABELME.find(str(root)).training):
         groups = (x for pair in pairs_in(training) for x in read(pair.annotation)[1])
@@ -85,7 +85,7 @@ def _read_labelme(path: Path) -> tuple[tuple[int, int], list[tuple[dict, list[fl
     return size, [(own, boxes.get(group, [[]])[0]) for group, own in points.items()]
 
 
-def _yolo(root: Path) -> splits.Layout:
+def _yolo(root: Path) -> splits.DatasetFormat:
     layout, (names, columns) = exports.yolo_layout(root), _yolo_keypoints(root)
     category = Category(keypoint_names=names, skeleton=[], category_id=0)
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from hornwork.core.errors import UserError
 from hornwork.data.entries import Lazy
-from hornwork.data.reading import OnDisk, Store
+from hornwork.data.reading import DecodeCache, LazyDataset
 from hornwork.flags.fields import Size, sides
 from hornwork.tasks.keypoints.coco import Instance, Photo
 
@@ -21,10 +21,10 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
 
 
 @dataclasses.dataclass(frozen=True)
-class PoseSet(OnDisk):
+class PoseSet(LazyDataset):
     labelled: Sequence[Instance]
     others: Sequence[Instance]  # Crowds, and boxes with no keypoint.
-    store: Store[Photo]
+    cache: DecodeCache[Photo]
 
     @classmethod
     def load(cls, instances: Sequence[Instance], skip_bad_files: bool, white_level: int) -> Self:
@@ -33,7 +33,9 @@ class PoseSet(OnDisk):
         photos = {x.photo for x in labelled}
         others = [x for x in instances if not x.is_labelled and x.photo in photos]
         return cls(
-            labelled, others, Store(lambda x: x.decode(white_level), len(photos), skip_bad_files)
+            labelled,
+            others,
+            DecodeCache(lambda x: x.decode(white_level), len(photos), skip_bad_files),
         )
 
     def __len__(self) -> int:
@@ -55,7 +57,7 @@ class PoseSet(OnDisk):
         labelled, others = (
             [x for x in part if x.photo in photos] for part in (self.labelled, self.others)
         )
-        return type(self)(labelled, others, self.store)
+        return type(self)(labelled, others, self.cache)
 
     @property
     def _photo_by_row(self) -> Sequence[Photo]:
@@ -63,7 +65,7 @@ class PoseSet(OnDisk):
 
     def at(self, row: int) -> tuple[np.ndarray, Instance]:
         """Its image and itself, or those of its stand-in."""
-        row, pixels = self.store.at(self._photo_by_row, row)
+        row, pixels = self.cache.at(self._photo_by_row, row)
         return pixels, self.labelled[row]
 
     def arrays(
@@ -71,7 +73,7 @@ class PoseSet(OnDisk):
     ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """Their images, boxes and keypoints."""
         _, boxes, keypoints, *_ = zip(*(self.labelled[row] for row in rows), strict=True)
-        return self.store.many(self._photo_by_row, rows), np.stack(boxes), np.stack(keypoints)
+        return self.cache.many(self._photo_by_row, rows), np.stack(boxes), np.stack(keypoints)
 
 
 def mirror_order(names: Sequence[str]) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
@@ -22,7 +22,7 @@ from hornwork.flags.fields import LATER, FlagError, Size, flag, sides, with_defa
 from hornwork.losses import keypoint_mse
 from hornwork.models.images.decoder import decode
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, ExportSpec, Task
 from hornwork.tasks.keypoints import coco, forms, pictures, scores
 from hornwork.tasks.keypoints.coco import Photo
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
@@ -92,13 +92,15 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         metadata: Metadata = {**training.labelled[0].category, **held_out}
         self._check(validation, metadata["keypoint_names"])
         if training.others:
-            say(f"Not training on {len(training.others):,} crowd(s) or box(es) with no keypoint.")
+            logger.info(
+                f"Not training on {len(training.others):,} crowd(s) or box(es) with no keypoint."
+            )
         return training, validation, metadata
 
-    def read_validation(self, data: str, facts: Metadata) -> PoseSet:
-        layout = forms.layout_of(data or self.data, facts["keypoint_names"])
-        examples = self._load(splits.files_to_score(layout, data, self.data, facts))
-        self._check(examples, facts["keypoint_names"])
+    def read_validation(self, data: str, metadata: Metadata) -> PoseSet:
+        layout = forms.layout_of(data or self.data, metadata["keypoint_names"])
+        examples = self._load(splits.files_to_score(layout, data, self.data, metadata))
+        self._check(examples, metadata["keypoint_names"])
         return examples
 
     def _check(self, validation: PoseSet, names: Sequence[str]) -> None:
@@ -113,16 +115,18 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             raise UserError(f"--hardest_joints is more than the {len(names)} keypoints.")
         if self.flip or self.flip_average:
             pairs = [f"{names[a]} ↔ {names[b]}" for a, b in enumerate(mirror_order(names)) if a < b]
-            say(f"A flip swaps {', '.join(pairs) or 'no keypoints: none is named left or right'}.")
+            logger.info(
+                f"A flip swaps {', '.join(pairs) or 'no keypoints: none is named left or right'}."
+            )
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self)
         small = keras.initializers.RandomNormal(stddev=0.001)  # Most of a target is 0.
-        sizes = self.decoder_width, len(facts["keypoint_names"]), self.heatmap_stride
+        sizes = self.decoder_width, len(metadata["keypoint_names"]), self.heatmap_stride
         heatmaps = decode(pyramid, *sizes, kernel_initializer=small, name=self.head)
         return keras.Model(pixels, heatmaps, name="keypoints")
 
-    def objective(self, facts: Metadata) -> dict[str, Any]:
+    def objective(self, metadata: Metadata) -> dict[str, Any]:
         return {"loss": DrawnTargets(self._heatmaps.encoder, self.hardest_joints or None)}
 
     def training_batch(
@@ -130,10 +134,10 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         examples: PoseSet,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Metadata,
+        metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
-        heatmaps, names = self._heatmaps, facts["keypoint_names"]
+        heatmaps, names = self._heatmaps, metadata["keypoint_names"]
         changes, colors = augment.draw(self, len(indices), self.image_size, rng, part)
         order = mirror_order(names) if self.flip else range(len(names))
         crops, keypoints = [], []
@@ -162,20 +166,26 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         return inference.collect(find, len(examples), self.batch_size)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: PoseSet, facts: Metadata) -> dict[str, float]:
-        found, losses = self._find(model, examples, names := facts["keypoint_names"])
+    def score(self, model: keras.Model, examples: PoseSet, metadata: Metadata) -> dict[str, float]:
+        found, losses = self._find(model, examples, names := metadata["keypoint_names"])
         by_pose = scores.pose_scores(examples, found, names, self.oks_sigmas)
         return {"loss": float(losses.mean(dtype="float64")), **by_pose}
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: PoseSet, facts: Metadata) -> list[Section]:
-        found, _ = self._find(model, examples, facts["keypoint_names"])
-        return pictures.sections(examples, found, *scores.hits(examples.labelled, found), facts)
+    def illustrate(
+        self, model: keras.Model, examples: PoseSet, metadata: Metadata
+    ) -> list[Section]:
+        found, _ = self._find(model, examples, metadata["keypoint_names"])
+        return pictures.sections(examples, found, *scores.hits(examples.labelled, found), metadata)
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        boxes_of, names, heatmaps = _boxes_by_photo(inputs), facts["keypoint_names"], self._heatmaps
+        boxes_of, names, heatmaps = (
+            _boxes_by_photo(inputs),
+            metadata["keypoint_names"],
+            self._heatmaps,
+        )
         results = []
         read = functools.partial(Photo.decode, white_level=self.white_level)
         for photo, pixels in read_each(list(boxes_of), read, self.skip_bad_files):
@@ -183,8 +193,8 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             crops = heatmaps.crops([pixels] * len(boxes), maps := heatmaps.maps(boxes))
             predicted = heatmaps.predict(inference.call, model, crops, names)
             found = heatmaps.locate(inference.call, predicted, maps).numpy()
-            results += [scores.result(photo.id, facts["category_id"], x) for x in found]
-            picture = pictures.draw(pixels, found, facts["skeleton"])
+            results += [scores.result(photo.id, metadata["category_id"], x) for x in found]
+            picture = pictures.draw(pixels, found, metadata["skeleton"])
             yield {
                 "input": str(photo.path),
                 "image_id": photo.id,
@@ -194,10 +204,12 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
                 ],
                 "picture": files.save_image(photo.path.stem, "skeleton", picture),
             }
-        say(f"Wrote COCO results to {files.save_json('results', results)}.")
+        logger.info(f"Wrote COCO results to {files.save_json('results', results)}.")
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        in_boxes = functools.partial(self._heatmaps.locate_in_boxes, model, facts["keypoint_names"])
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
+        in_boxes = functools.partial(
+            self._heatmaps.locate_in_boxes, model, metadata["keypoint_names"]
+        )
         serve = endpoints.on_images(
             lambda call, x: in_boxes(call, x, _whole(x)), self.image_size, steady=np.s_[..., 2]
         )
@@ -207,14 +219,14 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             "serve": serve,
             **endpoints.one_by_one(tf.float32, self.white_level),
             "serve_boxes": Endpoint(signature, in_boxes, probes, serve.steady),
-            "keypoint_names": endpoints.names(facts["keypoint_names"]),
+            "keypoint_names": endpoints.names(metadata["keypoint_names"]),
         }
 
-    def portable(self, model: keras.Model, facts: Metadata) -> Portable:
+    def portable(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
         def heatmaps(call: Call, crops: Any) -> Any:
-            return self._heatmaps.predict(call, model, crops, facts["keypoint_names"])
+            return self._heatmaps.predict(call, model, crops, metadata["keypoint_names"])
 
-        return Portable(sides(self.image_size), "heatmaps", heatmaps)
+        return ExportSpec(sides(self.image_size), "heatmaps", heatmaps)
 
 
 def _whole(pixels: Any) -> Any:

@@ -32,7 +32,7 @@ from hornwork.tasks.shared.text_task import (
 )
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.orders import Order, Streams
+from hornwork.training.batching.samplers import BatchSampler, Streams
 
 # Validation reads a text as several streams at once, and each starts with no memory.
 _MOST_STREAMS, _SHORTEST_STREAM = 32, 4096
@@ -100,26 +100,26 @@ class LanguageModel(TokenTask):
         segments = np.lib.stride_tricks.sliding_window_view(ids, length + 1)[::length]
         return segments, validation, {**source, "tokenizer": record}
 
-    def read_validation(self, data: str, facts: TokenMetadata) -> str:
-        return self._reader.validation(data, facts)
+    def read_validation(self, data: str, metadata: TokenMetadata) -> str:
+        return self._reader.validation(data, metadata)
 
-    def build_model(self, facts: TokenMetadata) -> keras.Model:
+    def build_model(self, metadata: TokenMetadata) -> keras.Model:
         # A longer memory works only if no distance is new to the model.
         farthest = max(self.segment_length - 1, self.memory)
-        shape = tokenizer_of(facts).size, self.width, self.depth, self.heads
+        shape = tokenizer_of(metadata).size, self.width, self.depth, self.heads
         return TransformerXL(*shape, farthest, self.dropout, self.cutoffs, name="language_model")
 
     def trainer(self, model: keras.Model, batch_size: int) -> keras.Model:
         return CarriedMemory(model, batch_size, self.memory)
 
-    def order(self, examples: np.ndarray) -> Order:
+    def order(self, examples: np.ndarray) -> BatchSampler:
         return Streams()
 
-    def objective(self, facts: TokenMetadata) -> dict[str, Any]:
+    def objective(self, metadata: TokenMetadata) -> dict[str, Any]:
         return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
 
     def training_batch(
-        self, examples: np.ndarray, indices: np.ndarray, rng: np.random.Generator, facts: Any
+        self, examples: np.ndarray, indices: np.ndarray, rng: np.random.Generator, metadata: Any
     ) -> tuple:
         ids, number = examples[indices], indices.astype("int32")
         batch = {"tokens": ids[:, :-1], "targets": ids[:, 1:], "number": number}
@@ -138,22 +138,26 @@ class LanguageModel(TokenTask):
             losses.append(carried.pop("losses"))
         return np.stack(losses, axis=1).ravel()[:count].astype("float64")
 
-    def score(self, model: keras.Model, examples: str, facts: TokenMetadata) -> dict[str, float]:
-        losses = self._token_losses(model, _opened(tokenizer_of(facts), [examples]).values.numpy())
+    def score(self, model: keras.Model, examples: str, metadata: TokenMetadata) -> dict[str, float]:
+        losses = self._token_losses(
+            model, _opened(tokenizer_of(metadata), [examples]).values.numpy()
+        )
         return {
             "loss": float(losses.mean()),
             "bits_per_character": float(losses.sum() / math.log(2) / len(examples)),
             "perplexity": math.exp(min(losses.mean(), 700)),
         }
 
-    def illustrate(self, model: keras.Model, examples: str, facts: TokenMetadata) -> list[Section]:
+    def illustrate(
+        self, model: keras.Model, examples: str, metadata: TokenMetadata
+    ) -> list[Section]:
         text, bits = examples[:_ILLUSTRATED], {}
         for slots in sorted({0, self.memory, self.eval_memory}):
-            scores = dataclasses.replace(self, eval_memory=slots).score(model, text, facts)
+            scores = dataclasses.replace(self, eval_memory=slots).score(model, text, metadata)
             bits[slots] = scores["bits_per_character"]
         prompts = [text[n * len(text) // 3 :][:100] for n in range(3)]
         drawing = dataclasses.replace(self, sampler="top_p", max_tokens=min(self.max_tokens, 300))
-        answers = [x["text"] for x in drawing._records(model, prompts, tokenizer_of(facts))]
+        answers = [x["text"] for x in drawing._records(model, prompts, tokenizer_of(metadata))]
         return [pictures.memory(bits, len(text)), pictures.continuations(prompts, answers)]
 
     @property
@@ -198,13 +202,13 @@ class LanguageModel(TokenTask):
                 yield {"input": prompts[n], "text": text.decode(), "log_probability": float(score)}
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: TokenMetadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: TokenMetadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         prompts = texts_in(inputs, lambda path: [self._read(path)])
-        return self._records(model, prompts, tokenizer_of(facts))
+        return self._records(model, prompts, tokenizer_of(metadata))
 
-    def serving(self, model: keras.Model, facts: TokenMetadata) -> dict[str, Endpoint]:
-        tokenizer = tokenizer_of(facts)
+    def serving(self, model: keras.Model, metadata: TokenMetadata) -> dict[str, Endpoint]:
+        tokenizer = tokenizer_of(metadata)
         method = functools.partial(continuation.log_probability, window=self._window)
 
         def log_probability(call: Call, texts: Any) -> Any:

@@ -28,7 +28,7 @@ from hornwork.tasks.shared.file_task import FileMetadata, Reader
 from hornwork.tasks.shared.text_task import TextTask, texts_in
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.orders import ByLength, Order
+from hornwork.training.batching.samplers import BatchSampler, ByLength
 
 # Items and words together. Their relations are length × length.
 _LONGEST = 2048
@@ -102,8 +102,8 @@ class Link(TextTask):
             example["is_needed"] = np.isin(range(len(example["kinds"])), question.needed)
         return examples, validation, metadata
 
-    def read_validation(self, data: str, facts: FileMetadata) -> list[Question]:
-        return self._reader.validation(data, facts)
+    def read_validation(self, data: str, metadata: FileMetadata) -> list[Question]:
+        return self._reader.validation(data, metadata)
 
     def _by_database(self, questions: Sequence[Question], answer: Callable) -> list:
         """The item that `answer(*request)` gives for each question. A request has one schema."""
@@ -116,17 +116,17 @@ class Link(TextTask):
         schemas = [repr(question.schema) for question in questions]
         return list(inference.collect(ask, len(questions), self.batch_size, groups=schemas))
 
-    def build_model(self, facts: Any) -> keras.Model:
+    def build_model(self, metadata: Any) -> keras.Model:
         return linker(self.width, self.depth, self.heads, self.dropout, self.relations)
 
-    def order(self, examples: Encoded) -> Order:
+    def order(self, examples: Encoded) -> BatchSampler:
         return ByLength(np.array([len(x["kinds"]) for x in examples]))
 
-    def objective(self, facts: Any) -> dict[str, Any]:
+    def objective(self, metadata: Any) -> dict[str, Any]:
         return {"loss": keras.losses.BinaryCrossentropy(from_logits=True)}
 
     def training_batch(
-        self, examples: Encoded, indices: np.ndarray, rng: np.random.Generator, facts: Any
+        self, examples: Encoded, indices: np.ndarray, rng: np.random.Generator, metadata: Any
     ) -> tuple:
         batch = {}
         for name in examples[0]:
@@ -143,7 +143,9 @@ class Link(TextTask):
     def _probabilities(self, model: keras.Model, questions: Sequence[Question]) -> list[np.ndarray]:
         return self._by_database(questions, lambda *x: _serve(model, inference.call, *x).numpy())
 
-    def score(self, model: keras.Model, examples: list[Question], facts: Any) -> dict[str, float]:
+    def score(
+        self, model: keras.Model, examples: list[Question], metadata: Any
+    ) -> dict[str, float]:
         probabilities = self._probabilities(model, examples)
         quoted = [
             relations.is_quoted(x["relations"]) for x in self._by_database(examples, _unpadded)
@@ -160,7 +162,9 @@ class Link(TextTask):
             "string_match_f1": labels.overlap(matched, wanted)["f1"],
         }
 
-    def illustrate(self, model: keras.Model, examples: list[Question], facts: Any) -> list[Section]:
+    def illustrate(
+        self, model: keras.Model, examples: list[Question], metadata: Any
+    ) -> list[Section]:
         questions, rows = examples[:: math.ceil(len(examples) / texts.SHOWN)], []
         for question, own in zip(questions, self._probabilities(model, questions), strict=True):
             names, wanted = dict(question.schema.items()), set(question.needed)
@@ -171,7 +175,7 @@ class Link(TextTask):
         return [texts.examples("Links", "Evenly spaced validation questions.", header, rows)]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Any, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Any, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         def read(path: Path) -> list:
             if path.suffix.lower() == ".json":
@@ -194,7 +198,7 @@ class Link(TextTask):
                 "probabilities": {name: float(own[index]) for index, name in schema.items()},
             }
 
-    def serving(self, model: keras.Model, facts: Any) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
         signature = [
             *map(strings, ("questions", "table_names", "column_names")),
             *(tf.TensorSpec((None,), tf.int32, name=x) for x in ("column_tables", "primary_keys")),

@@ -16,7 +16,7 @@ from hornwork.training.batching import padding
 Histories = dict[str, np.ndarray]
 
 
-def read_stored(model: keras.Model, name: str) -> np.ndarray:
+def read_buffer(model: keras.Model, name: str) -> np.ndarray:
     with tf.init_scope():  # For an export, it becomes a constant of the graph.
         return state.read([model.past.arrays[name]])[0]
 
@@ -39,7 +39,7 @@ class Ranker:
             call(self.model, self._latest(ids), DeepMatch.next_log_probabilities)
         )
         is_read = tf.reduce_any(ids > 0, axis=1, keepdims=True) & (not by_popularity)
-        probabilities = tf.where(is_read, probabilities, read_stored(self.model, "popularity"))
+        probabilities = tf.where(is_read, probabilities, read_buffer(self.model, "popularity"))
         barred = tf.pad(ids * int(self.exclude_seen), [(0, 0), (1, 0)])
         is_barred = tf.math.bincount(barred, minlength=tf.shape(probabilities)[1], axis=-1) > 0
         return tf.where(is_barred, -1.0, probabilities)

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
@@ -25,7 +25,7 @@ from hornwork.report import texts
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import Call, Endpoint, Task
 from hornwork.tasks.recommend_next import events, pictures
-from hornwork.tasks.recommend_next.ranking import Histories, Ranker, read_stored
+from hornwork.tasks.recommend_next.ranking import Histories, Ranker, read_buffer
 from hornwork.tasks.shared.encoding import Encoding
 from hornwork.tasks.shared.endpoints import strings
 from hornwork.tasks.shared.file_task import digest
@@ -74,7 +74,7 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     )
 
     head: ClassVar[str] = "known"
-    head_facts: ClassVar[tuple[str, ...]] = ("items", "sizes")
+    head_metadata: ClassVar[tuple[str, ...]] = ("items", "sizes")
 
     def _read(self, data: str) -> dict[str, list[str]]:
         parts = table_files.find_splits(Path(data), or_named=interactions.FILE_NAMES)
@@ -103,32 +103,32 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         }
         sizes = {"items": len(items), "users": len(named), "events": len(stored["events"])}
         metadata = Metadata(data_digest=digest(named), users=list(named), items=items, sizes=sizes)
-        say(f"Read {sizes['events']:,} events of {len(named):,} users.")
+        logger.info(f"Read {sizes['events']:,} events of {len(named):,} users.")
         windows = [math.ceil((len(x) - 1) / self.max_length) for x in earlier]
         training = _Windows(earlier, np.repeat(np.arange(len(earlier)), windows), stored)
         return training, self._scored(histories), metadata
 
-    def read_validation(self, data: str, facts: Metadata) -> Histories:
+    def read_validation(self, data: str, metadata: Metadata) -> Histories:
         named = self._read(absolute(data or self.data))
-        if not data and digest(named) != facts["data_digest"]:
+        if not data and digest(named) != metadata["data_digest"]:
             raise UserError(f"{self.data} has changed. Give it as --data to score it as it is now.")
-        return self._scored(_as_ids(named, facts["items"]))
+        return self._scored(_as_ids(named, metadata["items"]))
 
     def _scored(self, histories: Histories) -> Histories:
         if not (scored := {user: x for user, x in histories.items() if len(x) > 1}):
             raise UserError("No user has two events: a history, and the last one to score.")
         return scored
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         return DeepMatch(
-            facts["sizes"], self.embedding_size, self.max_length, self.dropout, name="match"
+            metadata["sizes"], self.embedding_size, self.max_length, self.dropout, name="match"
         )
 
     def fill(self, model: keras.Model, examples: _Windows) -> None:
         state.write([model.past.arrays[x] for x in examples.stored], [*examples.stored.values()])
 
     def training_batch(
-        self, examples: _Windows, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self, examples: _Windows, indices: np.ndarray, rng: np.random.Generator, metadata: Metadata
     ) -> tuple:
         items = np.zeros((len(indices), self.max_length + 1), "int32")
         for row, owner in zip(items, examples.owners[indices], strict=True):
@@ -142,7 +142,9 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     def _ranker(self, model: keras.Model) -> Ranker:
         return Ranker(model, self.max_length, self.exclude_seen)
 
-    def score(self, model: keras.Model, examples: Histories, facts: Metadata) -> dict[str, float]:
+    def score(
+        self, model: keras.Model, examples: Histories, metadata: Metadata
+    ) -> dict[str, float]:
         ranks, own = self._ranker(model).ranks(examples, self.batch_size)
         popular, _ = self._ranker(model).ranks(examples, self.batch_size, by_popularity=True)
         scores = {
@@ -153,10 +155,12 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         }
         return {name: float(x) for name, x in scores.items()}
 
-    def illustrate(self, model: keras.Model, examples: Histories, facts: Metadata) -> list[Section]:
+    def illustrate(
+        self, model: keras.Model, examples: Histories, metadata: Metadata
+    ) -> list[Section]:
         rank_by = functools.partial(self._ranker(model).ranks, examples, self.batch_size)
         ranks = {"the model": rank_by()[0], "popularity": rank_by(by_popularity=True)[0]}
-        names, users, rows = np.array(["(new)", *facts["items"]], object), list(examples), []
+        names, users, rows = np.array(["(new)", *metadata["items"]], object), list(examples), []
         for n in spaced(len(users), texts.SHOWN):
             *before, last = names[examples[users[n]][-6:]]
             rank = ranks["the model"][n]
@@ -165,23 +169,23 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         return [pictures.hit_rates(ranks), texts.examples("Users", "Evenly spaced.", header, rows)]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         if not inputs:
             raise UserError("Give users, or a table of their events.")
-        own = np.split(read_stored(model, "events"), np.cumsum(read_stored(model, "lengths"))[:-1])
-        known = dict(zip(facts["users"], own, strict=True))
+        own = np.split(read_buffer(model, "events"), np.cumsum(read_buffer(model, "lengths"))[:-1])
+        known = dict(zip(metadata["users"], own, strict=True))
         asked: list[tuple[str, np.ndarray]] = []
         for given in inputs:
             if text_files.names_file(given):
-                asked += _as_ids(self._read(absolute(given)), facts["items"]).items()
+                asked += _as_ids(self._read(absolute(given)), metadata["items"]).items()
             else:
                 asked.append((given, known.get(given, np.zeros(0, "int32"))))
-        ranker, candidates = self._ranker(model), ids_of(facts["items"], self.candidates)
+        ranker, candidates = self._ranker(model), ids_of(metadata["items"], self.candidates)
 
         def answer(rows: np.ndarray) -> Iterator[dict[str, Any]]:
             ids = tf.constant(padding.pad([asked[n][1].astype("int32") for n in rows]))
-            best = ranker.recommend(inference.call, ids, facts["items"], self.top_k)
+            best = ranker.recommend(inference.call, ids, metadata["items"], self.top_k)
             records = [
                 {"user": asked[n][0], "by_popularity": not asked[n][1].any(), "items": _listed(*x)}
                 for n, *x in zip(rows, *(part.numpy() for part in best.values()), strict=True)
@@ -195,16 +199,16 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         for _, batch in inference.batches(answer, len(asked), self.batch_size):
             yield from batch
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        items, users, ranker = facts["items"], facts["users"], self._ranker(model)
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
+        items, users, ranker = metadata["items"], metadata["users"], self._ranker(model)
 
         def serve(call: Call, histories: Any) -> dict[str, Any]:
             return ranker.recommend(call, lookup(items, histories), items, self.top_k)
 
         def for_users(call: Call, names: Any) -> dict[str, Any]:
-            lengths = np.pad(read_stored(model, "lengths"), (1, 0))
+            lengths = np.pad(read_buffer(model, "lengths"), (1, 0))
             own = tf.RaggedTensor.from_row_lengths(
-                read_stored(model, "events").astype("int32"), lengths
+                read_buffer(model, "events").astype("int32"), lengths
             )
             ids = tf.gather(own, lookup(users, names)).to_tensor()
             return ranker.recommend(call, ids, items, self.top_k)

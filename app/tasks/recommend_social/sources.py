@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data.tables import table_files
 from hornwork.data.tables.columns import Columns
@@ -33,11 +33,13 @@ def read_trust(path: Path, encoding: str, decimal: str, raters: set[str]) -> tup
     if "weight" in map(plain, table.header):
         weights = read_all_numbers(table, "weight", decimal)
     elif len(table.header) > 2:
-        say(f"{path} has no column named weight, so all its links count alike.")
+        logger.info(f"{path} has no column named weight, so all its links count alike.")
     table.refuse(weights < 0, lambda _: "The weight is negative. Distrust is not supported.")
     if not (linked := raters & {*trusters, *trustees}):
         raise UserError(f"No user of {path} has any rating. Their ids must be spelled alike.")
-    say(f"Read {len(weights):,} links, which {len(linked):,} of {len(raters):,} raters have.")
+    logger.info(
+        f"Read {len(weights):,} links, which {len(linked):,} of {len(raters):,} raters have."
+    )
     return trusters, trustees, weights
 
 

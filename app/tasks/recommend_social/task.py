@@ -81,7 +81,7 @@ class RecommendSocial(UsersAndItems, TableTask):
     learning_rate: float = with_default(Task, "learning_rate", 0.02)
 
     head: ClassVar[str] = "known"
-    head_facts: ClassVar[tuple[str, ...]] = ("users", "items", "sizes")
+    head_metadata: ClassVar[tuple[str, ...]] = ("users", "items", "sizes")
 
     def read_file(self, path: Path, fewest_columns: int = 3) -> Table:
         columns = {**id_columns(self), "--rating_column": self.rating_column}
@@ -161,13 +161,13 @@ class RecommendSocial(UsersAndItems, TableTask):
         training = _Ratings(names, np.stack([users, items], axis=1), ratings, stored)
         return training, self._ratings(validation, metadata), metadata
 
-    def read_validation(self, data: str, facts: Metadata) -> _Ratings:
-        return self._ratings(self._reader.validation(data, facts), facts)
+    def read_validation(self, data: str, metadata: Metadata) -> _Ratings:
+        return self._ratings(self._reader.validation(data, metadata), metadata)
 
-    def build_model(self, facts: Metadata) -> keras.Model:
-        l2 = self.shrinkage / facts["sizes"]["ratings"]
+    def build_model(self, metadata: Metadata) -> keras.Model:
+        l2 = self.shrinkage / metadata["sizes"]["ratings"]
         return DiffNet(
-            facts["sizes"], self.embedding_size, self.depth, l2, self.dropout, name="diffnet"
+            metadata["sizes"], self.embedding_size, self.depth, l2, self.dropout, name="diffnet"
         )
 
     def fill(self, model: keras.Model, examples: _Ratings) -> None:
@@ -177,13 +177,13 @@ class RecommendSocial(UsersAndItems, TableTask):
             side = getattr(model, f"{name}s").side if name in ("user", "item") else None
             state.write([side.arrays["features"] if side else model.edges.arrays[name]], [array])
 
-    def objective(self, facts: Metadata) -> dict[str, Any]:
+    def objective(self, metadata: Metadata) -> dict[str, Any]:
         return {"loss": keras.losses.MeanSquaredError()}
 
     def training_batch(
-        self, examples: _Ratings, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self, examples: _Ratings, indices: np.ndarray, rng: np.random.Generator, metadata: Metadata
     ) -> tuple:
-        rating = facts["rating"]
+        rating = metadata["rating"]
         targets = (examples.values[indices, None] - rating["mean"]) / rating["spread"]
         return examples.pairs[indices], targets.astype("float32")
 
@@ -194,16 +194,18 @@ class RecommendSocial(UsersAndItems, TableTask):
             self.batch_size,
         )
 
-    def score(self, model: keras.Model, examples: _Ratings, facts: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: _Ratings, metadata: Metadata) -> dict[str, float]:
         scores = value_scores(
-            examples.values, self._predictions(model, examples.pairs, facts["rating"])
+            examples.values, self._predictions(model, examples.pairs, metadata["rating"])
         )
-        return {"loss": (scores["rmse"] / facts["rating"]["spread"]) ** 2, **scores}
+        return {"loss": (scores["rmse"] / metadata["rating"]["spread"]) ** 2, **scores}
 
-    def illustrate(self, model: keras.Model, examples: _Ratings, facts: Metadata) -> list[Section]:
+    def illustrate(
+        self, model: keras.Model, examples: _Ratings, metadata: Metadata
+    ) -> list[Section]:
         wanted, predicted = (
             examples.values,
-            self._predictions(model, examples.pairs, facts["rating"]),
+            self._predictions(model, examples.pairs, metadata["rating"]),
         )
         worst = np.argsort(-np.abs(predicted - wanted))[: texts.SHOWN]
         rows = [[*examples.names[n], f"{wanted[n]:g}", f"{predicted[n]:.3g}"] for n in worst]
@@ -214,13 +216,13 @@ class RecommendSocial(UsersAndItems, TableTask):
         ]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         words: list[str] = []
         for given in inputs:
             if text_files.names_file(given):
                 names = self._names(table := self.read_file(Path(given).expanduser(), 2))
-                is_strange = len(names) > 0 and not _pairs(names[:1], facts).any()
+                is_strange = len(names) > 0 and not _pairs(names[:1], metadata).any()
                 sources.refuse_other_header(table, is_strange)
                 words += names.ravel().tolist()
             else:
@@ -228,22 +230,22 @@ class RecommendSocial(UsersAndItems, TableTask):
         if len(words) % 2 or not words:
             raise UserError("Give a user and an item for each rating, or a table of them.")
         names = np.array(words, object).reshape(-1, 2)
-        pairs = _pairs(names, facts)
-        for row, rating in enumerate(self._predictions(model, pairs, facts["rating"])):
+        pairs = _pairs(names, metadata)
+        for row, rating in enumerate(self._predictions(model, pairs, metadata["rating"])):
             record = dict(zip(("user", "item"), names[row], strict=True))
             unknown = [kind for kind, own in zip(record, pairs[row], strict=True) if not own]
             yield {**record, "prediction": float(rating), "unknown": unknown}
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         factors = model.without_edges()
 
         def serve(call: Call, users: Any, items: Any) -> Any:
-            ids = lookup(facts["users"], users), lookup(facts["items"], items)
+            ids = lookup(metadata["users"], users), lookup(metadata["items"], items)
             # The export's check calls this eagerly, and so compares the two.
             network = model if tf.executing_eagerly() else factors
-            return _rate(call, network, tf.stack(ids, axis=1), facts["rating"])
+            return _rate(call, network, tf.stack(ids, axis=1), metadata["rating"])
 
-        user, item = facts["users"][0], facts["items"][-1]
+        user, item = metadata["users"][0], metadata["items"][-1]
         requests = [[user], [item]], [[user, "", user], [item, item, ""]]
         probes = [tuple(np.array(x, object)) for x in requests]
         return {"serve": Endpoint([strings("users"), strings("items")], serve, probes)}

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import listed, say
+from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.run_directory import Run
@@ -38,7 +38,7 @@ from hornwork.tasks.shared.table_task import (
 )
 from hornwork.tasks.shared.value_scores import value_scores
 from hornwork.training import inference
-from hornwork.training.batching.orders import Order, Padded
+from hornwork.training.batching.samplers import BatchSampler, Padded
 
 _LOSSES = {
     "l2": keras.losses.MeanSquaredError,
@@ -101,7 +101,7 @@ class Regress(DateOrder, TableTask):
     batch_size: int = with_default(Task, "batch_size", 128)
 
     head: ClassVar[str] = "value"
-    head_facts: ClassVar[tuple[str, ...]] = ("target",)
+    head_metadata: ClassVar[tuple[str, ...]] = ("target",)
 
     @staticmethod
     def molecule_arrays(smiles: Sequence[str]) -> dict[str, np.ndarray]:
@@ -145,7 +145,7 @@ class Regress(DateOrder, TableTask):
             allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]
             if others := [name for name in used if plain(name) not in allowed]:
                 raise UserError(f"{self.init_from} reads {others[0]!r}, which is no feature here.")
-            say(f"Reading the columns of {self.init_from}: {listed(used) or 'none'}.")
+            logger.info(f"Reading the columns of {self.init_from}: {listed(used) or 'none'}.")
             return columns
         columns = Columns.learn(table, features, categories, self.decimal, self.date_order)
         if not (columns.sources or self.smiles_column):
@@ -156,9 +156,9 @@ class Regress(DateOrder, TableTask):
             else columns
         )
 
-    def read_validation(self, data: str, facts: Metadata) -> _Rows:
-        table = table_reader(self, self.read_file).validation(data, facts)
-        return self._scored(table, Columns(facts["columns"]))
+    def read_validation(self, data: str, metadata: Metadata) -> _Rows:
+        table = table_reader(self, self.read_file).validation(data, metadata)
+        return self._scored(table, Columns(metadata["columns"]))
 
     def _scored(self, table: Table, columns: Columns) -> _Rows:
         targets = read_all_numbers(table, self.target_column, self.decimal)
@@ -186,8 +186,8 @@ class Regress(DateOrder, TableTask):
             owners[is_own] = number
         return [np.flatnonzero(owners == number) for number in np.unique(owners)]
 
-    def build_model(self, facts: Metadata) -> keras.Model:
-        columns, size = Columns(facts["columns"]), (self.width, self.depth, self.dropout)
+    def build_model(self, metadata: Metadata) -> keras.Model:
+        columns, size = Columns(metadata["columns"]), (self.width, self.depth, self.dropout)
         sources, inputs, parts = columns.sources, {}, []
         if sources:
             inputs["columns"] = keras.Input((len(sources),), name="columns")
@@ -208,17 +208,17 @@ class Regress(DateOrder, TableTask):
         value = keras.layers.Dense(1, dtype="float32", name="value")(x)
         return keras.Model(inputs, value, name="regressor")
 
-    def order(self, examples: _Rows) -> Order | None:
+    def order(self, examples: _Rows) -> BatchSampler | None:
         return Padded() if self.smiles_column else None
 
-    def objective(self, facts: Metadata) -> dict[str, Any]:
+    def objective(self, metadata: Metadata) -> dict[str, Any]:
         return {"loss": _LOSSES[self.loss]()}
 
     def training_batch(
-        self, examples: _Rows, indices: np.ndarray, rng: np.random.Generator, facts: Metadata
+        self, examples: _Rows, indices: np.ndarray, rng: np.random.Generator, metadata: Metadata
     ) -> tuple:
         inputs = _inputs(examples.columns, examples.request(indices))
-        targets = _standardised(examples.targets[indices], facts["target"])
+        targets = _standardised(examples.targets[indices], metadata["target"])
         return keras.tree.map_structure(np.asarray, inputs), targets
 
     def _predictions(self, model: keras.Model, examples: _Rows, target: Moments) -> np.ndarray:
@@ -228,13 +228,13 @@ class Regress(DateOrder, TableTask):
 
         return inference.collect(predict, len(examples), self.batch_size)
 
-    def score(self, model: keras.Model, examples: _Rows, facts: Metadata) -> dict[str, float]:
-        pair = examples.targets, self._predictions(model, examples, facts["target"])
-        loss = _LOSSES[self.loss]()(*(_standardised(x, facts["target"]) for x in pair))
+    def score(self, model: keras.Model, examples: _Rows, metadata: Metadata) -> dict[str, float]:
+        pair = examples.targets, self._predictions(model, examples, metadata["target"])
+        loss = _LOSSES[self.loss]()(*(_standardised(x, metadata["target"]) for x in pair))
         return {"loss": float(loss), **value_scores(*pair)}
 
-    def illustrate(self, model: keras.Model, examples: _Rows, facts: Metadata) -> list[Section]:
-        wanted, predicted = examples.targets, self._predictions(model, examples, facts["target"])
+    def illustrate(self, model: keras.Model, examples: _Rows, metadata: Metadata) -> list[Section]:
+        wanted, predicted = examples.targets, self._predictions(model, examples, metadata["target"])
         table, names = examples.table, self._needed(examples.columns)[:5]
         rows = [
             [table.lines[n], f"{wanted[n]:.6g}", f"{predicted[n]:.6g}"]
@@ -251,9 +251,9 @@ class Regress(DateOrder, TableTask):
         return list(filter(None, [self.smiles_column, *columns.numbers, *columns.categories]))
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        columns, target = Columns(facts["columns"]), facts["target"]
+        columns, target = Columns(metadata["columns"]), metadata["target"]
         first, *others = self._needed(columns)
         if not inputs:
             raise UserError("Give a table to predict for.")
@@ -270,13 +270,13 @@ class Regress(DateOrder, TableTask):
             for line, value in zip(table.lines, predictions, strict=True):
                 yield {"input": given, "line": int(line), "prediction": float(value)}
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
-        columns = Columns(facts["columns"])
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
+        columns = Columns(metadata["columns"])
         signature = columns.signature() + (_GRAPH if self.smiles_column else [])
 
         def serve(call: Call, *arrays: Any) -> Any:
             request = {spec.name: x for spec, x in zip(signature, arrays, strict=True)}
-            return _in_units(call, model, _inputs(columns, request), facts["target"])
+            return _in_units(call, model, _inputs(columns, request), metadata["target"])
 
         def probe(*smiles: str) -> tuple:
             graphs = self.molecule_arrays(smiles) if self.smiles_column else {}

@@ -20,15 +20,15 @@ _MASKS = Annotations(_MASK_FOLDERS, "mask", IMAGES.among, "", _MASK_SUFFIX, may_
 _VOC_MASKS = "segmentationclass"
 
 
-class Form(NamedTuple):
+class MaskFormat(NamedTuple):
     name: str
-    layout: splits.Layout
+    layout: splits.DatasetFormat
     # What the export says of its classes, given the training pairs.
     classes: Callable[[Sequence[Pair]], Classes | None]
     may_skip_ids: bool = False  # Its ids are those of a list of classes that it does not hold.
 
 
-def find(data: str) -> Form:
+def find(data: str) -> MaskFormat:
     if Path(data).is_file():
         return _coco()
     root = folders.existing_folder(data)
@@ -38,7 +38,7 @@ def find(data: str) -> Form:
         return _voc(root / voc[: voc.lower().index(f"{_VOC_MASKS}/")])
     in_folder = rf"(^|/|_|train|val|test)({'|'.join(_MASK_FOLDERS)})/"
     if any(re.search(rf"{in_folder}|{_MASK_SUFFIX}\.\w+$", x) for x in images):
-        return Form("masks", _MASKS.layout, lambda _: class_names.listed_in(root))
+        return MaskFormat("masks", _MASKS.layout, lambda _: class_names.listed_in(root))
     endings = exports.endings_named_as_images(files)
     if ".json" in endings:
         return _labelme()
@@ -60,29 +60,31 @@ def _of_shapes(stated: Sequence[str], pairs: Sequence[Pair]) -> Classes:
     return Classes(class_names=class_names.checked(pairs[0].annotation, list(names)))
 
 
-def _coco() -> Form:
+def _coco() -> MaskFormat:
     read = functools.cache(shapes.read_coco)
     find = functools.partial(coco_files.find, challenge="instances")
-    layout = splits.Layout(find, lambda path: read(path)[0])
-    return Form("COCO outlines", layout, lambda x: _of_shapes(read(x[0].annotation)[1], x))
+    layout = splits.DatasetFormat(find, lambda path: read(path)[0])
+    return MaskFormat("COCO outlines", layout, lambda x: _of_shapes(read(x[0].annotation)[1], x))
 
 
-def _with_shapes(layout: splits.Layout, read: Callable[[Path], shapes.Shapes]) -> splits.Layout:
+def _with_shapes(
+    layout: splits.DatasetFormat, read: Callable[[Path], shapes.Shapes]
+) -> splits.DatasetFormat:
     def files_in(part: object) -> list[Pair]:
         return [x._replace(shapes=read(x.annotation)) for x in layout.files_in(part)]
 
     return layout._replace(files_in=files_in)
 
 
-def _labelme() -> Form:
+def _labelme() -> MaskFormat:
     layout = _with_shapes(exports.LABELME, shapes.read_labelme)
-    return Form("LabelMe shapes", layout, functools.partial(_of_shapes, ()))
+    return MaskFormat("LabelMe shapes", layout, functools.partial(_of_shapes, ()))
 
 
-def _yolo(root: Path) -> Form:
+def _yolo(root: Path) -> MaskFormat:
     names = list(map(shapes.class_name, _yolo_names(root)))
     layout = _with_shapes(exports.yolo_layout(root), lambda x: shapes.read_yolo(x, names))
-    return Form("YOLO polygons", layout, functools.partial(_of_shapes, names))
+    return MaskFormat("YOLO polygons", layout, functools.partial(_of_shapes, names))
 
 
 def _yolo_names(root: Path) -> list[str]:
@@ -99,12 +101,12 @@ def _yolo_names(root: Path) -> list[str]:
     return class_names.read_names(listing) if listing else []
 
 
-def _voc(root: Path) -> Form:
+def _voc(root: Path) -> MaskFormat:
     """Only some of its images have masks."""
     kind = Annotations((_VOC_MASKS,), "mask", IMAGES.among, if_none="skip")
     sets = folders.subfolder(root, ("imagesets",))
     layout = exports.by_lists(
         kind.layout, (sets and folders.subfolder(sets, ("segmentation",))) or root
     )
-    own = splits.Layout(lambda _: layout.find(str(root)), layout.files_in)
-    return Form("Pascal VOC masks", own, functools.partial(class_names.of_voc, root), True)
+    own = splits.DatasetFormat(lambda _: layout.find(str(root)), layout.files_in)
+    return MaskFormat("Pascal VOC masks", own, functools.partial(class_names.of_voc, root), True)

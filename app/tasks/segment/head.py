@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.tasks.base import Task
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.training import inference, loop, state
@@ -25,9 +25,9 @@ def fit(
 ) -> None:
     trunk, decoder = halves(model)
     features, masks = of_crops(task, trunk, examples, metadata, seed)
-    say(f"Training the decoder alone, on the features of {len(masks):,} crops.")
+    logger.info(f"Training the decoder alone, on the features of {len(masks):,} crops.")
     train_decoder(task, decoder, features, masks, metadata, seed, epochs)
-    say("Training the whole network.")
+    logger.info("Training the whole network.")
 
 
 def halves(model: keras.Model) -> tuple[keras.Model, keras.Model]:

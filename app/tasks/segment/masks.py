@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import BadFile, UserError
 from hornwork.data.images import decoding
 from hornwork.data.images.annotated import AnnotatedSet, Pair
-from hornwork.data.reading import Store
+from hornwork.data.reading import DecodeCache
 from hornwork.tasks.segment import class_ids
 from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.tasks.segment.class_names import Classes
@@ -62,9 +62,9 @@ def load(
         mask = read_mask(pair)
         return MaskSummary(mask.shape, *np.unique(mask, return_counts=True))
 
-    store, nothing = Store(read, len(pairs), skip_bad_files), np.zeros(0, int)
-    summaries = store.scan(pairs, "Reading masks", summarize)
-    return AnnotatedSet(pairs, [x or MaskSummary((), nothing, nothing) for x in summaries], store)
+    cache, nothing = DecodeCache(read, len(pairs), skip_bad_files), np.zeros(0, int)
+    summaries = cache.scan(pairs, "Reading masks", summarize)
+    return AnnotatedSet(pairs, [x or MaskSummary((), nothing, nothing) for x in summaries], cache)
 
 
 def _drawn(pair: Pair, names: Sequence[str]) -> np.ndarray:
@@ -99,12 +99,12 @@ def stated_classes(
     names = listed["class_names"] if listed else []
     is_by_value = pairs[0].shapes is None and not (listed and "colors" in listed)
     if is_by_value and _are_binary(pairs, may_be=len(names) in (0, 2) and count in (0, 2, 255)):
-        say("The masks are black and white: black is class 0, and white class 1.")
+        logger.info("The masks are black and white: black is class 0, and white class 1.")
         return Classes(class_names=names or ["background", "foreground"], is_binary=True)
     if listed is None:
         return Classes(class_names=list(map(str, range(count)))) if count else None
     if 0 <= ignore_class < len(names):
-        say(f"Ignoring class {ignore_class}, {names[ignore_class]}.")
+        logger.info(f"Ignoring class {ignore_class}, {names[ignore_class]}.")
     if ignore_class == len(names) - 1:
         names.pop()
     if count not in (0, len(names)):

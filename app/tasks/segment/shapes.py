@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data.images import coco_files
 from hornwork.data.images.annotated import Pair
@@ -89,7 +89,9 @@ def read_coco(path: Path) -> tuple[list[Pair], list[str]]:
         if not any(x.get("segmentation") for x in records):
             raise UserError(f"{path} has no outlines or masks. Export it for segmentation.")
         if boxes := sum(not x.get("segmentation") for x in records):
-            say(f"Ignoring the pixels of {boxes:,} object(s) of {path} that have only a box.")
+            logger.info(
+                f"Ignoring the pixels of {boxes:,} object(s) of {path} that have only a box."
+            )
         regions: dict[str, list] = {key: [] for key in photos}
         for record in sorted(records, key=_painting_order):
             image, category = id_of(record["image_id"]), id_of(record["category_id"])
@@ -129,7 +131,7 @@ def read_labelme(path: Path) -> Shapes:
         sides = content.get("imageWidth"), content.get("imageHeight")
         size = (int(sides[0]), int(sides[1])) if all(sides) else None
     if lines := [name for name, region in regions if region is None]:
-        say(f"Not using {len(lines)} point(s) or line(s) of {path}.")
+        logger.info(f"Not using {len(lines)} point(s) or line(s) of {path}.")
     return Shapes([x for x in regions if x[1] is not None], size)
 
 

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import Meter, say
+from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
@@ -22,7 +22,7 @@ from hornwork.data.images.augment import Augmentation, random_crops
 from hornwork.flags.fields import RESUME, FlagError, Size, flag, sides, with_default
 from hornwork.models.images.decoder import decode, with_details
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Portable, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, ExportSpec, Task
 from hornwork.tasks.segment import class_names, forms, head, masks, pictures
 from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.tasks.segment.class_names import Classes
@@ -130,7 +130,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
 
     def read_training(self, seed: int) -> tuple[MaskSet, MaskSet, Metadata]:
         form, classes = forms.find(self.data), None
-        say(f"Reading {self.data} as {form.name}.")
+        logger.info(f"Reading {self.data} as {form.name}.")
 
         def load(pairs: Sequence[Pair]) -> MaskSet:
             nonlocal classes  # The training pairs come first, and give them.
@@ -158,33 +158,35 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         fine_tuning.advise(self, training)
         for index in np.flatnonzero(pixels == 0):
             if index != self.ignore_class:
-                say(f"Warning: no training mask holds class {index}, {names[index]}.")
+                logger.warning(f"No training mask holds class {index}, {names[index]}.")
         return training, validation, {**classes, **held_out, "class_pixels": pixels.tolist()}
 
-    def read_validation(self, data: str, facts: Metadata) -> MaskSet:
+    def read_validation(self, data: str, metadata: Metadata) -> MaskSet:
         layout = forms.find(absolute(data or self.data)).layout
-        pairs = splits.files_to_score(layout, data, self.data, facts)
-        return masks.check_labelled(self._load(pairs, facts))
+        pairs = splits.files_to_score(layout, data, self.data, metadata)
+        return masks.check_labelled(self._load(pairs, metadata))
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True, patch_stride=self.patch_stride)
         if self.decoder_stride:
             pyramid = with_details(pyramid, pixels, self.decoder_stride, self.decoder_width)
-        logits = decode(pyramid, self.decoder_width, len(facts["class_names"]), 1, name=self.head)
+        logits = decode(
+            pyramid, self.decoder_width, len(metadata["class_names"]), 1, name=self.head
+        )
         return keras.Model(pixels, logits, name="segmenter")
 
     def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
         return fine_tuning.rate_scales(self, model)
 
     def set_starting_weights(
-        self, model: keras.Model, examples: MaskSet, facts: Any, seed: int
+        self, model: keras.Model, examples: MaskSet, metadata: Any, seed: int
     ) -> None:
         if self.head_first:
-            head.fit(self, model, examples, facts, seed, self.head_epochs)
+            head.fit(self, model, examples, metadata, seed, self.head_epochs)
 
-    def objective(self, facts: Metadata) -> dict[str, Any]:
+    def objective(self, metadata: Metadata) -> dict[str, Any]:
         power = self.balance_classes
-        weights = class_weights(facts["class_pixels"], power) if power else None
+        weights = class_weights(metadata["class_pixels"], power) if power else None
         mining = self.ohem_threshold, self.ohem_kept, self.edge_width
         return {"loss": pixel_loss(self.loss, *mining, weights, self._batch_pixels)}
 
@@ -193,7 +195,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         examples: MaskSet,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Metadata,
+        metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
         pairs = map(examples.at, indices[part])
@@ -228,7 +230,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             )
             return wrong / np.maximum((ids[:count] != IGNORED).sum(axis=(1, 2)), 1)
 
-        tally, meter = PixelTally(names, self.ignore_class), Meter("Scoring", len(examples))
+        tally, bar = PixelTally(names, self.ignore_class), progress("Scoring", len(examples))
         errors = np.zeros(len(examples))
         shapes = np.array([summary.shape for summary in examples.summaries])
         for shape in np.unique(shapes, axis=0):
@@ -237,12 +239,12 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             for some in inference.batch_rows(len(alike), at_once):
                 # Repeats fill the last batch, so that one shape is compiled.
                 errors[alike[some]] = wrong_shares(np.resize(alike[some], at_once), len(some))
-                meter.advance(len(some))
+                bar.update(len(some))
         return tally, errors
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> dict[str, float]:
-        return self._tally(model, examples, facts["class_names"])[0].scores()
+    def score(self, model: keras.Model, examples: MaskSet, metadata: Metadata) -> dict[str, float]:
+        return self._tally(model, examples, metadata["class_names"])[0].scores()
 
     def _mask(self, model: keras.Model, pixels: np.ndarray) -> np.ndarray:
         mask = np.empty((1, *pixels.shape[:2]), np.uint8)
@@ -251,8 +253,10 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         return mask[0]
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: MaskSet, facts: Metadata) -> list[Section]:
-        names, palette = facts["class_names"], pictures.palette(facts.get("colors"))
+    def illustrate(
+        self, model: keras.Model, examples: MaskSet, metadata: Metadata
+    ) -> list[Section]:
+        names, palette = metadata["class_names"], pictures.palette(metadata.get("colors"))
         tally, errors = self._tally(model, examples, names)
 
         def compared(title: str, note: str, rows: np.ndarray) -> Section:
@@ -270,12 +274,14 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         ]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        palette = pictures.palette(facts.get("colors"))
+        palette = pictures.palette(metadata.get("colors"))
         for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             mask, stem = self._mask(model, pixels), Path(entry.name).stem
-            shares = zip(facts["class_names"], np.bincount(mask.ravel()) / mask.size, strict=False)
+            shares = zip(
+                metadata["class_names"], np.bincount(mask.ravel()) / mask.size, strict=False
+            )
             overlay = pictures.overlay(pixels, mask, palette)
             yield {
                 "input": entry.name,
@@ -284,7 +290,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
                 "shares": {name: float(share) for name, share in shares if share},
             }
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         def ids(probabilities: Any) -> Any:
             return tf.cast(tf.argmax(probabilities, axis=-1), tf.uint8)[..., None]
 
@@ -292,9 +298,9 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
             **endpoints.one_by_one(tf.float32, self.white_level),
             "serve_png": endpoints.as_png(self.white_level, ids),
-            "class_names": endpoints.names(facts["class_names"]),
+            "class_names": endpoints.names(metadata["class_names"]),
         }
 
-    def portable(self, model: keras.Model, facts: Metadata) -> Portable:
+    def portable(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
         height, width = self.input_size or sides(self.image_size)
-        return Portable((height, width), "probabilities", functools.partial(self._run, model))
+        return ExportSpec((height, width), "probabilities", functools.partial(self._run, model))

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.flags.fields import FlagError, Flags, Size, flag, sides
 from hornwork.flags.files import as_text
@@ -238,7 +238,9 @@ def _transformer_maps(
     *earlier, last, token = VisionTransformer(network, stride, name="vision_transformer")(x)
     if pooling == "transfer":
         if flags.non_local_after:
-            say("Not using --non_local_after: --pooling=transfer takes the class token alone.")
+            logger.info(
+                "Not using --non_local_after: --pooling=transfer takes the class token alone."
+            )
         return {_side(flags): token}
     pyramid = {stride: non_local(last, 1, _side(flags) / stride) if flags.non_local_after else last}
     if any_size and not patch_stride:

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from hornwork.data import splits
-from hornwork.data.file_set import FileSet
+from hornwork.data.file_dataset import FileDataset
 from hornwork.flags.fields import PREDICT, RESUME, flag
 from hornwork.losses import SemanticSoftmax
 from hornwork.metrics import SemanticAccuracy
@@ -47,7 +47,7 @@ def tree_of(metadata: Metadata) -> ClassTree:
 
 
 def read_training(
-    task: Classifier, layout: splits.Layout, load: Callable[[Sequence], Files], seed: int
+    task: Classifier, layout: splits.DatasetFormat, load: Callable[[Sequence], Files], seed: int
 ) -> tuple[Files, Files, Metadata]:
     training, validation, classes = read_classes(task, layout, load, seed)
     labels.class_ids(validation.class_names, classes["class_names"])
@@ -80,7 +80,7 @@ def objective(task: Classifier, metadata: Metadata) -> dict[str, Any]:
 
 
 def evaluate(
-    task: Classifier, batches: Logits, examples: FileSet, metadata: Metadata
+    task: Classifier, batches: Logits, examples: FileDataset, metadata: Metadata
 ) -> tuple[dict[str, float], Predictions]:
     tree, parts, totals = tree_of(metadata), [], np.zeros(3)
     ids = labels.class_ids(examples.class_names, metadata["class_names"])[examples.labels]
@@ -101,7 +101,7 @@ def evaluate(
 
 
 def mistakes(
-    predictions: Predictions, examples: FileSet, thumbnail: Callable, metadata: Metadata
+    predictions: Predictions, examples: FileDataset, thumbnail: Callable, metadata: Metadata
 ) -> list[Section]:
     """`thumbnail(row)` gives an example as uint8 pixels."""
     names = metadata["class_names"]
@@ -113,7 +113,7 @@ def mistakes(
 
 
 def records(
-    task: Classifier, batches: Logits, examples: FileSet, metadata: Metadata
+    task: Classifier, batches: Logits, examples: FileDataset, metadata: Metadata
 ) -> Iterator[dict[str, Any]]:
     tree = tree_of(metadata)
     for rows, logits in batches:

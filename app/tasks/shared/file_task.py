@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
 from hornwork.core.run_directory import Run
@@ -62,7 +62,7 @@ class Reader(NamedTuple):
         examples = self._examples(training)
         metadata = FileMetadata(data_digest=self.digest(examples))
         if validation := Path(task.validation_data) if task.validation_data else validation:
-            say(f"Read {training.name} to train on and {validation.name} to validate on.")
+            logger.info(f"Read {training.name} to train on and {validation.name} to validate on.")
             return examples, self._examples(validation), metadata
         source = earlier or task.init_from
         old = Run(source).read_record() if source else {}
@@ -78,12 +78,12 @@ class Reader(NamedTuple):
         training, validation = self.find(Path(absolute(data or task.validation_data or task.data)))
         examples = self._examples(validation or training or Path())
         if "held_out" in metadata and self.digest(examples) == metadata["data_digest"]:
-            say("Scoring the part that the run held out.")
+            logger.info("Scoring the part that the run held out.")
             return self.split(examples, metadata["held_out"])[1]
         if not (data or validation or task.validation_data):
             raise UserError(f"The run's validation data is gone from {task.data}, or has changed.")
         if not (validation or task.validation_data):
-            say(f"Scoring all of {data}.")
+            logger.info(f"Scoring all of {data}.")
         return examples
 
     def _examples(self, path: Path) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sized
 
 import keras
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.paths import BUILT_IN
 from hornwork.flags.fields import FlagError, flag
 from hornwork.layers import NonLocal
@@ -42,9 +42,11 @@ def advise(task: FineTuning, examples: Sized) -> None:
     if task.backbone not in backbone.BUILT_IN or task.init_from:
         return
     if task.freeze_stages or task.freeze_norms or not task.backbone_rate:
-        say(f"Warning: --backbone={task.backbone} is untrained, yet a part of it is frozen.")
+        logger.warning(f"--backbone={task.backbone} is untrained, yet a part of it is frozen.")
     elif len(examples) <= _SMALL_SET and not task.data.startswith(BUILT_IN):
-        say("These are few images to learn from scratch. --preset=finetune starts from ImageNet.")
+        logger.info(
+            "These are few images to learn from scratch. --preset=finetune starts from ImageNet."
+        )
 
 
 def rate_scales(task: FineTuning, model: keras.Model) -> list[tuple[keras.Layer, float]]:

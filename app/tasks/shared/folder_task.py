@@ -13,15 +13,15 @@ import numpy as np
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
 from hornwork.data import duplicates, label_tables, splits
-from hornwork.data.file_set import FileSet
-from hornwork.data.folders import Medium
+from hornwork.data.file_dataset import FileDataset
+from hornwork.data.folders import FileType
 from hornwork.flags.fields import LATER, RESUME, flag
 from hornwork.tasks.base import Task
 from hornwork.tasks.shared import labels
 from hornwork.tasks.shared.encoding import Encoding
 from hornwork.training import state
 
-Files = TypeVar("Files", bound=FileSet)
+Files = TypeVar("Files", bound=FileDataset)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,11 +51,13 @@ class ClassTask(Encoding, FolderTask):
     )
 
 
-def with_label_tables(task: ClassTask, layout: splits.Layout, medium: Medium) -> splits.Layout:
+def with_label_tables(
+    task: ClassTask, layout: splits.DatasetFormat, file_type: FileType
+) -> splits.DatasetFormat:
     columns = task.file_column, task.label_column
     table = task.labels and absolute(task.labels)
     options = label_tables.Options(task.data, table, *columns, task.encoding, task.skip_bad_files)
-    return label_tables.or_else(layout, medium, options)
+    return label_tables.or_else(layout, file_type, options)
 
 
 class ClassMetadata(splits.HeldOut):
@@ -63,7 +65,10 @@ class ClassMetadata(splits.HeldOut):
 
 
 def read_split(
-    task: FolderTask, layout: splits.Layout, load: Callable[[Sequence], splits.Examples], seed: int
+    task: FolderTask,
+    layout: splits.DatasetFormat,
+    load: Callable[[Sequence], splits.Examples],
+    seed: int,
 ) -> tuple[splits.Examples, splits.Examples, splits.HeldOut]:
     """The training and validation examples of data that has no class for each file."""
     share = task.validation_split
@@ -74,7 +79,7 @@ def read_split(
 
 def read_classes(
     task: FolderTask,
-    layout: splits.Layout,
+    layout: splits.DatasetFormat,
     load: Callable[[Sequence], Files],
     seed: int,
     fewest: int = 1,
@@ -97,9 +102,9 @@ def without_bad_files(method: Callable) -> Callable:
     """For `score` and `illustrate`. A pass that meets bad files is made again without them."""
 
     @functools.wraps(method)
-    def on_readable(task: Task, model: Any, examples: Any, facts: Any) -> Any:
+    def on_readable(task: Task, model: Any, examples: Any, metadata: Any) -> Any:
         while len(good := examples.readable()):
-            result = method(task, model, good, facts)
+            result = method(task, model, good, metadata)
             if good.readable() is good:
                 return result
         raise UserError("No validation file can be read.")
@@ -112,13 +117,13 @@ def once_for_these_weights(validate: Callable) -> Callable:
     last: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
     @functools.wraps(validate)
-    def remembering(task: Any, model: keras.Model, examples: Any, facts: Any) -> Any:
+    def remembering(task: Any, model: keras.Model, examples: Any, metadata: Any) -> Any:
         digest = hashlib.blake2b(repr(examples.keys).encode())
         for weight in model.weights:
             digest.update(np.ascontiguousarray(state.read([weight])[0]).data)
-        key = task, facts, type(model), model.dtype_policy.name, digest.digest()
-        if last.get(examples.store, [None])[0] != key:
-            last[examples.store] = key, validate(task, model, examples, facts)
-        return last[examples.store][1]
+        key = task, metadata, type(model), model.dtype_policy.name, digest.digest()
+        if last.get(examples.cache, [None])[0] != key:
+            last[examples.cache] = key, validate(task, model, examples, metadata)
+        return last[examples.cache][1]
 
     return remembering

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.data.images import depth, white_level
 from hornwork.flags.fields import LATER, flag
 from hornwork.tasks import resumed
@@ -15,7 +15,7 @@ def _white_level_of(task: Task) -> int:
         return getattr(old, "white_level", 0)
     data = Path(task.data)
     if level := white_level.measure(data.parent if data.suffix == ".json" else data):
-        say(
+        logger.info(
             f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
             "--white_level overrules that."
         )

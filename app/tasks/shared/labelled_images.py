@@ -39,7 +39,7 @@ class LabelledImages(FineTuning, ImageTask, ClassTask):
     )
 
 
-def layout(task: LabelledImages) -> splits.Layout:
+def layout(task: LabelledImages) -> splits.DatasetFormat:
     in_folders = layouts.labelled(Columns(task.image_column, task.label_column))
     return with_label_tables(task, in_folders, layouts.IMAGES)
 
@@ -61,7 +61,7 @@ def for_devices(examples: ImageSet, rows: np.ndarray) -> np.ndarray:
 
     Processes that skip bad files read all, so that they agree on which those are.
     """
-    if examples.store.skips or len(own := inference.own_rows(len(rows))) == len(rows):
+    if examples.cache.skips or len(own := inference.own_rows(len(rows))) == len(rows):
         return examples.floats(rows)
     pixels = np.zeros((len(rows), *examples.size, 3), np.float32)
     if len(own):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hornwork.core.console import listed, say
+from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.flags.parsing import suggestion
 
@@ -17,7 +17,7 @@ def class_names(labels: Iterable[str], data: str) -> list[str]:
 
 
 def announce(names: Sequence[str]) -> None:
-    say(f"Found {len(names):,} classes: {listed(names, 5)}.")
+    logger.info(f"Found {len(names):,} classes: {listed(names, 5)}.")
 
 
 def class_ids(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:

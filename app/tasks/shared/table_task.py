@@ -7,7 +7,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data.tables import dates, table_files
 from hornwork.data.tables.columns import matching
@@ -96,5 +96,7 @@ def id_columns(flags: UsersAndItems) -> dict[str, str]:
 
 def other_columns(table: Table, *taken: str) -> list[str]:
     if "" in table.header:
-        say(f"Not using column {table.header.index('') + 1} of {table.path}: it has no name.")
+        logger.info(
+            f"Not using column {table.header.index('') + 1} of {table.path}: it has no name."
+        )
     return [x for x in table.header if x and plain(x) not in map(plain, taken)]

@@ -14,7 +14,7 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import BUILT_IN
@@ -87,14 +87,14 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
     def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
         style = self._style_png()
         if self.backbone in backbone.BUILT_IN:
-            say(f"Warning: --backbone={self.backbone} is untrained, so the result will be poor.")
+            logger.warning(f"--backbone={self.backbone} is untrained, so the result will be poor.")
         training, validation, held_out = read_split(self, layouts.UNLABELLED, self._load, seed)
         return training, validation, {"style": style, **held_out}
 
-    def read_validation(self, data: str, facts: Metadata) -> ImageSet:
-        return self._load(splits.files_to_score(layouts.UNLABELLED, data, self.data, facts))
+    def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
+        return self._load(splits.files_to_score(layouts.UNLABELLED, data, self.data, metadata))
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)
         model = stylizer.Stylizer(
             stylizer.painter(self.generator_width, self.generator_blocks),
@@ -103,7 +103,7 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
             self.style_weight,
             self.variation_weight,
         )
-        model.style.assign(_style(facts).astype("float32")[None])
+        model.style.assign(_style(metadata).astype("float32")[None])
         return model
 
     def training_batch(
@@ -111,14 +111,14 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
         examples: ImageSet,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Metadata,
+        metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
         changes = augment.draw(self, len(indices), self.image_size, rng, part)
         return (examples.augmented(indices[part], *changes)[0].astype(np.float32),)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
         def losses(rows: np.ndarray) -> list:
             return inference.forward(model, examples.floats(rows), _losses)
 
@@ -128,21 +128,23 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
         return {**scores, "style_loss_ratio": scores["style_loss"] / max(unchanged, 1e-12)}
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
+    def illustrate(
+        self, model: keras.Model, examples: ImageSet, metadata: Metadata
+    ) -> list[Section]:
         rows = spaced(len(examples), _SHOWN)
         results = _paint(model, inference.call, examples.pixels(rows)).numpy()
-        columns = {"style": [_style(facts)] * len(rows), "result": results}
+        columns = {"style": [_style(metadata)] * len(rows), "result": results}
         return [beside_inputs("Results", examples, rows, columns)]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             image = Image.fromarray(_paint(model, inference.call, pixels[None])[0].numpy())
             path = files.save_image(Path(entry.name).stem, "stylized", image)
             yield {"input": entry.name, "image": path}
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         paint = functools.partial(_paint, model)
         return {
             "serve": endpoints.on_images(paint, self.image_size, rounding=1),

@@ -5,9 +5,9 @@ import re
 import statistics
 from pathlib import Path
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
-from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.bad_rows import handle_bad_rows
 from hornwork.data.tables.table import Rows
 from hornwork.data.text import text_files
 from hornwork.tasks.tag.tagged import Sentence
@@ -38,7 +38,7 @@ def read(path: Path, encoding: str, skips: bool, columns: tuple[str, str]) -> li
     if not 0 <= min(word, tag) <= max(word, tag) < width:
         raise UserError(f"{path} has the columns 1 to {width}.")
     if width > 2:
-        say(
+        logger.info(
             f"Reading the words of {path.name} from column {word + 1}, and the tags from {tag + 1}."
         )
 
@@ -51,7 +51,7 @@ def read(path: Path, encoding: str, skips: bool, columns: tuple[str, str]) -> li
             )
         elif rows:
             sentences.append(Sentence([x[word] for _, x in rows], [x[tag] for _, x in rows]))
-    refuse_or_count(problems, skips)
+    handle_bad_rows(problems, skips)
     return sentences
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hornwork.core.errors import UserError
-from hornwork.data.bad_rows import refuse_or_count
+from hornwork.data.bad_rows import handle_bad_rows
 from hornwork.data.tables import table_files
 
 _PREFIXED = re.compile(r"([BIMESLU])-(.+)")
@@ -33,7 +33,7 @@ def read_table(path: Path, columns: dict[str, str], encoding: str, skips: bool) 
         for (line, _), (words, tags, _) in zip(rows, sentences, strict=True)
         if len(words) != len(tags)
     ]
-    refuse_or_count(problems, skips)
+    handle_bad_rows(problems, skips)
     return [x for x in sentences if len(x.words) == len(x.tags)]
 
 

@@ -27,7 +27,7 @@ from hornwork.tasks.tag import conll, pictures, tagged, windows
 from hornwork.tasks.tag.tagged import Sentence
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.orders import ByLength, Order
+from hornwork.training.batching.samplers import BatchSampler, ByLength
 
 _USUAL_ENDINGS = tuple(dict.fromkeys(conll.ENDINGS + table_files.TEXT))
 _UNTAGGED = -1
@@ -88,8 +88,8 @@ class Tag(BadRows, EncoderTask):
         targets = tokens.rows_of(ids.with_values(tags))
         return packing.Packed.of(packed, targets, tokenizer_of(metadata)), validation, metadata
 
-    def read_validation(self, data: str, facts: Metadata) -> list[Sentence]:
-        return self._reader.validation(data, facts)
+    def read_validation(self, data: str, metadata: Metadata) -> list[Sentence]:
+        return self._reader.validation(data, metadata)
 
     def _pack(self, words: tf.RaggedTensor, metadata: Metadata) -> tuple[dict[str, Any], tf.Tensor]:
         """The windows' inputs, and each word's first token among them."""
@@ -98,21 +98,21 @@ class Tag(BadRows, EncoderTask):
         after_the_start_token = tf.add(cut.firsts, [0, 1])
         return packing.pack([cut.tokens], tokenizer, self.max_length), after_the_start_token
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         inputs = token_inputs()
         dropout = keras.layers.Dropout(self.dropout)
-        x = dropout(text_encoder.build_encoder(self, facts["tokenizer"])(inputs))
-        logits = keras.layers.Dense(len(facts["class_names"]), dtype="float32", name="logits")(x)
+        x = dropout(text_encoder.build_encoder(self, metadata["tokenizer"])(inputs))
+        logits = keras.layers.Dense(len(metadata["class_names"]), dtype="float32", name="logits")(x)
         return keras.Model(inputs, logits, name="tagger")
 
-    def order(self, examples: packing.Packed) -> Order:
+    def order(self, examples: packing.Packed) -> BatchSampler:
         return ByLength(examples.lengths())
 
-    def objective(self, facts: Any) -> dict[str, Any]:
+    def objective(self, metadata: Any) -> dict[str, Any]:
         return {"loss": keras.losses.SparseCategoricalCrossentropy(from_logits=True)}
 
     def training_batch(
-        self, examples: packing.Packed, indices: np.ndarray, rng: np.random.Generator, facts: Any
+        self, examples: packing.Packed, indices: np.ndarray, rng: np.random.Generator, metadata: Any
     ) -> tuple:
         tags = padding.pad([examples.targets[n] for n in indices], _UNTAGGED)
         inputs = examples.batch(indices, self.token_dropout, rng)
@@ -149,10 +149,10 @@ class Tag(BadRows, EncoderTask):
         return inference.collect(answer, len(sentences), self.batch_size, lengths=lengths)
 
     def score(
-        self, model: keras.Model, examples: list[Sentence], facts: Metadata
+        self, model: keras.Model, examples: list[Sentence], metadata: Metadata
     ) -> dict[str, float]:
-        ids = labels.class_ids(_tags(examples), names := facts["class_names"])
-        parts = self._probabilities(model, examples, facts)
+        ids = labels.class_ids(_tags(examples), names := metadata["class_names"])
+        parts = self._probabilities(model, examples, metadata)
         probabilities = np.concatenate(list(parts))
         found, wanted = (
             {(n, *entity) for n, tags in enumerate(rows) for entity in tagged.entities(tags, names)}
@@ -165,10 +165,10 @@ class Tag(BadRows, EncoderTask):
         }
 
     def illustrate(
-        self, model: keras.Model, examples: list[Sentence], facts: Metadata
+        self, model: keras.Model, examples: list[Sentence], metadata: Metadata
     ) -> list[Section]:
-        shown, names = examples[:_ILLUSTRATED], facts["class_names"]
-        guesses = [_best(x, names) for x in self._probabilities(model, shown, facts)]
+        shown, names = examples[:_ILLUSTRATED], metadata["class_names"]
+        guesses = [_best(x, names) for x in self._probabilities(model, shown, metadata)]
         guessed = labels.class_ids([tag for tags in guesses for tag in tags], names)
         source = f" Of the first {len(shown):,} sentences."
         confusion = classes.confusion(labels.class_ids(_tags(shown), names), guessed, names, source)
@@ -189,13 +189,13 @@ class Tag(BadRows, EncoderTask):
         return text_files.lines_of(path, self.encoding)
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        texts, names = texts_in(inputs, self._texts_of), facts["class_names"]
+        texts, names = texts_in(inputs, self._texts_of), metadata["class_names"]
 
         def answer(rows: np.ndarray) -> Iterator[dict[str, Any]]:
             batch = [texts[n] for n in rows]
-            served = self._serve(inference.call, model, tf.constant(batch), facts)
+            served = self._serve(inference.call, model, tf.constant(batch), metadata)
             columns = (served[x].numpy() for x in ("probabilities", "start", "end"))
             for text, own, starts, ends in zip(batch, *columns, strict=True):
                 yield _record(text, own[starts >= 0], starts.tolist(), ends.tolist(), names)
@@ -203,14 +203,14 @@ class Tag(BadRows, EncoderTask):
         lengths = list(map(len, texts))
         return iter(inference.collect(answer, len(texts), self.batch_size, lengths=lengths))
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         serve = Endpoint(
             [strings("texts")],
-            lambda call, sentences: self._serve(call, model, sentences, facts),
+            lambda call, sentences: self._serve(call, model, sentences, metadata),
             TEXT_PROBES,
-            resources=tokenizer_of(facts).resources,
+            resources=tokenizer_of(metadata).resources,
         )
-        return {"serve": serve, "class_names": endpoints.names(facts["class_names"])}
+        return {"serve": serve, "class_names": endpoints.names(metadata["class_names"])}
 
 
 def _find_splits(data: Path) -> splits.Splits[Path]:

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.core import extras
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data.text import aligned, text_files, tokens
@@ -35,7 +35,7 @@ from hornwork.tasks.shared.text_task import (
 from hornwork.tasks.translate import bleu
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.orders import ByLength, Order
+from hornwork.training.batching.samplers import BatchSampler, ByLength
 
 Pairs: TypeAlias = list[list[str]]
 Encoded: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
@@ -88,7 +88,7 @@ class Translate(BadRows, TokenTask):
         for module in ("keras_nlp", "sacrebleu"):
             extras.require(module, "nlp", "translate")
         pairs, validation, source = self._reader.training(seed)
-        say(self._signature(validation))
+        logger.info(self._signature(validation))
         record = learn_tokens(self, [x for pair in pairs for x in pair])
         tokenizer = tokens.tokenizer(record)
         self._lengths([x for pair in pairs + validation for x in pair], tokenizer)
@@ -97,9 +97,9 @@ class Translate(BadRows, TokenTask):
         examples = list(zip(sources, targets, strict=True))
         return examples, validation, {**source, "tokenizer": record}
 
-    def read_validation(self, data: str, facts: TokenMetadata) -> Pairs:
-        pairs = self._reader.validation(data, facts)
-        say(self._signature(pairs))
+    def read_validation(self, data: str, metadata: TokenMetadata) -> Pairs:
+        pairs = self._reader.validation(data, metadata)
+        logger.info(self._signature(pairs))
         return pairs
 
     def _signature(self, pairs: Pairs) -> str:
@@ -115,21 +115,21 @@ class Translate(BadRows, TokenTask):
             )
         return lengths
 
-    def build_model(self, facts: TokenMetadata) -> keras.Model:
-        shape = tokenizer_of(facts).size, self.width, self.depth, self.heads
+    def build_model(self, metadata: TokenMetadata) -> keras.Model:
+        shape = tokenizer_of(metadata).size, self.width, self.depth, self.heads
         return Translator(*shape, self.dropout, self.wait_k, name="translator")
 
     def trainer(self, model: keras.Model, batch_size: int) -> keras.Model:
         return SmoothedLosses(model, self.label_smoothing)
 
-    def order(self, examples: Encoded) -> Order:
+    def order(self, examples: Encoded) -> BatchSampler:
         return ByLength(np.array([max(map(len, pair)) for pair in examples]))
 
-    def objective(self, facts: TokenMetadata) -> dict[str, Any]:
+    def objective(self, metadata: TokenMetadata) -> dict[str, Any]:
         return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
 
     def training_batch(
-        self, examples: Encoded, indices: np.ndarray, rng: np.random.Generator, facts: Any
+        self, examples: Encoded, indices: np.ndarray, rng: np.random.Generator, metadata: Any
     ) -> tuple:
         source = padding.pad([examples[n][0] for n in indices])
         target = padding.pad([examples[n][1] for n in indices])
@@ -162,12 +162,14 @@ class Translate(BadRows, TokenTask):
             for n, source in enumerate(sources)
         ]
 
-    def score(self, model: keras.Model, examples: Pairs, facts: TokenMetadata) -> dict[str, float]:
+    def score(
+        self, model: keras.Model, examples: Pairs, metadata: TokenMetadata
+    ) -> dict[str, float]:
         def answer(rows: np.ndarray) -> Any:
             sides = [sources[n] for n in rows], [targets[n] for n in rows]
             return _log_probability(model, tokenizer, inference.call, *sides)
 
-        tokenizer = tokenizer_of(facts)
+        tokenizer = tokenizer_of(metadata)
         sources, targets = map(list, zip(*examples, strict=True))
         lengths = self._lengths(targets, tokenizer)
         records = self._records(model, sources, tokenizer)
@@ -182,25 +184,25 @@ class Translate(BadRows, TokenTask):
         }
 
     def illustrate(
-        self, model: keras.Model, examples: Pairs, facts: TokenMetadata
+        self, model: keras.Model, examples: Pairs, metadata: TokenMetadata
     ) -> list[Section]:
         pairs = examples[: texts.SHOWN]
-        records = self._records(model, [source for source, _ in pairs], tokenizer_of(facts))
+        records = self._records(model, [source for source, _ in pairs], tokenizer_of(metadata))
         rows = [[*pair, record["text"]] for pair, record in zip(pairs, records, strict=True)]
         header = ["source", "reference", "translation"]
         note = f"The first validation sentences. {self._signature(examples)}"
         return [texts.examples("Translations", note, header, rows)]
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: TokenMetadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: TokenMetadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         def read(path: Path) -> list[str]:  # Blank lines stay, so that the output is aligned too.
             return text_files.read_lines(path, self.encoding)
 
-        return iter(self._records(model, texts_in(inputs, read), tokenizer_of(facts)))
+        return iter(self._records(model, texts_in(inputs, read), tokenizer_of(metadata)))
 
-    def serving(self, model: keras.Model, facts: TokenMetadata) -> dict[str, Endpoint]:
-        tokenizer = tokenizer_of(facts)
+    def serving(self, model: keras.Model, metadata: TokenMetadata) -> dict[str, Endpoint]:
+        tokenizer = tokenizer_of(metadata)
         return {
             "serve": Endpoint(
                 [strings("texts")],

@@ -37,4 +37,4 @@ def _images_in(part: dict[str, Path]) -> list[Entry]:
     return [entry for entries in lists for entry in entries]
 
 
-LAYOUT = splits.Layout(_find, _images_in)
+LAYOUT = splits.DatasetFormat(_find, _images_in)

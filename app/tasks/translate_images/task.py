@@ -86,10 +86,10 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
             raise UserError(f"{self.data} has too few images of a domain to hold any out.")
         return training, validation, {**held_out, "judge": fit_domain_classifier(training)}
 
-    def read_validation(self, data: str, facts: Metadata) -> ImageSet:
-        return self._load(splits.files_to_score(LAYOUT, data, self.data, facts))
+    def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
+        return self._load(splits.files_to_score(LAYOUT, data, self.data, metadata))
 
-    def build_model(self, facts: Metadata) -> keras.Model:
+    def build_model(self, metadata: Metadata) -> keras.Model:
         weights = self.cycle_weight, self.identity_weight, self.cam_weight
         return ugatit.UGATIT(self.image_size, self.generator_width, self.generator_blocks, *weights)
 
@@ -98,7 +98,7 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         examples: ImageSet,
         indices: np.ndarray,
         rng: np.random.Generator,
-        facts: Metadata,
+        metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
         """Each example comes with a random one of the other domain."""
@@ -113,13 +113,13 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         return (tuple(sides),)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
         def of_domain(domain: int) -> dict[str, float]:
             def scores(rows: np.ndarray) -> dict[str, np.ndarray]:
                 _, there, back = _round_trip(model, domain, pixels := own.pixels(rows))
                 return {
-                    "recognised": guess_domains(there, facts["judge"]) != domain,
-                    "real_recognised": guess_domains(pixels, facts["judge"]) == domain,
+                    "recognised": guess_domains(there, metadata["judge"]) != domain,
+                    "real_recognised": guess_domains(pixels, metadata["judge"]) == domain,
                     "edge_correlation": edge_correlations(pixels, there),
                     "cycle_error": np.abs(back.astype(float) - pixels).mean(axis=(1, 2, 3)) / 255,
                 }
@@ -133,7 +133,9 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         return {**means, "recognised/to_B": a["recognised"], "recognised/to_A": b["recognised"]}
 
     @without_bad_files
-    def illustrate(self, model: keras.Model, examples: ImageSet, facts: Metadata) -> list[Section]:
+    def illustrate(
+        self, model: keras.Model, examples: ImageSet, metadata: Metadata
+    ) -> list[Section]:
         sections, colormap = [], matplotlib.colormaps["viridis"]
         for domain, title in enumerate(["From A to B", "From B to A"]):
             own = np.flatnonzero(examples.labels == domain)
@@ -150,14 +152,14 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         return resizing.to_uint8(tf.image.resize(square, tf.shape(pixels)[1:3], antialias=True))
 
     def predict(
-        self, model: keras.Model, inputs: Sequence[str], facts: Metadata, files: Outputs
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             made = self._translate(model, DOMAINS.index(self.to), inference.call, pixels[None])
             image, stem = Image.fromarray(made[0].numpy()), Path(entry.name).stem
             yield {"input": entry.name, "image": files.save_image(stem, f"to_{self.to}", image)}
 
-    def serving(self, model: keras.Model, facts: Metadata) -> dict[str, Endpoint]:
+    def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         def endpoint(to: int) -> Endpoint:
             translate = functools.partial(self._translate, model, to)
             return endpoints.on_images(translate, self.image_size, rounding=1)

@@ -7,13 +7,13 @@ import numpy as np
 
 from hornwork.core.errors import UserError
 from hornwork.training import devices
-from hornwork.training.batching.feed import Source
-from hornwork.training.batching.orders import Order
+from hornwork.training.batching.prefetcher import BatchSource
+from hornwork.training.batching.samplers import BatchSampler
 
 _MOST_ROWS_IN_A_PART = 32
 
 
-class Batches(Source):
+class Batches(BatchSource):
     """Each epoch visits `count` examples in `order`, which by default is a new shuffle.
 
     `make(rows, rng)` gives the arrays (x, y) or (x, y, sample_weight) of a global batch. If it
@@ -27,10 +27,10 @@ class Batches(Source):
         count: int,
         batch_size: int,
         seed: int,
-        order: Order | None = None,
+        order: BatchSampler | None = None,
         in_parts: bool = False,
     ) -> None:
-        order = order or Order()
+        order = order or BatchSampler()
         self._has_fixed_shapes = order.has_fixed_shapes
         self._make, self._devices = make, devices.current()
         self.count, self.seed, replicas = count, seed, self._devices.replicas

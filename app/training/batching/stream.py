@@ -9,16 +9,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import Meter
+from hornwork.core.console import progress
 from hornwork.core.errors import UserError
 from hornwork.training import devices
 from hornwork.training.batching import datasets
-from hornwork.training.batching.feed import Source
+from hornwork.training.batching.prefetcher import BatchSource
 
 _BATCHES_FOR_SHAPES = 3
 
 
-class Stream(Source):
+class Stream(BatchSource):
     """Its batches are the dataset's own, after `weigh`. An epoch is a pass, or else `steps`."""
 
     def __init__(
@@ -27,9 +27,9 @@ class Stream(Source):
         self._dataset, self._weigh, self._devices = dataset, weigh, devices.current()
         self._length = datasets.length(dataset)
         if self._length is None and not steps:
-            meter, self._length = Meter("Counting batches"), 0
+            bar, self._length = progress("Counting batches"), 0
             for _ in self._pass(None):
-                meter.advance()
+                bar.update()
                 self._length += 1
         if self._length == np.inf and not steps:
             raise UserError("The dataset has no end. Give `steps_per_epoch`.")
@@ -72,9 +72,9 @@ class Stream(Source):
         for _ in range(passes):
             datasets.skip_pass(self._dataset)
         batches = itertools.chain.from_iterable(map(self._whole_pass, itertools.count(passes)))
-        meter = Meter("Skipping the batches that were trained on", skipped)
+        bar = progress("Skipping the batches that were trained on", skipped)
         for _ in itertools.islice(batches, skipped):
-            meter.advance()
+            bar.update()
         return batches
 
     def _whole_pass(self, number: int) -> Iterator[tuple]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.ops.backends import native
 from hornwork.training.devices import nvidia
@@ -79,11 +79,11 @@ class Devices(abc.ABC):
         backend, count = keras.backend.backend(), self.replicas * self.runtime.model_parallel
         name = native.gpu_name() if native.on_gpu() else "CPU"
         parts = f", with each batch in {self.replicas} part(s)" if count > 1 else ""
-        say(
+        logger.info(
             f"Using {count} device{'s' * (count > 1)} ({name}) on {backend}, in {precision}{parts}."
         )
         if not native.on_gpu() and (warning := nvidia.unused_card_warning(backend)):
-            say(warning)
+            logger.warning(warning)
 
     @property
     def is_chief(self) -> bool:

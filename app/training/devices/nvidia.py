@@ -16,7 +16,7 @@ _INSTALL = {
 def unused_card_warning(backend: str) -> str | None:
     """For a backend that found no GPU: the cause and the remedy, if there is a card."""
     if cards := _cards_with_a_driver():
-        problem = f"Warning: this machine has an {cards[0]}, but {backend} cannot use it."
+        problem = f"This machine has an {cards[0]}, but {backend} cannot use it."
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
             return f"{problem} CUDA_VISIBLE_DEVICES={visible!r} hides it."
         if backend == "jax" and os.environ.get("JAX_PLATFORMS") == "cpu":
@@ -24,7 +24,7 @@ def unused_card_warning(backend: str) -> str | None:
         return f"{problem} {_INSTALL[backend]}"
     if any(map(_is_nvidia_card, _PCI_DEVICES.glob("*"))):
         return (
-            "Warning: this machine has an NVIDIA card, but nvidia-smi finds none. Install NVIDIA's "
+            "This machine has an NVIDIA card, but nvidia-smi finds none. Install NVIDIA's "
             "driver, or start the container with its GPUs, as by `docker run --gpus all`."
         )
     return None

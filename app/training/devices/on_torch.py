@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import torch
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import PeerError, UserError
 from hornwork.models.devices.replicas import as_one_device
 from hornwork.ops.backends import native
@@ -44,7 +44,7 @@ class BackendDevices(Devices):
             raise UserError(f"On torch, --devices={runtime.devices} takes a launcher: {launch}")
         if not is_launched:
             if not runtime.devices and (gpus := torch.cuda.device_count()) > 1:
-                say(f"Using 1 of {gpus} GPUs. To use all: {_LAUNCH.format(gpus)}")
+                logger.info(f"Using 1 of {gpus} GPUs. To use all: {_LAUNCH.format(gpus)}")
             return cls()
         if not torch.distributed.is_initialized():  # Keras' own call takes no timeout.
             if torch.cuda.is_available():

@@ -16,7 +16,7 @@ from hornwork.ops.backends import native
 from hornwork.training import Runtime
 from hornwork.training.batching import padding
 from hornwork.training.batching.batches import Batches
-from hornwork.training.batching.feed import Feed
+from hornwork.training.batching.prefetcher import BatchPrefetcher
 from hornwork.training.devices import nvidia
 from tests.support import TESTS, environment, python
 
@@ -71,7 +71,7 @@ def test_lengths_are_bucketed_wherever_xla_compiles(jit_compile, on_gpu, length,
     monkeypatch.setattr(native, "on_gpu", lambda: on_gpu)
     with Runtime(jit_compile=jit_compile).scope():
         batches = Batches(lambda rows, _: (padding.pad([np.ones(25)]),), 2, 1, seed=0)
-        with Feed(batches, range(2)) as feed:
+        with BatchPrefetcher(batches, range(2)) as feed:
             assert [x.shape for (x,) in feed.dataset] == [(1, length)] * 2
 
 

@@ -77,7 +77,7 @@ def test_every_task_scores_as_if_a_skipped_file_were_not_there(name, tiny_tasks,
     assert task.score(model, validation, metadata) == pytest.approx(expected, abs=1e-5)
     assert task.illustrate(model, validation, metadata)
     assert len(batch_of_all(task, training, metadata)) >= 1
-    assert training.store.bad
+    assert training.cache.bad
 
 
 @pytest.fixture

@@ -174,7 +174,7 @@ def test_threads_hold_no_more_pixels_than_the_limit(tmp_path, monkeypatch):
 def test_a_long_phase_says_how_far_it_is(data, monkeypatch, capsys):
     Classify(data=data, check_files=True).read_training(0)
     assert "Listing" not in capsys.readouterr().err
-    monkeypatch.setattr(console, "_SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr(console, "_SECONDS_BETWEEN_LINES", 0)
     Classify(data=data, check_files=True).read_training(0)
     said = capsys.readouterr().err.splitlines()
     assert {"Listing files: 1", "Checking files: 1 of 24", "Checking files: 1 of 9"} <= set(said)

@@ -144,8 +144,8 @@ def test_paths_mean_the_same_in_any_working_directory(name, tmp_path, monkeypatc
 def test_processes_read_only_their_shares_of_one_batch(name, tiny_tasks, monkeypatch):
     task = dataclasses.replace(tiny_tasks[name], batch_size=8).resolved()
     examples, _, metadata = task.read_training(0)
-    reading = mock.Mock(wraps=examples.store.at)
-    monkeypatch.setattr(examples.store, "at", reading)
+    reading = mock.Mock(wraps=examples.cache.at)
+    monkeypatch.setattr(examples.cache, "at", reading)
 
     def share(process_id, processes):
         active = devices.current()

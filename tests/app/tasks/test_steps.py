@@ -7,7 +7,7 @@ import pytest
 
 from hornwork.tasks import fitting, registry
 from hornwork.training import Runtime
-from hornwork.training.batching.feed import Feed
+from hornwork.training.batching.prefetcher import BatchPrefetcher
 from tests.support import BACKEND
 
 
@@ -20,7 +20,7 @@ def test_a_step_moves_the_weights(name, tiny_tasks):
         model, trainer, batches = fitting.prepare(task, training, metadata, seed=0)
         task.fill(model, training)
         before = [x.numpy().copy() for x in model.trainable_weights]
-        with Feed(batches, range(2)) as feed:  # The first update has a rate of 0.
+        with BatchPrefetcher(batches, range(2)) as feed:  # The first update has a rate of 0.
             feed.wait_for(1)
             (loss,) = trainer.fit(feed.dataset, shuffle=False, verbose=0).history["loss"]
     assert trainer.jit_compile == (BACKEND != "torch")

@@ -37,7 +37,7 @@ def test_stop_token_seed_and_limit(runs):
 
 STOP_AFTER_STEP_7 = """
 import os, signal, hornwork.cli
-from hornwork.training.supervisor import Supervisor
+from hornwork.training.callback import Supervisor
 end = Supervisor.on_train_batch_end
 def end_and_stop(self, batch, logs):
     if batch == 6:

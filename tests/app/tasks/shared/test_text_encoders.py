@@ -14,7 +14,7 @@ from hornwork.tasks.shared import packing
 from hornwork.tasks.shared.text_encoder import build_encoder, tokenizer_for
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.orders import ByLength, Streams
+from hornwork.training.batching.samplers import ByLength, Streams
 from tests.app.examples import write, write_table
 from tests.app.tasks.language_model.tiny import VERSE
 from tests.support import assert_close, randomize

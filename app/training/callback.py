@@ -7,14 +7,14 @@ from typing import Any
 
 import keras
 
-from hornwork.core.console import say
+from hornwork.core.console import logger
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.run_directory import Run
 from hornwork.training import checkpoints, devices, rates, state
-from hornwork.training.batching.feed import Feed, Source
+from hornwork.training.batching.prefetcher import BatchPrefetcher, BatchSource
 from hornwork.training.checkpoints import Checkpoint, Value
 from hornwork.training.history import HistoryWriter, as_scalars
-from hornwork.training.progress import Progress
+from hornwork.training.progress import EpochProgress
 from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection
 from hornwork.training.signals import Stopped
@@ -27,16 +27,16 @@ class Restored(Exception):
     """Another callback, such as `BackupAndRestore`, has moved the training to another epoch."""
 
 
-class Supervisor(keras.callbacks.Callback):
+class TrainingCallback(keras.callbacks.Callback):
     """Carries a training on from `start`. `signals` fills up when it is asked to stop."""
 
-    feed: Feed
+    prefetcher: BatchPrefetcher
 
     def __init__(
         self,
         model: keras.Model,
         recipe: Recipe,
-        batches: Source,
+        batches: BatchSource,
         validate: Callable[[], dict[str, float]],
         run: Run | None,
         start: Checkpoint,
@@ -54,7 +54,7 @@ class Supervisor(keras.callbacks.Callback):
         self._rate = rates.Rate(lambda: self.model, schedule, start.arrays.get("rate", []))
         self._saved_step, self._saved_rate = start.step, self._rate.to_store()
         self._writer = HistoryWriter(run, self.history) if run and self._devices.is_chief else None
-        self._progress: Progress | None = None
+        self._progress: EpochProgress | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if epoch != self.step // self._batches.steps:
@@ -62,16 +62,18 @@ class Supervisor(keras.callbacks.Callback):
             raise Restored
         if self._metrics_so_far:  # The run was stopped in this epoch.
             if len(self.model.metrics_variables) < len(self._metrics_so_far):
-                self.model.test_on_batch(*self.feed.first)  # TensorFlow builds metrics late.
+                self.model.test_on_batch(*self.prefetcher.first)  # TensorFlow builds metrics late.
             state.write(self.model.metrics_variables, self._metrics_so_far)
             self._metrics_so_far = []
         if self._devices.is_chief:
-            self._progress = Progress(epoch + 1, self._recipe.epochs, self._batches.steps)
+            self._progress = EpochProgress(
+                epoch + 1, self._recipe.epochs, self._batches.steps, self.step % self._batches.steps
+            )
         self._first_step, self._started = self.step, time.perf_counter()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         try:
-            self.feed.wait_for(self.step)
+            self.prefetcher.wait_for(self.step)
         except Exception:
             if self.step > self._saved_step:
                 self._save_before_failing(with_metrics=True)
@@ -83,10 +85,10 @@ class Supervisor(keras.callbacks.Callback):
         self.step += 1
         if not math.isfinite(logs["loss"]):
             raise self._diverged("The loss is")
-        if not (in_epoch := self.step % self._batches.steps):
+        if not self.step % self._batches.steps:
             return  # The epoch's end follows, and does the rest.
         if self._progress:
-            self._progress.update(in_epoch, lambda: self._with_speed(logs))
+            self._progress.step(lambda: self._with_speed(logs))
         is_vote = self._devices.processes == 1 or self.step % _STEPS_BETWEEN_VOTES == 0
         signal = self._agreed_signal() if is_vote else 0
         every = self._recipe.checkpoint_steps
@@ -113,11 +115,11 @@ class Supervisor(keras.callbacks.Callback):
             self.best_weights = []  # The old and the new ones are not held together.
             self.best_weights += state.read(state.evaluated_variables(self.model))
         if self._progress:
-            self._progress.show(self._batches.steps, row)
+            self._progress.finish(row)
         if self._writer:
             self._writer.write(self.history)
         self._save(arrays, self._agreed_signal())
-        if self._selection.is_exhausted(self.history):
+        if self._selection.should_stop(self.history):
             self.model.stop_training = True
         return row
 
@@ -153,7 +155,7 @@ class Supervisor(keras.callbacks.Callback):
     def _save_before_failing(self, with_metrics: bool, unvalidated: dict | None = None) -> None:
         if self._run and self._devices.processes == 1:  # The others would not know to join in.
             self._save(self._snapshot(with_metrics), 0, unvalidated)
-            say(f"Saved after step {self.step:,}, from where the run can resume.")
+            logger.info(f"Saved after step {self.step:,}, from where the run can resume.")
 
     def _save(
         self, arrays: dict[str, list[Value]], signal: int, unvalidated: dict | None = None

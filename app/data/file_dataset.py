@@ -8,17 +8,17 @@ import numpy as np
 
 from hornwork.core.errors import UserError
 from hornwork.data.entries import Entry, Lazy
-from hornwork.data.reading import OnDisk, Store
+from hornwork.data.reading import DecodeCache, LazyDataset
 
 
-class FileSet(OnDisk):
+class FileDataset(LazyDataset):
     """`labels` index `class_names`, the sorted names of the classes that occur."""
 
     def __init__(
         self, listing: Sequence[Entry], read: Callable[[Entry], np.ndarray], skip_bad_files: bool
     ) -> None:
         self.listing, self.items = listing, np.arange(len(listing))
-        self.store = Store(lambda index: read(listing[index]), len(listing), skip_bad_files)
+        self.cache = DecodeCache(lambda index: read(listing[index]), len(listing), skip_bad_files)
         seen: dict[str, int] = {}
         self.labels = np.fromiter((seen.setdefault(x.class_name, len(seen)) for x in listing), int)
         self.class_names = list(seen)
@@ -54,4 +54,4 @@ class FileSet(OnDisk):
         return examples
 
     def arrays(self, rows: Iterable[int]) -> list[np.ndarray]:
-        return self.store.many(self.items, rows)
+        return self.cache.many(self.items, rows)

@@ -8,7 +8,7 @@ import keras
 from hornwork.ops.types import Tensor
 
 
-class Stored(keras.Layer):
+class Buffers(keras.Layer):
     """Weights that are not trained, by name. Each is given as its shape and its dtype.
 
     The dtype "int" is one that each backend can keep on a GPU.

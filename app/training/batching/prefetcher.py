@@ -18,7 +18,7 @@ _BATCHES_AHEAD = 2
 _SECONDS_OF_QUIET = 0.05
 
 
-class Source(abc.ABC):
+class BatchSource(abc.ABC):
     """Batches by their step, which counts from the start of training."""
 
     size: int  # The examples in a global batch.
@@ -37,14 +37,14 @@ class Source(abc.ABC):
         """What the shapes of all parts have in common, given the arrays of one."""
 
 
-class Feed:
+class BatchPrefetcher:
     """`dataset` has the batches of some `steps`. Call `wait_for` before training on each.
 
     An error in making a batch comes out of that call, as itself and between two steps. The
     dataset holds a placeholder for such a batch, since Keras may read ahead of the steps.
     """
 
-    def __init__(self, source: Source, steps: range) -> None:
+    def __init__(self, source: BatchSource, steps: range) -> None:
         self._source, self._lock = source, threading.Lock()
         self._context = contextvars.copy_context()  # tf.data's threads would not know the devices.
         self._made: dict[int, Future] = {}  # Keras starts the dataset again after a first look.

@@ -14,7 +14,7 @@ from hornwork.ops import checks
 _BATCHES_SORTED_TOGETHER = 50
 
 
-class Order:
+class BatchSampler:
     """Which examples share a batch: a new shuffle for each epoch, or a subclass's own `rows`.
 
     A subclass sets `has_fixed_shapes` to False if its batches are padded to different lengths.
@@ -27,7 +27,7 @@ class Order:
         return rng.permutation(count)[: count - count % size].reshape(-1, size)
 
 
-class Padded(Order):
+class Padded(BatchSampler):
     """A shuffle whose batches differ in shape."""
 
     has_fixed_shapes = False
@@ -46,7 +46,7 @@ class ByLength(Padded):
         return rng.permutation(rows.reshape(-1, size))
 
 
-class Streams(Order):
+class Streams(BatchSampler):
     """Each row of a batch goes on with the example after the one that it had a step before."""
 
     def rows(self, count: int, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,7 +55,7 @@ class Streams(Order):
 
 
 @dataclasses.dataclass(frozen=True)
-class ByIdentity(Order):
+class ByIdentity(BatchSampler):
     """Batches of whole groups, each of `per_identity` examples of one identity."""
 
     labels: np.ndarray

@@ -1,0 +1,23 @@
+from . import layers, losses, metrics, models, ops, tasks, training
+from .commands import enrol, evaluate, export, load, predict, search, train, verify
+from .core.errors import UserError
+
+__version__: str
+__all__ = [
+    "UserError",
+    "enrol",
+    "evaluate",
+    "export",
+    "layers",
+    "load",
+    "losses",
+    "metrics",
+    "models",
+    "ops",
+    "predict",
+    "search",
+    "tasks",
+    "train",
+    "training",
+    "verify",
+]
