@@ -14,8 +14,8 @@ import numpy as np
 
 import hornwork
 from hornwork.core.run_directory import Run
-from hornwork.tasks import stored
-from hornwork.tasks.identify.task import Identify, gallery
+from hornwork.tasks import Identify, stored
+from hornwork.tasks.identify import gallery
 
 SIZES, IMAGES_OF_EACH, ROUNDS = (100, 1_000_000), 5, 3
 

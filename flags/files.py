@@ -7,7 +7,7 @@ directory.
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +52,8 @@ def read(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
     return arguments
 
 
-def expand(arguments: Sequence[str]) -> list[str]:
-    """Replace each `--flagfile` by its flags."""
+def expand(arguments: Sequence[str], read: Callable[[Path], list[str]] = read) -> list[str]:
+    """Replace each `--flagfile` by the flags that `read` finds in it."""
     expanded, remaining = [], iter(arguments)
     for argument in remaining:
         name, _, value = argument.partition("=")

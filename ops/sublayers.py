@@ -10,8 +10,15 @@ def sublayers(model: keras.Layer) -> list[keras.Layer]:
         layer = waiting.pop()
         if id(layer) not in found:
             found[id(layer)] = layer
-            for value in vars(layer).values():
-                held = value.values() if isinstance(value, dict) else value
-                items = held if isinstance(value, dict | list | tuple) else [value]
-                waiting += [x for x in items if isinstance(x, keras.Layer)]
+            waiting += child_layers(layer)
+    return list(found.values())
+
+
+def child_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Return the layers that `layer` holds directly, each once, in the order that it got them."""
+    found = {}
+    for value in vars(layer).values():
+        held = value.values() if isinstance(value, dict) else value
+        items = held if isinstance(value, dict | list | tuple) else [value]
+        found.update({id(x): x for x in items if isinstance(x, keras.Layer) and x is not layer})
     return list(found.values())

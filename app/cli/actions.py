@@ -36,7 +36,10 @@ _SEARCH_DEFAULTS = ("--backbone=mobilenet", "--width=16", "--epochs=3")
 
 
 def train(arguments: Sequence[str]) -> None:
-    typed, arguments = _typed_task(arguments), _with_stored_flags(files.expand(arguments))
+    typed, arguments = (
+        _typed_task(arguments),
+        _with_stored_flags(files.expand(arguments, _read_flagfile)),
+    )
     early, _ = parsing.parse(arguments, fields_of(TrainOptions, Runtime), known_only=True)
     options, runtime = TrainOptions(**pick(TrainOptions, early)), Runtime(**pick(Runtime, early))
     if not options.task:
@@ -137,7 +140,7 @@ def export(arguments: Sequence[str]) -> None:
 
 
 def search(arguments: Sequence[str]) -> None:
-    arguments = files.expand(arguments)
+    arguments = files.expand(arguments, _read_flagfile)
     if "--resume" in arguments:
         raise UserError("A search takes no --resume. To go on, run its command again.")
     arguments = [*_SEARCH_DEFAULTS, *_with_stored_flags(arguments)]
@@ -158,6 +161,11 @@ def search(arguments: Sequence[str]) -> None:
     return _print_scores(scores, options.json)
 
 
+def _read_flagfile(path: Path) -> list[str]:
+    run = Run(path.parent)
+    return run.read_flags() if path == run.flags and run.record.is_file() else files.read(path)
+
+
 def _typed_task(arguments: Sequence[str]) -> str:
     """The --task of the command line itself. A flagfile may have come with somebody's run."""
     typed = [x for x in arguments if not x.lstrip("-").startswith("flagfile")]
@@ -169,9 +177,7 @@ def _with_stored_flags(arguments: list[str]) -> list[str]:
     options = TrainOptions(**parsing.parse(arguments, fields_of(TrainOptions), known_only=True)[0])
     if not (name := options.preset):
         if options.resume and options.run_dir and (not options.task or _is_own_run(options)):
-            run = Run(options.run_dir)
-            run.read_record()
-            return [*files.read(run.flags), *arguments]
+            return [*Run(options.run_dir).read_flags(), *arguments]
         return arguments
     if name not in files.PRESETS:
         raise UserError(f"Unknown preset {name!r}. The presets are {', '.join(files.PRESETS)}.")
@@ -188,7 +194,7 @@ def _parse_for_run(
     command: str, cls: type[OnRunOptions], arguments: Sequence[str]
 ) -> tuple[Any, dict[str, Any], list[str]] | None:
     """Return the command's options, the flags that it changes and its inputs; or show its help."""
-    typed, arguments = _typed_task(arguments), files.expand(arguments)
+    typed, arguments = _typed_task(arguments), files.expand(arguments, _read_flagfile)
     kind = "predict" if command in ("enrol", "verify") else command
     fields = fields_of(cls) + fields_of(Runtime, command=kind)
     early, _ = parsing.parse(arguments, fields, known_only=True)

@@ -1,7 +1,6 @@
 """Training: from a task to a whole run directory."""
 
 import contextlib
-import contextvars
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sized
@@ -15,18 +14,18 @@ from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.options import refuse_unknown
 from hornwork.core.run_directory import Run, write_json
-from hornwork.data.reading import LEAVES_OUT_BAD_FILES
 from hornwork.exporting.checked import check_exportable, export
 from hornwork.flags.fields import changes, fields_of, fixed_values, paths_of, pick, values_of
 from hornwork.ops.split_variables import row_layout
 from hornwork.report.page import write_report
-from hornwork.tasks import fitting, resumed, stored
-from hornwork.tasks.base import Task
+from hornwork.tasks import fitting, stored
+from hornwork.tasks.base import Evaluation, Task, resolve
 from hornwork.training import checkpoints, devices, loop, state, transfer
 from hornwork.training.devices.layouts import split_axis
 from hornwork.training.loading import load
 from hornwork.training.recipe import Recipe
 from hornwork.training.runtime import Runtime, numerics
+from hornwork.training.selection import Selection
 
 
 class _Request(NamedTuple):
@@ -35,12 +34,19 @@ class _Request(NamedTuple):
     run: Run
     overwrite: bool
     resume: bool
+    resumed: stored.StoredTask | None  # The run as it is stored, if it has a checkpoint to resume.
 
 
 class _Data(NamedTuple):
     training: Sized
     validation: Sized
     metadata: Mapping[str, Any]
+
+
+class _Trained(NamedTuple):
+    weights: list
+    history: list[dict[str, float]]
+    evaluation: dict[str, float] | None  # Of these weights, if the last epoch has made one.
 
 
 def train(
@@ -63,26 +69,23 @@ def train(
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     run, runtime = Run(run_dir), Runtime(**runtime_flags).resolved()
-    old = stored.read(run) if resume and run.has_checkpoints else None
-    with resumed.resuming(old):
-        request = _Request(task.resolved(), runtime, run, overwrite, resume)
-    connected = runtime.connect()
+    resumed = stored.read(run) if resume and run.has_checkpoints else None
+    task = resolve(task, resumed.task if resumed else None)
+    request, connected = _Request(task, runtime, run, overwrite, resume, resumed), runtime.connect()
     with contextlib.ExitStack() as lock, runtime.kernels():
         with connected.scope(), numerics(runtime.precision, runtime.seed):
-            with resumed.resuming(old):
-                data = _read(request)
-            weights, history = _fit(request, data, lock)
+            data = _read(request)
+            trained = _fit(request, data, lock)
         connected.disconnect()
-        return _store(request, data, weights, history) if connected.is_chief else {}
+        return _store(request, data, trained) if connected.is_chief else {}
 
 
 def _read(request: _Request) -> _Data:
     task, runtime, active = request.task, request.runtime, devices.current()
     if active.is_chief:  # Reading may take long, so a taken directory is refused first.
         _check_directory(request, {})
-    data = _Data(*task.read_training(runtime.seed))
-    if request.resume and request.run.has_checkpoints:
-        data = _as_the_run_had_it(request, data)
+    stored_metadata = request.resumed.metadata if request.resumed else None
+    data = _Data(*fitting.read_training(task, runtime.seed, stored_metadata))
     active.check_same(
         [fixed_values(task, type(task)), runtime.precision, data.metadata, len(data.validation)],
         "The processes differ in their flags or their data.",
@@ -94,54 +97,46 @@ def _read(request: _Request) -> _Data:
     return data
 
 
-def _as_the_run_had_it(request: _Request, data: _Data) -> _Data:
-    task, old = request.task, stored.read(request.run)
-    if getattr(old.task, "skip_bad_files", False):
-        found = checkpoints.latest(request.run.checkpoints)
-        count = found and found.settings["training examples"] // task.repeats
-        is_same_split = data.metadata.get("held_out") == old.metadata.get("held_out")
-        if not is_same_split or count != len(data.training):
-            context = contextvars.copy_context()
-            context.run(LEAVES_OUT_BAD_FILES.set, True)
-            data = _Data(*context.run(task.read_training, request.runtime.seed))
-    kept = {name: old.metadata[name] for name in task.derived_facts if name in old.metadata}
-    return data._replace(metadata={**data.metadata, **kept})
-
-
-def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> tuple[list, list]:
-    """The chosen weights, and the history. The directory stays locked until `lock` ends."""
-    task, runtime, run = request.task, request.runtime, request.run
-    is_chief = devices.current().is_chief
-    model, trainer, batches = fitting.prepare(task, data.training, data.metadata, runtime.seed)
+def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> _Trained:
+    """Train the model. The run directory stays locked until `lock` ends."""
+    task, runtime, run, active = request.task, request.runtime, request.run, devices.current()
+    model, training_model, batches, setup = fitting.prepare(
+        task, data.training, data.metadata, runtime.seed
+    )
     _report_split(model, runtime)
     loop.check_monitor(task, lambda: task.score(model, data.validation, data.metadata))
-    if is_chief:  # Another run may have come here while this one read its data.
+    if active.is_chief:  # Another run may have come here while this one read its data.
         lock.enter_context(run.locked())
         _check_directory(request, data.metadata)
 
-    start = loop.starting_point(trainer, task, batches, run, request.resume)
+    start = loop.starting_point(training_model, task, batches, run, request.resume)
     if task.init_from and not start.step:
         transfer.start_from(model, _weights_to_start_from(task, data.metadata), task.init_from)
-    task.fill(model, data.training)
-    if not start.step:
-        task.set_starting_weights(model, data.training, data.metadata, runtime.seed)
-    if is_chief:
-        _write_flags(request, data.metadata, start, loop.is_over(task, batches, start))
+    if setup.initialize and not start.step:
+        setup.initialize(runtime.seed)
+    if active.is_chief:
+        _write_record(request, data.metadata, start, loop.is_over(task, batches, start))
 
-    epochs = itertools.count(len(start.history) + 1)
+    epochs, evaluation = itertools.count(len(start.history) + 1), None
 
     def validate() -> dict[str, float]:
-        if (picture := task.samples(model, data.metadata)) and is_chief:
+        nonlocal evaluation
+        if setup.epoch_picture and (picture := setup.epoch_picture()) and active.is_chief:
             run.samples.mkdir(exist_ok=True)
             with atomic.replacing(run.sample_at(next(epochs))) as draft:
                 picture.save(draft)
-        return task.score(model, data.validation, data.metadata)
+        evaluation = None  # The last epoch's predictions are freed before the next are made.
+        evaluation = task.score(model, data.validation, data.metadata)
+        return evaluation
 
-    history = loop.train(trainer, task, batches, validate, run, start)
-    return state.read(model.weights), history
+    history = loop.train(training_model, task, batches, validate, run, start)
+    # The stored model computes in float32 on one device, and its scores must be its own.
+    is_as_stored = runtime.precision == "float32" and active.replicas == runtime.model_parallel == 1
+    is_final = is_as_stored and Selection(task).best_epoch(history) == history[-1]["epoch"]
+    return _Trained(state.read(model.weights), history, evaluation if is_final else None)
 
 
-def _write_flags(
+def _write_record(
     request: _Request, metadata: Mapping[str, Any], start: checkpoints.Checkpoint, is_over: bool
 ) -> None:
     task, runtime, run = request.task, request.runtime, request.run
@@ -149,14 +144,13 @@ def _write_flags(
         run.set_aside()
         stored.write(run, task, runtime, metadata)
         return
-    old = stored.read(run)
+    old = request.resumed or stored.read(run)
     if is_over:  # The new recipe and devices would train no step.
         task = dataclasses.replace(task, **pick(Recipe, values_of(old.task)))
+        write_json(run.record, old.metadata)
         stored.write_flags(run, task, old.runtime)
-        return
-    # These belong to the stored model, which stays until this training has finished.
-    kept = {name: old.metadata[name] for name in task.kept_scores if name in old.metadata}
-    stored.write(run, task, runtime, {**metadata, **kept})
+    else:  # A threshold belongs to the stored model, which stays until this training has finished.
+        stored.write(run, task, runtime, {**old.metadata, **metadata})
 
 
 def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
@@ -166,7 +160,7 @@ def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
         run.check_free(request.overwrite)
         run.refuse_inputs(paths_of(request.task))
     elif run.has_checkpoints:
-        _check_unchanged(stored.read(run), request, metadata)
+        _check_unchanged(request.resumed or stored.read(run), request, metadata)
     elif run.model.exists():
         raise UserError(
             f"{run.path} has finished and has no checkpoints. To train its model further, give it "
@@ -208,25 +202,26 @@ def _weights_to_start_from(task: Task, metadata: Mapping[str, Any]) -> dict[str,
     return transfer.by_path(built, "" if is_same_head else source.head, values)
 
 
-def _store(request: _Request, data: _Data, weights: list, history: list) -> dict[str, float]:
+def _store(request: _Request, data: _Data, trained: _Trained) -> dict[str, float]:
     """What is stored and served is float32, on one device, and free of the optimizer."""
     task, run = request.task, request.run
     with numerics("float32", seed=0):
         model = task.build_model(data.metadata)
-    model.set_weights(weights)
+    model.set_weights(trained.weights)
     logger.info("Scoring the model, and writing the report.")
     with devices.current().scope():
         with atomic.replacing(run.model) as draft:
             model.save(draft)
             # A stop while it is scored must not leave the new model with the old threshold.
-            scores = task.score(model, data.validation, data.metadata)
-        if task.kept_scores:
-            write_json(run.record, run.read_record() | {x: scores[x] for x in task.kept_scores})
+            scores = trained.evaluation or task.score(model, data.validation, data.metadata)
+        evaluation = scores if isinstance(scores, Evaluation) else Evaluation(scores)
+        if evaluation.metadata:
+            write_json(run.record, {**run.read_record(), **evaluation.metadata})
         write_json(run.metrics, scores)
-        for stale in (run.onnx, run.litert):  # Of the model before a resume.
+        for stale in (run.onnx, run.litert):  # These hold the model from before a resume.
             stale.unlink(missing_ok=True)
-        write_report(run, scores, history, task.illustrate(model, data.validation, data.metadata))
+        write_report(run, scores, trained.history, evaluation.report_sections())
     export(run.path)
     run.finish()
     logger.info(f"Wrote {run.path}. Open {run.report} to see how it went.")
-    return scores
+    return dict(scores)

@@ -24,7 +24,7 @@ def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[s
     """
     task, metadata, connected = open_run(run_dir, "evaluate", flags)
     with connected.scope():
-        return task.score(load(run_dir), task.read_validation(str(data), metadata), metadata)
+        return dict(task.score(load(run_dir), task.read_validation(str(data), metadata), metadata))
 
 
 def predict(

@@ -13,8 +13,10 @@ import filelock
 
 from hornwork.core import atomic, ownership
 from hornwork.core.errors import UserError
+from hornwork.core.upgrade import upgrade_run
+from hornwork.flags import files as flagfiles
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FORMATS = {"saved_model": "SavedModel", "onnx": "ONNX model", "litert": "LiteRT model"}
 
 # The names of all that Hornwork writes into a run. Anything else there is the user's.
@@ -145,7 +147,17 @@ class Run:
         ownership.remove_empty_parents(files, self.path)
 
     def read_record(self) -> Any:
-        """run.json: the `Header` and the task's metadata, in one dict."""
+        """Return run.json in today's format: the `Header` and the task's metadata, in one dict."""
+        record = self._stored_record()
+        is_current = record["format_version"] == FORMAT_VERSION
+        flags = [] if is_current or not self.flags.exists() else flagfiles.read(self.flags)
+        return upgrade_run(record, flags)[0]
+
+    def read_flags(self) -> list[str]:
+        """Return the arguments in run.flags, in today's format."""
+        return upgrade_run(self._stored_record(), flagfiles.read(self.flags))[1]
+
+    def _stored_record(self) -> dict[str, Any]:
         if not self.record.is_file():
             raise UserError(f"{self.path} is not a run directory: it has no run.json.")
         try:

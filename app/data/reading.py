@@ -1,9 +1,9 @@
 """Files that are read when they are needed, and what is done about those that cannot be."""
 
 import abc
-import contextvars
+import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, Self
 
@@ -17,9 +17,6 @@ CACHE_BYTES = 128 * 2**20
 _BYTES_AROUND_AN_ARRAY = 300
 _READ_AT_ONCE = 256
 _DECODERS = ThreadPoolExecutor(thread_name_prefix="hornwork-decode")
-
-# Hornwork 0.1 left bad files out of the split and the order. Its runs resume only if that is done.
-LEAVES_OUT_BAD_FILES = contextvars.ContextVar("leaves_out_bad_files", default=False)
 
 
 class DecodeCache(Generic[Item]):
@@ -113,10 +110,14 @@ class LazyDataset(abc.ABC):
     def subset(self, is_kept: np.ndarray) -> Self: ...
 
     def checked(self, check_files: bool) -> Self:
-        """The same examples, all read once if that is asked for."""
-        if check_files or LEAVES_OUT_BAD_FILES.get():
+        """Return the same examples, after decoding every file once if `check_files` is set."""
+        if check_files:
             self.cache.check(self.items)
-        return self.readable() if LEAVES_OUT_BAD_FILES.get() else self
+        return self
+
+    def as_in_run(self, stored: Mapping[str, Any]) -> Self:
+        """Return the examples that the run with this metadata counts."""
+        return self.checked(True).readable() if stored.get("omits_bad_files") else self
 
     def is_good(self, rows: Iterable[int] | None = None) -> np.ndarray:
         """False where a file has been found bad."""
@@ -128,3 +129,17 @@ class LazyDataset(abc.ABC):
         if not self.cache.bad or (is_good := self.is_good()).all():
             return self
         return self.subset(is_good)
+
+
+def without_bad_files(method: Callable) -> Callable:
+    """Decorate a task's `score`, so that a pass which meets bad files is repeated without them."""
+
+    @functools.wraps(method)
+    def on_readable(task: Any, model: Any, examples: Any, metadata: Any) -> Any:
+        while len(good := examples.readable()):
+            result = method(task, model, good, metadata)
+            if good.readable() is good:
+                return result
+        raise UserError("No validation file can be read.")
+
+    return on_readable

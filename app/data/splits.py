@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
@@ -64,14 +64,15 @@ def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.nda
 
 
 def hold_out_classes(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.ndarray:
-    """Mark all of `share` of the classes, and of two at least. Each has the `fewest` examples."""
+    """Mark all examples of `share` of the classes, and of at least two with `fewest` examples.
+
+    Where that would leave fewer than two classes to train on, mark a share of each class.
+    """
     sizes = np.bincount(labels)
     large = np.flatnonzero(sizes >= fewest)
     count = min(max(round(share * len(sizes)), 2), len(sizes) - 2, len(large))
     if count < 2:
-        raise UserError(
-            f"To hold out two identities, the data needs four, of which two have {fewest} images."
-        )
+        return hold_out(labels, share, fewest, seed)
     return np.isin(labels, np.random.default_rng(seed).choice(large, count, replace=False))
 
 
@@ -90,35 +91,8 @@ class DatasetFormat(NamedTuple):
 
 
 class HeldOut(TypedDict, total=False):
-    held_out: list[str]  # The keys of the validation files, if the data has no such part.
-
-
-class _Examples(Protocol):
-    @property
-    def keys(self) -> list[str]: ...
-
-    def subset(self, is_kept: np.ndarray) -> Self: ...
-
-
-Examples = TypeVar("Examples", bound=_Examples)
-
-
-def read_training(
-    layout: DatasetFormat,
-    data: str,
-    load: Callable[[Sequence], Examples],
-    choose: Callable[[Examples], np.ndarray],
-) -> tuple[Examples, Examples, HeldOut]:
-    """Load both parts, training first. With no validation part, `choose` marks what to hold out."""
-    training, validation = (part and layout.files_in(part) for part in layout.find(data))
-    if training is None:
-        raise UserError(f"{data} has a validation part but no train part.")
-    examples = load(training)
-    if validation is not None:
-        return examples, load(validation), {}
-    is_held_out = choose(examples)
-    held_out = examples.subset(is_held_out)
-    return examples.subset(~is_held_out), held_out, {"held_out": held_out.keys}
+    held_out: list[str]  # The keys of the validation files, if the data has no such split.
+    omits_bad_files: bool  # Whether unreadable files are left out, rather than replaced.
 
 
 def files_to_score(layout: DatasetFormat, data: str, own_data: str, metadata: HeldOut) -> Sequence:

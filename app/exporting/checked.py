@@ -81,7 +81,7 @@ def _served(run: Run, format: str, named: str | type[Task], flags: dict[str, Any
     task = dataclasses.replace(task, **flags)
     if format == "saved_model":
         return task.serving(load(run.path), metadata)
-    if (network := task.portable(load(run.path), metadata)) is None:
+    if (network := task.export_spec(load(run.path), metadata)) is None:
         raise UserError(
             f"--format={format} is for identify, classify, segment and keypoints. A run of "
             f"{metadata['task']} has its SavedModel."

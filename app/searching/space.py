@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from hornwork.core.errors import UserError
+from hornwork.networks.backbone import mobilenet_flops
 from hornwork.tasks.classify.task import Classify
-from hornwork.tasks.shared.backbone import mobilenet_flops
 
 # A value for each of a space's choices, by names such as "widths/2".
 Candidate: TypeAlias = dict[str, int]

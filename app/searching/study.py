@@ -21,7 +21,7 @@ from hornwork.searching.annealing import Result
 from hornwork.searching.options import Search
 from hornwork.searching.space import SEARCHED, Space
 from hornwork.tasks import fitting
-from hornwork.tasks.base import Task
+from hornwork.tasks.base import Task, resolve
 from hornwork.tasks.classify.task import Classify
 from hornwork.tasks.shared.classification import Metadata
 from hornwork.training import devices, loop
@@ -46,7 +46,7 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
         raise UserError("A search chooses --expansions, --widths and --kernel_sizes itself.")
     if runtime.has_peers:
         raise UserError("Start each worker of a search as a command of its own.")
-    optuna, task = extras.require("optuna", "search", "A search"), task.resolved()
+    optuna, task = extras.require("optuna", "search", "A search"), resolve(task)
     space, folder = Space(task, options.max_flops), Path(run_dir).expanduser()
     with runtime.connect().scope():
         data = task.read_training(runtime.seed)
@@ -131,9 +131,10 @@ def _train_briefly(
 ) -> float:
     keras.backend.clear_session()
     with numerics(runtime.precision, runtime.seed):
-        model, _, batches = fitting.prepare(task, training, metadata, runtime.seed)
+        model, _, batches, setup = fitting.prepare(task, training, metadata, runtime.seed)
         start = loop.starting_point(model, task, batches, None, resume=False)
-        task.set_starting_weights(model, training, metadata, runtime.seed)
+        if setup.initialize:
+            setup.initialize(runtime.seed)
         validate = functools.partial(task.score, model, validation, metadata)
         history = loop.train(model, task, batches, validate, None, start)
     return history[Selection(task).best_epoch(history) - 1]["val_top1"]

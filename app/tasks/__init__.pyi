@@ -1,4 +1,4 @@
-from .base import Endpoint, ExportSpec, Task
+from .base import Endpoint, Evaluation, ExportSpec, Task, TrainingSetup
 from .classify.task import Classify
 from .classify_audio.task import ClassifyAudio
 from .classify_text.task import ClassifyText
@@ -25,6 +25,7 @@ __all__ = [
     "ClassifyText",
     "DetectText",
     "Endpoint",
+    "Evaluation",
     "ExportSpec",
     "Generate",
     "Identify",
@@ -40,6 +41,7 @@ __all__ = [
     "Stylize",
     "Tag",
     "Task",
+    "TrainingSetup",
     "Translate",
     "TranslateImages",
     "flag",

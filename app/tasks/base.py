@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from hornwork.core.outputs import Outputs
     from hornwork.report.sections import Section
+    from hornwork.training.batching.samplers import BatchSampler
 
 # `call(layer, batch, method=None)` gives `layer(batch)`, or else `method(layer, batch)`. It runs
 # inside the graph for an export, and otherwise on the devices.
@@ -46,12 +47,57 @@ class ExportSpec(NamedTuple):
     function: Callable[[Call, Any], Any]
 
 
+class TrainingSetup(NamedTuple):
+    """What a task may change about its training. Every part is optional.
+
+    Attributes:
+        sampler: chooses which examples share a batch. By default each epoch is a shuffle.
+        lr_multipliers: layers with their shares of the learning rate. 0 freezes a layer.
+        initialize: takes the seed, and sets weights or buffers before the first step of a new run.
+        training_model: takes the batch size, and gives a wrapper of the model for `fit` to train.
+            The wrapper is in the checkpoints, but not in the stored model.
+        epoch_picture: gives a picture to keep after each epoch.
+    """
+
+    sampler: "BatchSampler | None" = None
+    lr_multipliers: Sequence[tuple["keras.Layer", float]] = ()
+    initialize: Callable[[int], None] | None = None
+    training_model: Callable[[int], "keras.Model"] | None = None
+    epoch_picture: Callable[[], "Image.Image"] | None = None
+
+
+class Evaluation(dict[str, float]):
+    """Validation metrics by name, with what else follows from the same predictions.
+
+    Args:
+        metrics: shares are fractions from 0 to 1.
+        report_sections: gives the sections of report.html. It is called for the final model only.
+        metadata: values to add to the run's metadata, such as a threshold for `predict`.
+    """
+
+    def __init__(
+        self,
+        metrics: Mapping[str, float],
+        report_sections: Callable[[], list["Section"]] = list,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(metrics)
+        self.report_sections, self.metadata = report_sections, metadata or {}
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task(Recipe, abc.ABC):
-    """Flags, and what follows from them. It holds no state; its examples may be of any type.
+    """A kind of training. Its fields are its flags, and it holds no other state.
 
-    `metadata` is the run's metadata: the dict that `read_training` gives of the data, such as class
-    names. It is stored in run.json. A built-in task declares its keys in a `TypedDict`.
+    Its examples may be of any type that has a length. `metadata` is the dict that `read_training`
+    returns, with what the task has learned of its data, such as class names. A run stores it in
+    run.json, so it must be JSON.
+
+    Attributes:
+        head: how the names of the output layers begin. `--init_from` leaves those layers new
+            unless the two runs agree in `head_metadata`.
+        head_metadata: the keys of the metadata that the output layers depend on.
+        writes_files: whether `predict` writes pictures or other files beside its records.
     """
 
     data: str = flag(
@@ -70,103 +116,83 @@ class Task(Recipe, abc.ABC):
         1, "The passes over the data in one epoch. More save time on validation.", at_least=1
     )
 
-    # How the names begin of the layers whose weights belong to the classes.
     head: ClassVar[str] = ""
-    # The keys of the metadata that must be equal for `init_from` to keep those layers.
     head_metadata: ClassVar[tuple[str, ...]] = (
         "class_names",
         "hierarchy",
         "keypoint_names",
         "style",
     )
-    # The keys of the metadata that a resumed run keeps, though a damaged file would change them.
-    derived_facts: ClassVar[tuple[str, ...]] = ()
-    # The stored model's metrics that join the metadata, for `predict` and `serving`.
-    kept_scores: ClassVar[tuple[str, ...]] = ()
-    # Whether `predict` gives pictures and the like, beside its records.
     writes_files: ClassVar[bool] = False
-
-    def resolved(self) -> Self:
-        """The same task, so described that it means the same in any working directory."""
-        if not self.data:
-            raise UserError("--data is required. `hornwork tasks` says what each task reads.")
-        paths: dict[str, Any] = {name: absolute(x) for name, x in paths_of(self).items()}
-        task = dataclasses.replace(self, **paths)
-        for field in dataclasses.fields(task):
-            if (find := field.metadata.get("found_by")) and not getattr(task, field.name):
-                task = dataclasses.replace(task, **{field.name: find(task)})
-        return task
 
     @abc.abstractmethod
     def read_training(self, seed: int) -> tuple[Sized, Sized, Mapping[str, Any]]:
-        """Read and check the training and the validation examples, and give their metadata."""
+        """Read and check the data. Return the training and validation examples, and the metadata.
+
+        A resumed run must get the same metadata again. If that may not happen by itself, add a
+        last argument `stored=None`, which then receives the run's stored metadata.
+        """
 
     @abc.abstractmethod
     def read_validation(self, data: str, metadata: Any) -> Sized:
-        """Read the examples in `data`, or if that is empty the run's own validation examples."""
+        """Read the examples in `data`. If `data` is empty, read the run's validation examples."""
 
     @abc.abstractmethod
     def build_model(self, metadata: Any) -> "keras.Model":
-        """A new model, with its weights made."""
-
-    def fill(self, model: "keras.Model", examples: Any) -> None:
-        """Put into a new model what it keeps of the training examples, such as a graph."""
-        return
-
-    def rate_scales(self, model: "keras.Model") -> Sequence[tuple["keras.Layer", float]]:
-        """Layers that learn at another share of the learning rate than 1. At 0 they are frozen."""
-        return []
-
-    def set_starting_weights(
-        self, model: "keras.Model", examples: Any, metadata: Any, seed: int
-    ) -> None:
-        """Set weights from the training examples, before the first step of a new training."""
-        return
-
-    def trainer(self, model: "keras.Model", batch_size: int) -> "keras.Model":
-        """What `fit` trains: the model, or a wrapper of it that is in the checkpoints only."""
-        return model
-
-    def order(self, examples: Any) -> "BatchSampler | None":
-        """The order of the training examples, if not a shuffle."""
-        return None
+        """Return a new model whose weights are built."""
 
     def objective(self, metadata: Any) -> dict[str, Any]:
-        """The arguments of `compile` other than the optimizer."""
+        """Return the arguments of `compile` other than the optimizer, such as `loss`."""
         return {}
+
+    def training_setup(self, model: "keras.Model", examples: Any, metadata: Any) -> TrainingSetup:
+        """Return how this model's training differs from a plain `fit` on shuffled examples."""
+        return TrainingSetup()
 
     @abc.abstractmethod
     def training_batch(
         self, examples: Any, indices: "np.ndarray", rng: "np.random.Generator", metadata: Any
     ) -> tuple:
-        """Arrays (x, y) for these examples. Anything random must come from `rng`.
+        """Return the arrays (x, y) of the examples at `indices`. Draw all randomness from `rng`.
 
-        A task with costly examples can add an argument `part=slice(None)`, and give only those
-        rows, with the same draws as for all. Each process then reads only its share, on all cores.
+        If examples are costly to read, add a last argument `part=slice(None)`. Then make the random
+        draws for the whole batch, but return only the rows in `part`. Each process then reads only
+        its share, on all cores.
         """
 
     @abc.abstractmethod
     def score(self, model: "keras.Model", examples: Any, metadata: Any) -> dict[str, float]:
-        """Validation metrics, as fractions."""
-
-    def illustrate(self, model: "keras.Model", examples: Any, metadata: Any) -> list["Section"]:
-        """The report's pictures."""
-        return []
-
-    def samples(self, model: "keras.Model", metadata: Any) -> "Image.Image | None":
-        """A picture to keep of each epoch."""
-        return None
+        """Return the validation metrics, as a dict or as an `Evaluation` with report sections."""
 
     @abc.abstractmethod
     def predict(
         self, model: "keras.Model", inputs: Sequence[str], metadata: Any, files: "Outputs"
     ) -> Iterator[dict[str, Any]]:
-        """One JSON-ready record for each input."""
+        """Yield one record for each input. A record must be JSON."""
 
     @abc.abstractmethod
     def serving(self, model: "keras.Model", metadata: Any) -> dict[str, Endpoint]:
-        """The SavedModel's functions by name. The first is `serve`."""
+        """Return the SavedModel's functions by name. The first must be named `serve`."""
 
-    def portable(self, model: "keras.Model", metadata: Any) -> ExportSpec | None:
-        """The network for ONNX and LiteRT, if the task has one."""
+    def export_spec(self, model: "keras.Model", metadata: Any) -> ExportSpec | None:
+        """Return the network to export to ONNX and LiteRT, or None if the task has none."""
         return None
+
+
+T = TypeVar("T", bound=Task)
+
+
+def resolve(task: T, resumed: Task | None = None) -> T:
+    """Return the task with absolute paths, and with the flags filled in that its data decides.
+
+    A run that is `resumed` keeps what was decided for it.
+    """
+    if not task.data:
+        raise UserError("--data is required. `hornwork tasks` says what each task reads.")
+    paths: dict[str, Any] = {name: absolute(x) for name, x in paths_of(task).items()}
+    task = dataclasses.replace(task, **paths)
+    for field in dataclasses.fields(task):
+        if (find := field.metadata.get("found_by")) and not getattr(task, field.name):
+            value: Any = getattr(resumed, field.name, field.default) if resumed else find(task)
+            task = dataclasses.replace(task, **{field.name: value})
+    return task

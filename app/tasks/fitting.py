@@ -1,40 +1,51 @@
 """A task's model and batches, made ready for the training loop."""
 
 import inspect
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import keras
 
-from hornwork.tasks.base import Task
+from hornwork.tasks.base import Task, TrainingSetup
 from hornwork.training import loop
 from hornwork.training.batching.batches import Batches
+from hornwork.training.batching.samplers import BatchSampler
 from hornwork.training.optimizer import exact_optimizers
 
 
 class Prepared(NamedTuple):
-    model: keras.Model  # What is validated and stored.
-    trainer: keras.Model  # What `fit` trains, compiled.
+    model: keras.Model  # This is validated and stored.
+    training_model: keras.Model  # This is compiled, and `fit` trains it.
     batches: Batches
+    setup: TrainingSetup
 
 
-def batches_of(task: Task, examples: Any, metadata: Any, seed: int) -> Batches:
+def read_training(task: Task, seed: int, stored: Any) -> tuple[Sized, Sized, Any]:
+    """Read the task's data. `stored` is the metadata of the run that is resumed, or None."""
+    takes_stored = "stored" in inspect.signature(task.read_training).parameters
+    return task.read_training(seed, **({"stored": stored} if takes_stored else {}))
+
+
+def batches_of(
+    task: Task, examples: Any, metadata: Any, seed: int, sampler: BatchSampler | None = None
+) -> Batches:
     def make(rows: Any, rng: Any, *part: slice) -> tuple:
         return task.training_batch(examples, rows % len(examples), rng, metadata, *part)
 
-    count, order = len(examples) * task.repeats, task.order(examples)
     in_parts = list(inspect.signature(task.training_batch).parameters)[4:5] == ["part"]
-    return Batches(make, count, task.batch_size, seed, order, in_parts)
+    return Batches(make, len(examples) * task.repeats, task.batch_size, seed, sampler, in_parts)
 
 
 def prepare(task: Task, examples: Any, metadata: Any, seed: int) -> Prepared:
-    batches = batches_of(task, examples, metadata, seed)
     model = task.build_model(metadata)
-    scales = task.rate_scales(model)
-    for layer in (layer for layer, scale in scales if not scale):
-        layer.trainable = False
-    trainer = task.trainer(model, batches.size)
-    loop.compile_model(trainer, task, batches, **task.objective(metadata))
-    for optimizer in exact_optimizers(trainer.optimizer):
-        for layer, scale in scales:
-            optimizer.scale_rate(layer.trainable_weights, scale)
-    return Prepared(model, trainer, batches)
+    setup = task.training_setup(model, examples, metadata)
+    batches = batches_of(task, examples, metadata, seed, setup.sampler)
+    for layer, multiplier in setup.lr_multipliers:
+        if not multiplier:
+            layer.trainable = False
+    training_model = setup.training_model(batches.size) if setup.training_model else model
+    loop.compile_model(training_model, task, batches, **task.objective(metadata))
+    for optimizer in exact_optimizers(training_model.optimizer):
+        for layer, multiplier in setup.lr_multipliers:
+            optimizer.scale_rate(layer.trainable_weights, multiplier)
+    return Prepared(model, training_model, batches, setup)

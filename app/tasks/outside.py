@@ -14,6 +14,18 @@ from hornwork.core.errors import UserError
 from hornwork.flags.parsing import suggestion
 from hornwork.tasks.base import Task
 
+# A task with one of these would train without it, and nothing would show that.
+_MOVED_HOOKS = {
+    **dict.fromkeys(
+        ("fill", "order", "rate_scales", "samples", "set_starting_weights", "trainer"),
+        "`training_setup`",
+    ),
+    **dict.fromkeys(("illustrate", "kept_scores"), "an `Evaluation` from `score`"),
+    "derived_facts": "the argument `stored` of `read_training`",
+    "head_facts": "`head_metadata`",
+    "portable": "`export_spec`",
+}
+
 _admitted: dict[str, type[Task]] = {}
 
 
@@ -26,6 +38,11 @@ def admit(task: str | type[Task]) -> str:
     if inspect.isabstract(cls):
         raise UserError(f"{name} lacks {', '.join(sorted(cls.__abstractmethods__))}.")
     fields = dataclasses.fields(cls)
+    if ignored := sorted(_MOVED_HOOKS.keys() & set(dir(cls)) - {x.name for x in fields}):
+        raise UserError(
+            f"{name} has `{ignored[0]}`, which Hornwork does not call. Use "
+            f"{_MOVED_HOOKS[ignored[0]]} in its place."
+        )
     if "__dataclass_fields__" not in vars(cls) or not all("help" in x.metadata for x in fields):
         raise UserError(
             f"{name} needs @dataclasses.dataclass(frozen=True, kw_only=True), and each of its "

@@ -25,7 +25,7 @@ def write(run: Run, task: Task, runtime: Runtime, metadata: Mapping[str, Any]) -
     versions = {x: importlib.metadata.version(x) for x in ("keras", "numpy", runtime.backend)}
     name, packages = registry.name_of(task), {"hornwork": __version__, **versions}
     header = Header(format_version=FORMAT_VERSION, task=name, packages=packages)
-    write_json(run.record, {**header, **metadata})
+    write_json(run.record, {**header, **metadata, **header})
     write_flags(run, task, runtime)
 
 
@@ -47,6 +47,6 @@ def task_class(run: Run, named: str | type[Task] = "") -> type[Task]:
 
 def read(run: Run, named: str | type[Task] = "") -> StoredTask:
     cls = task_class(run, named)
-    arguments = [x for x in files.read(run.flags) if not x.startswith("--task=")]
+    arguments = [x for x in run.read_flags() if not x.startswith("--task=")]
     values, _ = parsing.parse(arguments, fields_of(cls, Runtime))
     return StoredTask(cls(**pick(cls, values)), Runtime(**pick(Runtime, values)), run.read_record())

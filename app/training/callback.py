@@ -10,9 +10,9 @@ import keras
 from hornwork.core.console import logger
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.run_directory import Run
-from hornwork.training import checkpoints, devices, rates, state
+from hornwork.training import checkpoints, devices, rates, state, variable_names
 from hornwork.training.batching.prefetcher import BatchPrefetcher, BatchSource
-from hornwork.training.checkpoints import Checkpoint, Value
+from hornwork.training.checkpoints import Checkpoint, NamedArrays
 from hornwork.training.history import HistoryWriter, as_scalars
 from hornwork.training.progress import EpochProgress
 from hornwork.training.recipe import Recipe
@@ -21,6 +21,7 @@ from hornwork.training.signals import Stopped
 
 # Processes must stop at the same step, and asking each other costs a round trip.
 _STEPS_BETWEEN_VOTES = 10
+_RATE = "learning_rate"
 
 
 class Restored(Exception):
@@ -47,11 +48,17 @@ class TrainingCallback(keras.callbacks.Callback):
         self._recipe, self._batches, self._validate = recipe, batches, validate
         self._run, self._settings, self._signals = run, start.settings, signals
         self.step, self.history = start.step, list(start.history)
-        self.best_weights = start.arrays.get("best", [])
-        self._metrics_so_far = start.arrays.get("metrics", [])
+        self._variables = variable_names.of_model(model)
+        self._weight_names = list(variable_names.of_weights(model))
+        self._optimizer_state = rates.optimizer_state(model)
+        best, rate = start.arrays.get("best"), start.arrays.get("rate")
+        self.best_weights = best.in_order(self._weight_names) if best else []
+        self._metrics_so_far = start.arrays.get("metrics")
         self._devices, self._selection = devices.current(), Selection(recipe)
         schedule = recipe.build_schedule(recipe.epochs * batches.steps)
-        self._rate = rates.Rate(lambda: self.model, schedule, start.arrays.get("rate", []))
+        self._rate = rates.Rate(
+            lambda: self.model, schedule, rate.in_order([_RATE]) if rate else []
+        )
         self._saved_step, self._saved_rate = start.step, self._rate.to_store()
         self._writer = HistoryWriter(run, self.history) if run and self._devices.is_chief else None
         self._progress: EpochProgress | None = None
@@ -63,8 +70,8 @@ class TrainingCallback(keras.callbacks.Callback):
         if self._metrics_so_far:  # The run was stopped in this epoch.
             if len(self.model.metrics_variables) < len(self._metrics_so_far):
                 self.model.test_on_batch(*self.prefetcher.first)  # TensorFlow builds metrics late.
-            state.write(self.model.metrics_variables, self._metrics_so_far)
-            self._metrics_so_far = []
+            state.restore(variable_names.of_metrics(self.model), self._metrics_so_far)
+            self._metrics_so_far = None
         if self._devices.is_chief:
             self._progress = EpochProgress(
                 epoch + 1, self._recipe.epochs, self._batches.steps, self.step % self._batches.steps
@@ -140,15 +147,19 @@ class TrainingCallback(keras.callbacks.Callback):
     def _agreed_signal(self) -> int:
         return max(self._devices.gather(max(self._signals, default=0)))
 
-    def _snapshot(self, with_metrics: bool) -> dict[str, list[Value]]:
+    def _snapshot(self, with_metrics: bool) -> dict[str, NamedArrays]:
         model = self.model  # On JAX this hands the step's values back to the variables.
         arrays = {
-            "model": state.snapshot(model.variables),
-            "optimizer": state.snapshot(rates.optimizer_state(model.optimizer)),
-            "metrics": state.snapshot(model.metrics_variables) if with_metrics else [],
+            "model": state.named_snapshot(self._variables),
+            "optimizer": state.named_snapshot(self._optimizer_state),
+            "metrics": state.named_snapshot(
+                variable_names.of_metrics(model) if with_metrics else {}
+            ),
         }
         # A step's loss comes before its update, and so does not vouch for it.
-        if not all(map(state.is_finite, arrays["model"] + arrays["optimizer"])):
+        if not all(
+            map(state.is_finite, [*arrays["model"].values(), *arrays["optimizer"].values()])
+        ):
             raise self._diverged("The weights or the optimizer's state are")
         return arrays
 
@@ -158,11 +169,13 @@ class TrainingCallback(keras.callbacks.Callback):
             logger.info(f"Saved after step {self.step:,}, from where the run can resume.")
 
     def _save(
-        self, arrays: dict[str, list[Value]], signal: int, unvalidated: dict | None = None
+        self, arrays: dict[str, NamedArrays], signal: int, unvalidated: dict | None = None
     ) -> None:
         self._saved_step, self._saved_rate = self.step, self._rate.to_store()
         if self._run and self._devices.is_chief:
-            arrays = {**arrays, "best": self.best_weights, "rate": [*self._saved_rate]}
+            best = NamedArrays(zip(self._weight_names, self.best_weights, strict=False))
+            rate = NamedArrays(zip([_RATE], self._saved_rate, strict=False))
+            arrays = {**arrays, "best": best, "rate": rate}
             checkpoint = Checkpoint(self.step, self.history, self._settings, arrays, unvalidated)
             checkpoints.save(self._run.checkpoints, checkpoint, self._recipe.keep_checkpoints)
         elif self._run:

@@ -4,20 +4,36 @@ import dataclasses
 import json
 import re
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from hornwork.core import atomic
-from hornwork.core.console import logger
+from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
+from hornwork.core.upgrade import upgrade_checkpoint
 from hornwork.ops.split_variables import SplitArray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NAME = re.compile(r"step-(\d+)\.npz")
 
 Value: TypeAlias = np.ndarray | SplitArray
+
+
+class NamedArrays(dict[str, Value]):
+    """The values of one group of variables, by the names that `variable_names` gives them."""
+
+    def in_order(self, names: Sequence[str]) -> list[Value]:
+        """Return the values for `names`, and refuse if any name is missing or extra."""
+        missing, extra = [x for x in names if x not in self], sorted(self.keys() - set(names))
+        if missing or extra:
+            raise UserError(
+                "The checkpoint is of another model or optimizer. Missing from it: "
+                f"{listed(missing, 5) or 'nothing'}. Extra in it: {listed(extra, 5) or 'nothing'}."
+            )
+        return [self[name] for name in names]
 
 
 @dataclasses.dataclass
@@ -26,7 +42,7 @@ class Checkpoint:
     step: the batches trained on so far.
     history: a row for each finished epoch.
     settings: what must be the same for training to go on from here.
-    arrays: lists of values, for "model", "optimizer", "metrics", the "best" weights, and the
+    arrays: the values of "model", "optimizer", "metrics", the "best" weights, and the
         "rate" if a callback has set it.
     unvalidated: the last epoch's training metrics, if a bad file stopped its validation.
     """
@@ -34,7 +50,7 @@ class Checkpoint:
     step: int
     history: list[dict[str, float]]
     settings: dict[str, Any]
-    arrays: dict[str, list[Value]]
+    arrays: dict[str, NamedArrays]
     unvalidated: dict[str, float] | None = None
 
 
@@ -52,9 +68,9 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
     record = {
         "format_version": FORMAT_VERSION,
         **{name: x for name, x in vars(checkpoint).items() if x is not None},
-        "arrays": {name: len(group) for name, group in groups.items()},
+        "arrays": {name: list(group) for name, group in groups.items()},
     }
-    arrays = {f"{name}/{n}": x for name, group in groups.items() for n, x in enumerate(group)}
+    arrays = {f"{name}/{key}": x for name, group in groups.items() for key, x in group.items()}
     folder.mkdir(exist_ok=True)
     with (
         atomic.replacing(folder / f"step-{checkpoint.step:08}.npz") as draft,
@@ -80,9 +96,11 @@ def _write_array(file: IO[bytes], value: Value) -> None:
         file.write(block.tobytes())
 
 
-def send_to_writer(groups: dict[str, list[Value]]) -> None:
+def send_to_writer(groups: dict[str, NamedArrays]) -> None:
     """Take part in reading the split arrays, in a process other than the one that calls `save`."""
-    for value in (x for group in groups.values() for x in group if isinstance(x, SplitArray)):
+    for value in (
+        x for group in groups.values() for x in group.values() if isinstance(x, SplitArray)
+    ):
         for _ in value.blocks():
             pass
 
@@ -105,10 +123,11 @@ def latest(folder: Path) -> Checkpoint | None:
 def _read(path: Path) -> Checkpoint:
     with np.load(path, allow_pickle=False) as archive:  # The archive's checksums find damage.
         record = json.loads(archive["record"].item())
-        if (version := record.pop("format_version")) > FORMAT_VERSION:
+        if (version := record["format_version"]) > FORMAT_VERSION:
             raise UserError(f"{path} has the newer format version {version}. Upgrade Hornwork.")
-        record["arrays"] = {
-            name: [archive[f"{name}/{index}"] for index in range(count)]
-            for name, count in record["arrays"].items()
+        record["arrays"] = upgrade_checkpoint(record, archive) or {
+            group: NamedArrays({name: archive[f"{group}/{name}"] for name in names})
+            for group, names in record["arrays"].items()
         }
+    del record["format_version"]
     return Checkpoint(**record)

@@ -18,7 +18,7 @@ from hornwork.models.objectives.loss_scale import LossScale
 from hornwork.models.objectives.objective import Objective
 from hornwork.ops.backends import native
 from hornwork.ops.sublayers import sublayers
-from hornwork.training import checkpoints, devices, rates, signals, state
+from hornwork.training import checkpoints, devices, rates, signals, state, variable_names
 from hornwork.training.batching.prefetcher import BatchPrefetcher, BatchSource
 from hornwork.training.callback import Restored, TrainingCallback
 from hornwork.training.checkpoints import Checkpoint
@@ -80,8 +80,8 @@ def starting_point(
         return Checkpoint(0, [], settings, {})
     if changed := changes(found.settings, settings):
         raise UserError(f"Cannot resume with other settings: {changed}.")
-    state.write(model.variables, found.arrays.pop("model"))
-    state.write(rates.optimizer_state(model.optimizer), found.arrays.pop("optimizer"))
+    state.restore(variable_names.of_model(model), found.arrays.pop("model"))
+    state.restore(rates.optimizer_state(model), found.arrays.pop("optimizer"))
     logger.info(f"Resuming after step {found.step:,}.")
     return found
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hornwork.training import state
+from hornwork.training import state, variable_names
 from hornwork.training.optimizer import ExactOptimizer
 
 _NAME = "with_a_variable_rate"
@@ -69,7 +69,8 @@ def _innermost(optimizer: Any) -> Any:
     return optimizer
 
 
-def optimizer_state(optimizer: Any) -> list[keras.Variable]:
-    """Its variables less the rate, so that a checkpoint fits with and without callbacks."""
-    rate = rate_variable(optimizer)
-    return [x for x in optimizer.variables if x is not rate]
+def optimizer_state(model: keras.Model) -> variable_names.Named:
+    """Return the optimizer's variables but the rate, which is one only if callbacks may set it."""
+    rate = rate_variable(model.optimizer)
+    variables = [x for x in model.optimizer.variables if x is not rate]
+    return variable_names.of_optimizer(model, variables)

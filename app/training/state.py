@@ -1,7 +1,7 @@
 """A model's variables to arrays and back, in a form that no device count or backend shows in."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from hornwork.core.errors import UserError
 from hornwork.ops.split_variables import SplitArray, row_layout, stored_shape, with_padding
 from hornwork.training import devices
-from hornwork.training.checkpoints import Value
+from hornwork.training.checkpoints import NamedArrays, Value
 from hornwork.training.optimizer import exact_optimizers
 
 
@@ -22,13 +22,27 @@ def snapshot(variables: Sequence[keras.Variable]) -> list[Value]:
     return [SplitArray(x) if row_layout(x) else devices.current().read(x) for x in variables]
 
 
+def named_snapshot(variables: Mapping[str, keras.Variable]) -> NamedArrays:
+    return NamedArrays(zip(variables, snapshot(list(variables.values())), strict=True))
+
+
+def restore(variables: Mapping[str, keras.Variable], arrays: NamedArrays) -> None:
+    """Give each variable the checkpoint's value of its name."""
+    values = arrays.in_order(list(variables))
+    for (name, variable), value in zip(variables.items(), values, strict=True):
+        if stored_shape(variable) != value.shape:
+            raise UserError(
+                f"The checkpoint is of another model or optimizer: {name} has the shape "
+                f"{value.shape} there, and {stored_shape(variable)} here."
+            )
+    write(list(variables.values()), values)
+
+
 def is_finite(value: Value) -> bool:
     return value.is_finite() if isinstance(value, SplitArray) else bool(np.isfinite(value).all())
 
 
 def write(variables: Sequence[keras.Variable], values: Sequence[Value]) -> None:
-    if list(map(stored_shape, variables)) != [x.shape for x in values]:
-        raise UserError("The checkpoint is of another model or optimizer: their shapes differ.")
     for variable, value in zip(variables, values, strict=True):
         if row_layout(variable):
             variable.assign(with_padding(variable, value))

@@ -88,7 +88,7 @@ def test_a_checkpoint_of_four_devices_goes_on_with_one_or_two(name, accumulate, 
             recipe = dataclasses.replace(RECIPE, epochs=epochs, warmup=0, accumulate=accumulate)
             history = training.fit(model, x, y, recipe=recipe, run_dir=run_dir, resume=True)
         arrays = checkpoints.latest(run_dir / "checkpoints").arrays
-        parts = [history[-1]["loss"], *arrays["model"], *arrays["optimizer"]]
+        parts = [history[-1]["loss"], *arrays["model"].values(), *arrays["optimizer"].values()]
         return np.concatenate([np.ravel(x) for x in parts])
 
     expected = train(tmp_path / "whole", 2, devices=1)

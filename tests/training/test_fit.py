@@ -1,10 +1,13 @@
 """The runner around a user's own model."""
 
 import csv
+import logging
+import logging.handlers
 import os
 import platform
 import signal
 import time
+from unittest import mock
 
 import keras
 import numpy as np
@@ -12,11 +15,12 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hornwork import UserError, training
+from hornwork.core import console
 from hornwork.core.run_directory import Run
 from hornwork.training import Recipe, Runtime, checkpoints
 from hornwork.training.batching.batches import Batches
 from hornwork.training.batching.prefetcher import BatchPrefetcher
-from tests.support import normal, python
+from tests.support import assert_close, normal, python
 
 X, Y = normal(12, 3), normal(12, 1)
 EVERYTHING = {"ema_momentum": 0.8, "accumulate": 2, "clip_norm": 1.0, "log_gradient_norms": True}
@@ -42,8 +46,7 @@ def signal_at(step, number=signal.SIGTERM):
 
 
 def assert_equal_arrays(actual, expected):
-    for a, e in zip(keras.tree.flatten(actual), keras.tree.flatten(expected), strict=True):
-        np.testing.assert_array_equal(a, e)
+    np.testing.assert_equal(actual, expected)
 
 
 def latest(run_dir):
@@ -86,7 +89,7 @@ def test_the_best_epoch_stays_the_best_over_a_restart(tmp_path):
     second, history = train(tmp_path, recipe, validation=scripted(0.5), resume=True)
     assert [row["val_loss"] for row in history] == [0.2, 0.5]
     assert_equal_arrays(second.get_weights(), first.get_weights())
-    assert (latest(tmp_path).arrays["model"][0] != first.get_weights()[0]).all()
+    assert (latest(tmp_path).arrays["model"]["a/kernel"] != first.get_weights()[0]).all()
 
 
 def test_early_stopping_holds_over_a_restart(tmp_path):
@@ -102,7 +105,7 @@ def test_the_average_is_validated_and_kept(tmp_path):
     model, history = train(tmp_path, {"ema_momentum": 0.9, "schedule": "constant"})
     kernel, bias, last_kernel, last_bias = model.get_weights()
     assert (kernel == model.optimizer.averages[0].numpy()).all()
-    assert (kernel != latest(tmp_path).arrays["model"][0]).all()
+    assert (kernel != latest(tmp_path).arrays["model"]["a/kernel"]).all()
     loss = np.mean(((X @ kernel + bias) @ last_kernel + last_bias - Y) ** 2)
     assert history[-1]["val_loss"] == pytest.approx(loss, rel=1e-5)
 
@@ -181,9 +184,9 @@ def test_backup_and_restore_goes_on_from_its_epoch(tmp_path):
 ALLOCATE_AFTER_BATCHES = """
 import resource
 from hornwork.training.batching.batches import Batches
-from hornwork.training.batching.prefetcher import Feed
+from hornwork.training.batching.prefetcher import BatchPrefetcher
 
-with Feed(Batches(lambda rows, _: (rows,), 8, 4, seed=0), range(2)) as feed:
+with BatchPrefetcher(Batches(lambda rows, _: (rows,), 8, 4, seed=0), range(2)) as feed:
     list(feed.dataset)
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 for _ in range(100):
@@ -203,12 +206,49 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, capsys):
     whole, _ = train(tmp_path, {"checkpoint_steps": 1})
     *_, before, newest = checkpoints.saved(tmp_path / "checkpoints")
     newest.write_bytes(newest.read_bytes()[:500])
-    kernel = np.load(before)["model/0"].tobytes()
+    kernel = np.load(before)["model/a/kernel"].tobytes()
     before.write_bytes(before.read_bytes().replace(kernel, bytes(len(kernel))))
     assert_equal_arrays(train(tmp_path, resume=True)[0].get_weights(), whole.get_weights())
     messages = capsys.readouterr().err
     assert messages.count("which is damaged") == 2
     assert "Resuming after step 4" in messages
+
+
+def two_branches(*names):
+    x = keras.Input((3,))
+    branches = [keras.layers.Dense(1, name=name)(x) for name in names]
+    return keras.Model(x, keras.layers.Dense(1)(keras.layers.Add()(branches)))
+
+
+def test_a_checkpoint_finds_variables_by_name_and_names_those_that_differ(tmp_path):
+    def fit(model, epochs, folder):
+        recipe = Recipe(epochs=epochs, batch_size=4, schedule="constant", warmup=0)
+        with Runtime(devices=1).scope():
+            model = model()
+            training.fit(
+                model, X, Y, recipe=recipe, loss="mse", run_dir=tmp_path / folder, resume=True
+            )
+        return {name: model.get_layer(name).get_weights() for name in "ab"}
+
+    expected = fit(lambda: two_branches("a", "b"), 2, "whole")
+    fit(lambda: two_branches("a", "b"), 1, "run")
+    with pytest.raises(UserError, match=r"Missing from it: c/kernel, c/bias\. Extra in it: b/bias"):
+        fit(lambda: two_branches("a", "c"), 2, "run")
+    assert_close(fit(lambda: two_branches("b", "a"), 2, "run"), expected)
+
+
+def test_the_logger_silences_or_redirects_everything(tmp_path, capfd):
+    logger, handler = logging.getLogger("hornwork"), logging.handlers.BufferingHandler(99)
+    with mock.patch.object(logger, "handlers", [handler]):
+        train(tmp_path / "redirected")
+    assert sum(x.getMessage().startswith("Epoch") for x in handler.buffer) == 2
+    logger.setLevel(logging.WARNING)
+    try:
+        with mock.patch.object(console, "_SECONDS_BETWEEN_LINES", 0):
+            train(tmp_path / "silent")
+    finally:
+        logger.setLevel(logging.INFO)
+    assert "Epoch" not in "".join(capfd.readouterr())
 
 
 def test_a_pickle_in_a_checkpoint_is_not_run(tmp_path):

@@ -170,7 +170,7 @@ def test_a_checkpoint_is_written_without_a_copy_of_the_centres(tmp_path, monkeyp
         model = models.MarginClassifier(keras.layers.Identity(), 50_001)
         x, y = normal(8, 128), integers(50_001, 8)
         training.fit(model, x, y, recipe=recipe, run_dir=tmp_path, callbacks=[watch])
-    (stored,) = checkpoints.latest(tmp_path / "checkpoints").arrays["model"]
+    (stored,) = checkpoints.latest(tmp_path / "checkpoints").arrays["model"].values()
     assert stored.shape == (50_001, 128)
     assert peaks[0] < stored.nbytes / 4
     assert_close(stored, model.head.centers.numpy())

@@ -14,26 +14,17 @@ from hornwork.data import folders, splits
 from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
+from hornwork.data.reading import without_bad_files
 from hornwork.flags.fields import LATER, FlagError, flag, sides
 from hornwork.models.backbones.resnet import gates
-from hornwork.report.classes import Predictions
-from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Endpoint, ExportSpec
+from hornwork.networks import backbone, fine_tuning, linear_heads
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, TrainingSetup
 from hornwork.tasks.classify import distortions, mixing
-from hornwork.tasks.shared import (
-    backbone,
-    classification,
-    endpoints,
-    fine_tuning,
-    labelled_images,
-    linear_heads,
-)
-from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
-from hornwork.tasks.shared.folder_task import once_for_these_weights, without_bad_files
-from hornwork.tasks.shared.labelled_images import (
-    LabelledImages,
-    for_devices,
-)
+from hornwork.tasks.options.folders import Classifier
+from hornwork.tasks.options.images import LabelledImages
+from hornwork.tasks.shared import classification, endpoints, labelled_images
+from hornwork.tasks.shared.classification import Logits, Metadata
+from hornwork.tasks.shared.labelled_images import advise_fine_tuning, for_devices
 from hornwork.training import inference, state
 
 
@@ -64,10 +55,12 @@ class Classify(Augmentation, LabelledImages, Classifier):
                 f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
             )
 
-    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[ImageSet, ImageSet, Metadata]:
         load = functools.partial(labelled_images.load, self)
-        parts = classification.read_training(self, labelled_images.layout(self), load, seed)
-        fine_tuning.advise(self, parts[0])
+        parts = classification.read_training(self, labelled_images.layout(self), load, seed, stored)
+        advise_fine_tuning(self, parts[0])
         return parts
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
@@ -78,17 +71,19 @@ class Classify(Augmentation, LabelledImages, Classifier):
         pixels, features = backbone.pooled_features(self, self.pooling, self.skip_alpha)
         return classification.with_head(pixels, features, metadata)
 
-    def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
-        return fine_tuning.rate_scales(self, model)
-
-    def set_starting_weights(
-        self, model: keras.Model, examples: ImageSet, metadata: Any, seed: int
-    ) -> None:
-        if self.head_first:
+    def training_setup(
+        self, model: keras.Model, examples: ImageSet, metadata: Any
+    ) -> TrainingSetup:
+        def fit_head(seed: int) -> None:
             features, labels = labelled_images.features_and_labels(self, model, examples)
             members = classification.tree_of(metadata).members()
             head = linear_heads.discriminant(features, labels, members)
             state.write(model.get_layer(self.head).weights, head)
+
+        return TrainingSetup(
+            lr_multipliers=fine_tuning.lr_multipliers(self, model),
+            initialize=fit_head if self.head_first else None,
+        )
 
     def objective(self, metadata: Metadata) -> dict[str, Any]:
         return classification.objective(self, metadata)
@@ -126,10 +121,11 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
         return inference.batches(logits, len(examples), self.batch_size)
 
-    @once_for_these_weights
-    def _validate(
-        self, model: keras.Model, examples: ImageSet, metadata: Metadata
-    ) -> tuple[dict[str, float], Predictions]:
+    @without_bad_files
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
+        def thumbnail(row: int) -> np.ndarray:
+            return examples.pixels([row])[0]
+
         def is_computed(rows: np.ndarray) -> np.ndarray:
             return inference.call(model, for_devices(examples, rows), gates)
 
@@ -140,18 +136,9 @@ class Classify(Augmentation, LabelledImages, Classifier):
             shares = inference.collect(is_computed, len(examples), self.batch_size).mean(axis=0)
             scores["blocks_computed"] = float(shares.mean())
             scores |= {f"blocks_computed/{n}": float(x) for n, x in enumerate(shares, 1)}
-        return scores, found
-
-    @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
-        return dict(self._validate(model, examples, metadata)[0])
-
-    @without_bad_files
-    def illustrate(
-        self, model: keras.Model, examples: ImageSet, metadata: Metadata
-    ) -> list[Section]:
-        _, found = self._validate(model, examples, metadata)
-        return classification.mistakes(found, examples, lambda n: examples.pixels([n])[0], metadata)
+        return Evaluation(
+            scores, lambda: classification.mistakes(found, examples, thumbnail, metadata)
+        )
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
@@ -159,7 +146,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
         examples = labelled_images.load(self, folders.list_inputs(inputs, layouts.IMAGES))
         return classification.records(self, self._logits(model, examples), examples, metadata)
 
-    def portable(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
+    def export_spec(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
         tree = classification.tree_of(metadata)
 
         def probabilities(call: Call, pixels: Any) -> Any:
@@ -168,7 +155,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
         return ExportSpec(sides(self.image_size), "probabilities", probabilities)
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
-        classify = self.portable(model, metadata).function
+        classify = self.export_spec(model, metadata).function
         served = endpoints.on_resized_images(
             classify, self.image_size, self.resize, self.white_level
         )

@@ -16,14 +16,18 @@ from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
 from hornwork.data.entries import Entry
 from hornwork.data.file_dataset import FileDataset
+from hornwork.data.reading import without_bad_files
+from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import FlagError, flag
 from hornwork.models.backbones.sound_network import log_mel, sound_features
+from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section, card, cards, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation
 from hornwork.tasks.classify_audio import sounds
+from hornwork.tasks.options.folders import Classifier
 from hornwork.tasks.shared import classification, endpoints
-from hornwork.tasks.shared.classification import Classifier, Logits, Metadata
-from hornwork.tasks.shared.folder_task import with_label_tables, without_bad_files
+from hornwork.tasks.shared.class_folders import with_label_tables
+from hornwork.tasks.shared.classification import Logits, Metadata
 from hornwork.training import inference
 
 _SHOWN, _THUMBNAIL = 16, 80
@@ -72,11 +76,13 @@ class ClassifyAudio(Classifier):
 
         return FileDataset(entries, read, self.skip_bad_files).checked(self.check_files)
 
-    def read_training(self, seed: int) -> tuple[FileDataset, FileDataset, Metadata]:
-        return classification.read_training(self, self._layout, self._load, seed)
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[FileDataset, FileDataset, Metadata]:
+        return classification.read_training(self, self._layout, self._load, seed, stored)
 
     def read_validation(self, data: str, metadata: Metadata) -> FileDataset:
-        return self._load(splits.files_to_score(self._layout, data, self.data, metadata))
+        return FileReader(self, self._layout, self._load).validation(data, metadata)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         waves = keras.Input((self._size,), dtype="float32", name="waves")
@@ -121,10 +127,10 @@ class ClassifyAudio(Classifier):
         return inference.batches(mean_of_windows, len(examples), self.batch_size)
 
     @without_bad_files
-    def score(
-        self, model: keras.Model, examples: FileDataset, metadata: Metadata
-    ) -> dict[str, float]:
-        return classification.evaluate(self, self._logits(model, examples), examples, metadata)[0]
+    def score(self, model: keras.Model, examples: FileDataset, metadata: Metadata) -> Evaluation:
+        logits = self._logits(model, examples)
+        metrics, predictions = classification.evaluate(self, logits, examples, metadata)
+        return Evaluation(metrics, lambda: self._report_sections(predictions, examples, metadata))
 
     def _thumbnail(self, examples: FileDataset, row: int) -> np.ndarray:
         wave = examples.arrays([row])[0][: self._size]
@@ -133,9 +139,8 @@ class ClassifyAudio(Classifier):
         colours = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels), bytes=True)
         return np.asarray(Image.fromarray(colours[::-1, :, :3]).resize((_THUMBNAIL, _THUMBNAIL)))
 
-    @without_bad_files
-    def illustrate(
-        self, model: keras.Model, examples: FileDataset, metadata: Metadata
+    def _report_sections(
+        self, predictions: Predictions, examples: FileDataset, metadata: Metadata
     ) -> list[Section]:
         thumbnail = functools.partial(self._thumbnail, examples)
 
@@ -145,8 +150,7 @@ class ClassifyAudio(Classifier):
 
         note = "The first window of some validation sounds. Time runs right, and pitch up."
         heard = Section("Spectrograms", note, cards(map(shown, spaced(len(examples), _SHOWN))))
-        _, found = classification.evaluate(self, self._logits(model, examples), examples, metadata)
-        return [heard, *classification.mistakes(found, examples, thumbnail, metadata)]
+        return [heard, *classification.mistakes(predictions, examples, thumbnail, metadata)]
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from hornwork.data import labels
 from hornwork.report import classes, texts
 from hornwork.report.sections import Section
-from hornwork.tasks.shared import labels
 
 
 def mistakes(

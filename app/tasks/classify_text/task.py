@@ -18,22 +18,25 @@ from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.run_directory import Run
-from hornwork.data import splits
+from hornwork.data import labels, splits
+from hornwork.data.split_readers import RowReader
 from hornwork.data.tables import table_files
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag
+from hornwork.networks import text_encoder
+from hornwork.networks.text_encoder import INPUTS, token_inputs
 from hornwork.report.sections import Section
-from hornwork.tasks import stored
-from hornwork.tasks.base import Call, Endpoint
+from hornwork.tasks.base import Call, Endpoint, Evaluation, TrainingSetup
 from hornwork.tasks.classify_text import distillation, pictures
-from hornwork.tasks.shared import endpoints, labels, packing, text_encoder
-from hornwork.tasks.shared.encoding import BadRows
+from hornwork.tasks.options.text_files import BadRows
+from hornwork.tasks.options.texts import EncoderTask
+from hornwork.tasks.shared import endpoints, packing
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.file_task import Reader
-from hornwork.tasks.shared.text_encoder import INPUTS, EncoderTask, token_inputs
-from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
+from hornwork.tasks.shared.scores import cross_entropy
+from hornwork.tasks.shared.texts import TokenMetadata, texts_in, tokenizer_for, tokenizer_of
+from hornwork.tasks.stored import read as read_stored_task
 from hornwork.training import inference
-from hornwork.training.batching.samplers import BatchSampler, ByLength
+from hornwork.training.batching.samplers import ByLength
 from hornwork.training.loading import load
 
 # One or two texts, and then the label.
@@ -97,12 +100,16 @@ class ClassifyText(BadRows, EncoderTask):
         return np.flatnonzero(marks).tolist()
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> RowReader:
         find = functools.partial(table_files.find_splits, usual=table_files.TEXT)
-        return Reader(self, find, self.read_file, self._hold_out)
+        return RowReader(self, find, self.read_file, self._hold_out)
 
-    def read_training(self, seed: int) -> tuple[packing.Packed, list[Example], Metadata]:
-        examples, validation, source = self._reader.training(seed, earlier=self.teacher)
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[packing.Packed, list[Example], Metadata]:
+        # A student validates on the rows that its teacher did not train on.
+        earlier = stored or (Run(self.teacher).read_record() if self.teacher else None)
+        examples, validation, source = self._reader.training(seed, earlier)
         items, given = [x[:-1] for x in examples], [x[-1] for x in examples]
         names = labels.class_names(given, self.data)
         labels.class_ids([x[-1] for x in validation], names)
@@ -110,7 +117,7 @@ class ClassifyText(BadRows, EncoderTask):
             "class_names": names,
             "is_pair": bool(self.pair_column),
             **source,
-            "tokenizer": text_encoder.tokenizer_for(self, [x for item in items for x in item]),
+            "tokenizer": tokenizer_for(self, [x for item in items for x in item], stored),
         }
         targets = labels.class_ids(given, names)
         if self.teacher:
@@ -130,7 +137,7 @@ class ClassifyText(BadRows, EncoderTask):
         self, items: list, ids: np.ndarray, metadata: Metadata, seed: int
     ) -> tuple[list, np.ndarray]:
         """The items and their varied copies, and their targets for `student_loss`."""
-        teacher, _, known = stored.read(Run(self.teacher))
+        teacher, _, known = read_stored_task(Run(self.teacher))
         if not isinstance(teacher, ClassifyText):
             raise UserError(f"--teacher must be a run of classify_text, not of {known['task']}.")
         for name in ("class_names", "is_pair"):
@@ -178,8 +185,10 @@ class ClassifyText(BadRows, EncoderTask):
         logits = keras.layers.Dense(len(metadata["class_names"]), dtype="float32", name="logits")(x)
         return keras.Model(inputs, logits, name="classifier")
 
-    def order(self, examples: packing.Packed) -> BatchSampler:
-        return ByLength(examples.lengths())
+    def training_setup(
+        self, model: keras.Model, examples: packing.Packed, metadata: Any
+    ) -> TrainingSetup:
+        return TrainingSetup(ByLength(examples.lengths()))
 
     def objective(self, metadata: Any) -> dict[str, Any]:
         if self.teacher:
@@ -207,21 +216,20 @@ class ClassifyText(BadRows, EncoderTask):
 
         return inference.collect(answer, len(items), self.batch_size, lengths=_lengths(items))
 
-    def score(
-        self, model: keras.Model, examples: list[Example], metadata: Metadata
-    ) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: list[Example], metadata: Metadata) -> Evaluation:
         ids = labels.class_ids([x[-1] for x in examples], metadata["class_names"])
         probabilities = self._probabilities(model, [x[:-1] for x in examples], metadata)
         guesses, is_binary = probabilities.argmax(axis=1), len(metadata["class_names"]) == 2
         macro = f1_score(ids, guesses, average="macro", zero_division=0)
-        return {
-            "loss": labels.cross_entropy(probabilities, ids),
+        metrics = {
+            "loss": cross_entropy(probabilities, ids),
             "accuracy": float((guesses == ids).mean()),
             "f1": float(f1_score(ids, guesses, zero_division=0) if is_binary else macro),
             "macro_f1": float(macro),
         }
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: list[Example], metadata: Metadata
     ) -> list[Section]:
         shown = examples[:: math.ceil(len(examples) / _ILLUSTRATED)]

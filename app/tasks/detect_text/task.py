@@ -17,21 +17,23 @@ from hornwork.data import splits
 from hornwork.data.images import decoding, layouts
 from hornwork.data.images.annotated import AnnotatedSet, Pair
 from hornwork.data.images.augment import Augmentation, random_crops
-from hornwork.data.reading import DecodeCache
+from hornwork.data.reading import DecodeCache, without_bad_files
+from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import LATER, Size, flag, with_default
 from hornwork.layers import DBHead
 from hornwork.models.images.decoder import top_down
+from hornwork.networks import backbone
+from hornwork.networks.backbone import Backbone
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
 from hornwork.tasks.detect_text import icdar, pictures, text_regions
 from hornwork.tasks.detect_text.loss import binarization_loss
 from hornwork.tasks.detect_text.text_regions import CORE, Found
-from hornwork.tasks.shared import backbone, endpoints, labels, whole_images
-from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.encoding import Encoding
-from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask
-from hornwork.tasks.shared.whole_images import WholeImages
+from hornwork.tasks.options.folders import FolderTask
+from hornwork.tasks.options.images import ImageTask, WholeImages
+from hornwork.tasks.options.text_files import Encoding
+from hornwork.tasks.shared import endpoints, whole_images
+from hornwork.tasks.shared.scores import f1_scores
 from hornwork.training import inference
 
 _SHOWN = 4
@@ -90,8 +92,12 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         cache = DecodeCache(read, len(pairs), self.skip_bad_files)
         return AnnotatedSet(pairs, list(quads.values()), cache).checked(self.check_files)
 
-    def read_training(self, seed: int) -> tuple[Pages, Pages, splits.HeldOut]:
-        training, validation, held_out = read_split(self, icdar.LAYOUT, self._load, seed)
+    def read_training(
+        self, seed: int, stored: splits.HeldOut | None = None
+    ) -> tuple[Pages, Pages, splits.HeldOut]:
+        training, validation, held_out = FileReader(self, icdar.LAYOUT, self._load).training(
+            seed, stored
+        )
         if not any(training.at(row)[1][..., CORE].any() for row in range(len(training))):
             raise UserError(
                 f"No training box of {self.data} is readable and covers a pixel. Give the corners "
@@ -100,7 +106,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         return training, validation, held_out
 
     def read_validation(self, data: str, metadata: splits.HeldOut) -> Pages:
-        return self._load(splits.files_to_score(icdar.LAYOUT, data, self.data, metadata))
+        return FileReader(self, icdar.LAYOUT, self._load).validation(data, metadata)
 
     def build_model(self, metadata: Any) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)
@@ -137,17 +143,17 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         return probabilities, text_regions.find_boxes(probabilities, *options)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: Pages, metadata: Any) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: Pages, metadata: Any) -> Evaluation:
         totals, bar = np.zeros(3, int), progress("Scoring", len(examples))
         for row, quads in enumerate(examples.summaries):
             found = self._find(model, examples.at(row)[0])[1]
             is_right, is_counted = text_regions.match(found, quads)
             totals += [is_right.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
             bar.update()
-        return labels.f1_scores(*totals.tolist())
+        metrics = f1_scores(*totals.tolist())
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    @without_bad_files
-    def illustrate(self, model: keras.Model, examples: Pages, metadata: Any) -> list[Section]:
+    def _report_sections(self, model: keras.Model, examples: Pages, metadata: Any) -> list[Section]:
         rows = []
         for row in spaced(len(examples), _SHOWN):
             pixels, name = examples.at(row)[0], examples.items[row].image.name

@@ -18,17 +18,19 @@ from hornwork.core.paths import absolute
 from hornwork.data.images import augment, layouts, resizing
 from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
+from hornwork.data.reading import without_bad_files
 from hornwork.flags.fields import PREDICT, flag, with_default
 from hornwork.flags.parsing import suggestion
 from hornwork.models import GAN
 from hornwork.models.images import image_gan
+from hornwork.networks import backbone
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.generate import pictures
 from hornwork.tasks.generate.scores import sample_scores
-from hornwork.tasks.shared import backbone, endpoints
-from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask
+from hornwork.tasks.options.folders import FolderTask
+from hornwork.tasks.options.images import ImageTask
+from hornwork.tasks.shared import endpoints
 from hornwork.training import devices, inference
 
 _MOST_SCORED = 2000
@@ -84,8 +86,10 @@ class Generate(ImageTask):
         )
         return examples.checked(self.check_files)
 
-    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
-        examples = self._load(self.data)
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[ImageSet, ImageSet, Metadata]:
+        examples = self._load(self.data).as_in_run(stored or {})
         metadata: Metadata = {"class_names": examples.class_names} if self.conditional else {}
         # Processes meet different bad files in training, yet must score the same images.
         is_apart = self.skip_bad_files and devices.current().processes > 1
@@ -136,11 +140,12 @@ class Generate(ImageTask):
         return (images for _, images in inference.batches(make, len(ids), self.batch_size))
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
         ids = examples.labels_among(metadata.get("class_names", [""]))
         real = inference.collect(examples.thumbnails, len(examples), self.batch_size)
         fake = np.concatenate([resizing.thumbnails(x) for x in self._make(model, ids, seed=0)])
-        return sample_scores(real, fake, ids)
+        metrics = sample_scores(real, fake, ids)
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
     def _grid_samples(
         self, model: keras.Model, metadata: Metadata
@@ -150,11 +155,15 @@ class Generate(ImageTask):
         ids = np.repeat(rows, _GRID_SIDE)
         return np.concatenate(list(self._make(model, ids, seed=0))), ids
 
-    def samples(self, model: keras.Model, metadata: Metadata) -> Image.Image:
-        return pictures.grid(self._grid_samples(model, metadata)[0], _GRID_SIDE)
+    def training_setup(
+        self, model: keras.Model, examples: ImageSet, metadata: Any
+    ) -> TrainingSetup:
+        def grid() -> Image.Image:
+            return pictures.grid(self._grid_samples(model, metadata)[0], _GRID_SIDE)
 
-    @without_bad_files
-    def illustrate(
+        return TrainingSetup(epoch_picture=grid)
+
+    def _report_sections(
         self, model: keras.Model, examples: ImageSet, metadata: Metadata
     ) -> list[Section]:
         made, ids = (x[::_GRID_SIDE] for x in self._grid_samples(model, metadata))

@@ -8,8 +8,9 @@ import numpy as np
 
 from hornwork.data.entries import Entry
 from hornwork.data.images.image_set import ImageSet
+from hornwork.tasks.options.images import LabelledImages
 from hornwork.tasks.shared import labelled_images
-from hornwork.tasks.shared.labelled_images import LabelledImages, for_devices
+from hornwork.tasks.shared.labelled_images import for_devices
 from hornwork.training import inference
 
 

@@ -19,7 +19,7 @@ from hornwork.data.images.shard_formats import format_of
 from hornwork.flags.parsing import suggestion
 from hornwork.tasks.identify import embedding, gallery
 from hornwork.tasks.identify.gallery import Gallery
-from hornwork.tasks.shared.labelled_images import LabelledImages
+from hornwork.tasks.options.images import LabelledImages
 
 
 def embedded(task: LabelledImages, model: keras.Model, entries: Sequence[Entry]) -> Gallery:

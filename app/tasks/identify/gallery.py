@@ -16,7 +16,7 @@ from hornwork.core.errors import UserError
 from hornwork.data.entries import Entry
 from hornwork.data.images.shard_formats import format_of
 from hornwork.metrics.identity import cosine_blocks
-from hornwork.tasks.shared.labelled_images import LabelledImages
+from hornwork.tasks.options.images import LabelledImages
 from hornwork.training import state
 
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 from hornwork.layers.parts.centers import DEVIATION
-from hornwork.tasks.shared import linear_heads
+from hornwork.networks import linear_heads
 from hornwork.training import state
 
 _KEPT_NOISE = 0.1  # An identity's sub-centres must start apart.

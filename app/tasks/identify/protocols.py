@@ -18,8 +18,8 @@ from hornwork.data.tables import table_files
 from hornwork.data.tables.cells import guess_separator, read_rows
 from hornwork.flags.parsing import suggestion
 from hornwork.tasks.identify import embedding, gallery
+from hornwork.tasks.options.images import LabelledImages
 from hornwork.tasks.shared import labelled_images
-from hornwork.tasks.shared.labelled_images import LabelledImages
 
 # Market-1501 (Zheng et al., 2015) and its kin name a file by its identity and then its camera.
 _PERSON_AND_CAMERA = re.compile(r"(-?\d+)_c(\d+)", re.IGNORECASE)

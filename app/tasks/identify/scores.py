@@ -10,7 +10,7 @@ from hornwork.core.errors import UserError
 from hornwork.metrics import identity
 from hornwork.tasks.identify import embedding
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
-from hornwork.tasks.shared.labelled_images import LabelledImages
+from hornwork.tasks.options.images import LabelledImages
 
 # With no error in n trials, the rate is below 3 / n, at 95% confidence.
 _RULE_OF_THREE = 3

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, NotRequired, final
+from typing import Any, ClassVar, NotRequired, final
 
 import keras
 import numpy as np
@@ -17,13 +17,16 @@ from hornwork.data import folders, splits
 from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import ORIENTATIONS, Augmentation
 from hornwork.data.images.image_set import ImageSet
+from hornwork.data.reading import without_bad_files
 from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag, sides, with_default
 from hornwork.losses import MultiSimilarity, SupCon, Triplet
-from hornwork.metrics.identity import Comparison, compare, retrieval_scores
+from hornwork.metrics.identity import compare, retrieval_scores
 from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
+from hornwork.networks import backbone, fine_tuning
+from hornwork.networks.backbone import Backbone
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Endpoint, ExportSpec
+from hornwork.tasks.base import WHOLE, Endpoint, Evaluation, ExportSpec, TrainingSetup
 from hornwork.tasks.identify import (
     embedding,
     enrolment,
@@ -34,17 +37,10 @@ from hornwork.tasks.identify import (
     strangers,
 )
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
-from hornwork.tasks.shared import backbone, endpoints, fine_tuning, labelled_images
-from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import (
-    ClassMetadata,
-    once_for_these_weights,
-    read_classes,
-    without_bad_files,
-)
-from hornwork.tasks.shared.labelled_images import (
-    LabelledImages,
-)
+from hornwork.tasks.options.images import LabelledImages
+from hornwork.tasks.shared import endpoints, labelled_images
+from hornwork.tasks.shared.class_folders import ClassMetadata, read_classes
+from hornwork.tasks.shared.labelled_images import advise_fine_tuning
 from hornwork.training import inference
 from hornwork.training.batching.samplers import BatchSampler, ByIdentity
 
@@ -63,12 +59,6 @@ _PAIR_LOSSES: dict[str, Callable[[], keras.Loss]] = {
 
 class Metadata(ClassMetadata):
     threshold: NotRequired[float]  # Once the run has finished.
-
-
-class _Validation(NamedTuple):
-    scores: dict[str, float]
-    embeddings: np.ndarray
-    comparison: Comparison
 
 
 @final
@@ -104,9 +94,6 @@ class Identify(Augmentation, LabelledImages):
     )
     turned_classes: bool = flag(
         False, "Train on each quarter turn and mirror image as a new identity, as suits symbols."
-    )
-    hold_out_identities: bool = flag(
-        False, "With no validation part, hold out whole identities rather than images of each."
     )
     false_accept_rate: float = flag(
         0.001,
@@ -144,7 +131,6 @@ class Identify(Augmentation, LabelledImages):
     top_k: int = flag(5, "How many identities `predict` names.", at_least=1, also_for=PREDICT)
 
     head: ClassVar[str] = "head"
-    kept_scores: ClassVar[tuple[str, ...]] = ("threshold",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -156,25 +142,30 @@ class Identify(Augmentation, LabelledImages):
             raise FlagError("--sparse_updates needs a --sample_rate below 1.")
         if self.pair_loss != "none" and self.images_per_identity < 2:
             raise FlagError("--pair_loss needs an --images_per_identity of 2 or more.")
+        if self.patience and not self.monitor:  # Identities that do not train have no loss.
+            object.__setattr__(self, "monitor", "recall_at_1")
         is_averaged = self.accumulate > 1 or self.ema_momentum
         if self.sparse_updates and (is_averaged or self.optimizer == "adadelta"):
             raise FlagError(
                 "--sparse_updates cannot take --accumulate, --ema_momentum or --optimizer=adadelta."
             )
 
-    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[ImageSet, ImageSet, Metadata]:
         if self.query or self.pairs:
             raise UserError("--query and --pairs are for `hornwork evaluate`.")
         layout, load = labelled_images.layout(self), functools.partial(labelled_images.load, self)
-        choose = splits.hold_out_classes if self.hold_out_identities else splits.hold_out
-        training, validation, classes = read_classes(self, layout, load, seed, 2, choose)
+        training, validation, classes = read_classes(
+            self, layout, load, seed, stored, 2, splits.hold_out_classes
+        )
         false_pairs = scores.false_pairs(_with_pairs(validation).labels)
-        fine_tuning.advise(self, training)
+        advise_fine_tuning(self, training)
         scores.warn_of_few_pairs(false_pairs, self.false_accept_rate)
         if not set(validation.class_names).isdisjoint(training.class_names):
-            remedy = " --hold_out_identities mends that." if "held_out" in classes else ""
             logger.info(
-                f"Validation has identities that train, which flatters the threshold.{remedy}"
+                "Validation has identities that also train, so its scores and the threshold are "
+                "optimistic for new people."
             )
         return training, validation, {**classes}
 
@@ -212,16 +203,19 @@ class Identify(Augmentation, LabelledImages):
         model.build(pixels.shape)
         return model
 
-    def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
-        return fine_tuning.rate_scales(self, model.backbone)
-
-    def set_starting_weights(
-        self, model: keras.Model, examples: ImageSet, metadata: Any, seed: int
-    ) -> None:
-        if self.head_first:
+    def training_setup(
+        self, model: keras.Model, examples: ImageSet, metadata: Any
+    ) -> TrainingSetup:
+        def fit_head(seed: int) -> None:
             head.fit(model, *labelled_images.features_and_labels(self, model.backbone, examples))
 
-    def order(self, examples: ImageSet) -> BatchSampler | None:
+        return TrainingSetup(
+            self._sampler(examples),
+            fine_tuning.lr_multipliers(self, model.backbone),
+            fit_head if self.head_first else None,
+        )
+
+    def _sampler(self, examples: ImageSet) -> BatchSampler | None:
         if not (group := self.images_per_identity):
             return None
         identities, largest = len(np.unique(examples.labels)), len(examples) * self.repeats
@@ -252,8 +246,8 @@ class Identify(Augmentation, LabelledImages):
         pixels, ids = examples.augmented(indices[part], maps, colors)
         return pixels, ids + orientations * len(examples.class_names)
 
-    @once_for_these_weights
-    def _validate(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> _Validation:
+    @without_bad_files
+    def _validate(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
         embeddings, labels = embedding.embed(self, model, _with_pairs(examples)), examples.labels
         bar = progress("Scoring", len(examples))
         comparison = compare(embeddings, labels, embeddings, labels, on_rows=bar.update)
@@ -267,13 +261,16 @@ class Identify(Augmentation, LabelledImages):
 
             loss = inference.collect(losses, len(ids), self.batch_size, phase="Scoring").mean()
             found = {"loss": float(loss), **found}
-        return _Validation(found, embeddings, comparison)
 
-    @without_bad_files
-    def _score_all_pairs(
-        self, model: keras.Model, examples: ImageSet, metadata: Metadata
-    ) -> dict[str, float]:
-        return dict(self._validate(model, examples, metadata).scores)
+        def report_sections() -> list[Section]:
+            return [
+                pictures.verification(comparison.histograms, found["threshold"]),
+                pictures.hardest_pairs(examples, embeddings, comparison),
+                pictures.layout(examples, embeddings),
+                *pictures.neighbours(examples, embeddings, comparison),
+            ]
+
+        return Evaluation(found, report_sections, {"threshold": found["threshold"]})
 
     def score(
         self, model: keras.Model, examples: ImageSet | Retrieval | Pairs, metadata: Metadata
@@ -283,17 +280,7 @@ class Identify(Augmentation, LabelledImages):
             return scores.of_retrieval(self, model, examples, *limits)
         if isinstance(examples, Pairs):
             return scores.of_pairs(self, model, examples, *limits)
-        return self._score_all_pairs(model, examples, metadata)
-
-    @without_bad_files
-    def illustrate(self, model: keras.Model, examples: ImageSet, metadata: Any) -> list[Section]:
-        found, embeddings, comparison = self._validate(model, examples, metadata)
-        return [
-            pictures.verification(comparison.histograms, found["threshold"]),
-            pictures.hardest_pairs(examples, embeddings, comparison),
-            pictures.layout(examples, embeddings),
-            *pictures.neighbours(examples, embeddings, comparison),
-        ]
+        return self._validate(model, examples, metadata)
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
@@ -314,13 +301,13 @@ class Identify(Augmentation, LabelledImages):
             yield {"input": listed[row].name, **_verdict(matches[0], threshold), "matches": matches}
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
-        embed = self.portable(model, metadata).function
+        embed = self.export_spec(model, metadata).function
         served = endpoints.on_resized_images(embed, self.image_size, self.resize, self.white_level)
         if (threshold := threshold_of(self, metadata)) is not None:
             served["threshold"] = Endpoint([], lambda _: tf.constant([threshold]))
         return served
 
-    def portable(self, model: keras.Model, metadata: Any) -> ExportSpec:
+    def export_spec(self, model: keras.Model, metadata: Any) -> ExportSpec:
         size = sides(self.image_size)
         return ExportSpec(size, "embeddings", lambda call, pixels: call(model, pixels))
 

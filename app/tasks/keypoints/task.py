@@ -17,20 +17,22 @@ from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
 from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import Augmentation
-from hornwork.data.reading import read_each
+from hornwork.data.reading import read_each, without_bad_files
+from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import LATER, FlagError, Size, flag, sides, with_default
 from hornwork.losses import keypoint_mse
 from hornwork.models.images.decoder import decode
+from hornwork.networks import backbone
+from hornwork.networks.backbone import Backbone
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Endpoint, ExportSpec, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, Task
 from hornwork.tasks.keypoints import coco, forms, pictures, scores
 from hornwork.tasks.keypoints.coco import Photo
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
 from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
-from hornwork.tasks.shared import backbone, endpoints
-from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask
+from hornwork.tasks.options.folders import FolderTask
+from hornwork.tasks.options.images import ImageTask
+from hornwork.tasks.shared import endpoints
 from hornwork.training import inference
 
 
@@ -85,11 +87,13 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             self.check_files
         )
 
-    def read_training(self, seed: int) -> tuple[PoseSet, PoseSet, Metadata]:
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[PoseSet, PoseSet, Metadata]:
         layout = forms.layout_of(self.data)
-        training, validation, held_out = read_split(self, layout, self._load, seed)
-        held_out.get("held_out", []).sort()  # As stored runs have them, which a resume compares.
-        metadata: Metadata = {**training.labelled[0].category, **held_out}
+        training, validation, held_out = FileReader(self, layout, self._load).training(seed, stored)
+        category: coco.Category = training.labelled[0].category
+        metadata: Metadata = {**category, **held_out}
         self._check(validation, metadata["keypoint_names"])
         if training.others:
             logger.info(
@@ -99,7 +103,7 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
 
     def read_validation(self, data: str, metadata: Metadata) -> PoseSet:
         layout = forms.layout_of(data or self.data, metadata["keypoint_names"])
-        examples = self._load(splits.files_to_score(layout, data, self.data, metadata))
+        examples = FileReader(self, layout, self._load).validation(data, metadata)
         self._check(examples, metadata["keypoint_names"])
         return examples
 
@@ -166,17 +170,15 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         return inference.collect(find, len(examples), self.batch_size)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: PoseSet, metadata: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: PoseSet, metadata: Metadata) -> Evaluation:
         found, losses = self._find(model, examples, names := metadata["keypoint_names"])
         by_pose = scores.pose_scores(examples, found, names, self.oks_sigmas)
-        return {"loss": float(losses.mean(dtype="float64")), **by_pose}
 
-    @without_bad_files
-    def illustrate(
-        self, model: keras.Model, examples: PoseSet, metadata: Metadata
-    ) -> list[Section]:
-        found, _ = self._find(model, examples, metadata["keypoint_names"])
-        return pictures.sections(examples, found, *scores.hits(examples.labelled, found), metadata)
+        def report_sections() -> list[Section]:
+            hits = scores.hits(examples.labelled, found)
+            return pictures.sections(examples, found, *hits, metadata)
+
+        return Evaluation({"loss": float(losses.mean(dtype="float64")), **by_pose}, report_sections)
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
@@ -222,7 +224,7 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             "keypoint_names": endpoints.names(metadata["keypoint_names"]),
         }
 
-    def portable(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
+    def export_spec(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
         def heatmaps(call: Call, crops: Any) -> Any:
             return self._heatmaps.predict(call, model, crops, metadata["keypoint_names"])
 

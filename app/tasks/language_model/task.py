@@ -13,26 +13,21 @@ import tensorflow as tf
 
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
+from hornwork.data.split_readers import RowReader
 from hornwork.data.text import text_files, tokens
 from hornwork.flags.fields import LATER, PREDICT, flag, with_default
 from hornwork.models.text import continuation
 from hornwork.models.text.transformer_xl import CarriedMemory, TransformerXL
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.language_model import pictures
 from hornwork.tasks.language_model.sampling import LONGEST, build_sampler, stop_id
+from hornwork.tasks.options.texts import TokenTask
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.file_task import Reader
-from hornwork.tasks.shared.text_task import (
-    TokenMetadata,
-    TokenTask,
-    learn_tokens,
-    texts_in,
-    tokenizer_of,
-)
+from hornwork.tasks.shared.texts import TokenMetadata, learn_tokens, texts_in, tokenizer_of
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.samplers import BatchSampler, Streams
+from hornwork.training.batching.samplers import Streams
 
 # Validation reads a text as several streams at once, and each starts with no memory.
 _MOST_STREAMS, _SHORTEST_STREAM = 32, 4096
@@ -78,9 +73,9 @@ class LanguageModel(TokenTask):
         return text_files.read_text(path, self.encoding)
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> RowReader:
         """What is held out is the text's end, from one offset on."""
-        return Reader(
+        return RowReader(
             self,
             lambda data: text_files.find_splits(data, [".txt"]),
             self._read,
@@ -88,8 +83,10 @@ class LanguageModel(TokenTask):
             lambda text, held_out: (text[: held_out[0]], text[held_out[0] :]),
         )
 
-    def read_training(self, seed: int) -> tuple[np.ndarray, str, TokenMetadata]:
-        text, validation, source = self._reader.training(seed)
+    def read_training(
+        self, seed: int, stored: TokenMetadata | None = None
+    ) -> tuple[np.ndarray, str, TokenMetadata]:
+        text, validation, source = self._reader.training(seed, stored)
         record = learn_tokens(self, [text], keep_spaces=True)
         tokenizer, length = tokens.tokenizer(record), self.segment_length
         self._decoding(tokenizer)  # Its flags are refused now, and not after training.
@@ -109,11 +106,12 @@ class LanguageModel(TokenTask):
         shape = tokenizer_of(metadata).size, self.width, self.depth, self.heads
         return TransformerXL(*shape, farthest, self.dropout, self.cutoffs, name="language_model")
 
-    def trainer(self, model: keras.Model, batch_size: int) -> keras.Model:
-        return CarriedMemory(model, batch_size, self.memory)
-
-    def order(self, examples: np.ndarray) -> BatchSampler:
-        return Streams()
+    def training_setup(
+        self, model: keras.Model, examples: np.ndarray, metadata: Any
+    ) -> TrainingSetup:
+        return TrainingSetup(
+            Streams(), training_model=lambda size: CarriedMemory(model, size, self.memory)
+        )
 
     def objective(self, metadata: TokenMetadata) -> dict[str, Any]:
         return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
@@ -138,17 +136,18 @@ class LanguageModel(TokenTask):
             losses.append(carried.pop("losses"))
         return np.stack(losses, axis=1).ravel()[:count].astype("float64")
 
-    def score(self, model: keras.Model, examples: str, metadata: TokenMetadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: str, metadata: TokenMetadata) -> Evaluation:
         losses = self._token_losses(
             model, _opened(tokenizer_of(metadata), [examples]).values.numpy()
         )
-        return {
+        metrics = {
             "loss": float(losses.mean()),
             "bits_per_character": float(losses.sum() / math.log(2) / len(examples)),
             "perplexity": math.exp(min(losses.mean(), 700)),
         }
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: str, metadata: TokenMetadata
     ) -> list[Section]:
         text, bits = examples[:_ILLUSTRATED], {}

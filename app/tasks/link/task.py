@@ -14,21 +14,22 @@ import tensorflow as tf
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import splits
+from hornwork.data.split_readers import RowMetadata, RowReader
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, flag, with_default
 from hornwork.report import texts
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.link import relations, spider, sql
 from hornwork.tasks.link.network import linker
 from hornwork.tasks.link.spider import Question, Schema
-from hornwork.tasks.shared import labels
+from hornwork.tasks.options.texts import TextTask
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.file_task import FileMetadata, Reader
-from hornwork.tasks.shared.text_task import TextTask, texts_in
+from hornwork.tasks.shared.scores import cross_entropy, overlap
+from hornwork.tasks.shared.texts import texts_in
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.samplers import BatchSampler, ByLength
+from hornwork.training.batching.samplers import ByLength
 
 # Items and words together. Their relations are length × length.
 _LONGEST = 2048
@@ -91,18 +92,20 @@ class Link(TextTask):
         return np.flatnonzero(marks[databases]).tolist()
 
     @property
-    def _reader(self) -> Reader:
-        return Reader(self, self._find, self.read_file, self._hold_out)
+    def _reader(self) -> RowReader:
+        return RowReader(self, self._find, self.read_file, self._hold_out)
 
-    def read_training(self, seed: int) -> tuple[Encoded, list[Question], FileMetadata]:
-        questions, validation, metadata = self._reader.training(seed)
+    def read_training(
+        self, seed: int, stored: RowMetadata | None = None
+    ) -> tuple[Encoded, list[Question], RowMetadata]:
+        questions, validation, metadata = self._reader.training(seed, stored)
         _check_lengths(validation)
         examples = self._by_database(questions, _unpadded)
         for example, question in zip(examples, questions, strict=True):
             example["is_needed"] = np.isin(range(len(example["kinds"])), question.needed)
         return examples, validation, metadata
 
-    def read_validation(self, data: str, metadata: FileMetadata) -> list[Question]:
+    def read_validation(self, data: str, metadata: RowMetadata) -> list[Question]:
         return self._reader.validation(data, metadata)
 
     def _by_database(self, questions: Sequence[Question], answer: Callable) -> list:
@@ -119,8 +122,8 @@ class Link(TextTask):
     def build_model(self, metadata: Any) -> keras.Model:
         return linker(self.width, self.depth, self.heads, self.dropout, self.relations)
 
-    def order(self, examples: Encoded) -> BatchSampler:
-        return ByLength(np.array([len(x["kinds"]) for x in examples]))
+    def training_setup(self, model: keras.Model, examples: Encoded, metadata: Any) -> TrainingSetup:
+        return TrainingSetup(ByLength(np.array([len(x["kinds"]) for x in examples])))
 
     def objective(self, metadata: Any) -> dict[str, Any]:
         return {"loss": keras.losses.BinaryCrossentropy(from_logits=True)}
@@ -143,9 +146,7 @@ class Link(TextTask):
     def _probabilities(self, model: keras.Model, questions: Sequence[Question]) -> list[np.ndarray]:
         return self._by_database(questions, lambda *x: _serve(model, inference.call, *x).numpy())
 
-    def score(
-        self, model: keras.Model, examples: list[Question], metadata: Any
-    ) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: list[Question], metadata: Any) -> Evaluation:
         probabilities = self._probabilities(model, examples)
         quoted = [
             relations.is_quoted(x["relations"]) for x in self._by_database(examples, _unpadded)
@@ -156,13 +157,14 @@ class Link(TextTask):
         matched = {(n, index) for n, index in items if quoted[n][index]}
         yes = np.array([probabilities[n][index] for n, index in items])
         both = np.stack([np.maximum(1 - yes, 1e-7), yes], axis=1)
-        return {
-            "loss": labels.cross_entropy(both, np.array([x in wanted for x in items], int)),
-            **labels.overlap(found, wanted),
-            "string_match_f1": labels.overlap(matched, wanted)["f1"],
+        metrics = {
+            "loss": cross_entropy(both, np.array([x in wanted for x in items], int)),
+            **overlap(found, wanted),
+            "string_match_f1": overlap(matched, wanted)["f1"],
         }
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: list[Question], metadata: Any
     ) -> list[Section]:
         questions, rows = examples[:: math.ceil(len(examples) / texts.SHOWN)], []

@@ -16,6 +16,7 @@ from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
+from hornwork.data.split_readers import digest
 from hornwork.data.tables import interactions, table_files
 from hornwork.data.tables.lookup import ids_of, lookup
 from hornwork.data.text import text_files
@@ -23,13 +24,13 @@ from hornwork.flags.fields import LATER, PREDICT, RESUME, flag
 from hornwork.models.tabular.deep_match import DeepMatch
 from hornwork.report import texts
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.options.rows import DateOrder, UsersAndItems
+from hornwork.tasks.options.text_files import Encoding
 from hornwork.tasks.recommend_next import events, pictures
 from hornwork.tasks.recommend_next.ranking import Histories, Ranker, read_buffer
-from hornwork.tasks.shared.encoding import Encoding
 from hornwork.tasks.shared.endpoints import strings
-from hornwork.tasks.shared.file_task import digest
-from hornwork.tasks.shared.table_task import DateOrder, UsersAndItems, id_columns
+from hornwork.tasks.shared.tables import id_columns
 from hornwork.training import inference, state
 from hornwork.training.batching import padding
 
@@ -49,7 +50,7 @@ class _Windows:
 
     histories: list[np.ndarray]
     owners: np.ndarray
-    stored: dict[str, np.ndarray]
+    buffers: dict[str, np.ndarray]
 
     def __len__(self) -> int:
         return len(self.owners)
@@ -96,16 +97,16 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         histories = _as_ids(named, items := sorted(counts))
         if not (earlier := [x[:-1] for x in histories.values() if len(x) > 2]):
             raise UserError(f"No user of {self.data} has three events: two to learn, one to score.")
-        stored = {
+        buffers = {
             "popularity": np.array([0, *map(counts.get, items)]) / counts.total(),
             "events": np.concatenate(list(histories.values())),
             "lengths": np.array(list(map(len, histories.values()))),
         }
-        sizes = {"items": len(items), "users": len(named), "events": len(stored["events"])}
+        sizes = {"items": len(items), "users": len(named), "events": len(buffers["events"])}
         metadata = Metadata(data_digest=digest(named), users=list(named), items=items, sizes=sizes)
         logger.info(f"Read {sizes['events']:,} events of {len(named):,} users.")
         windows = [math.ceil((len(x) - 1) / self.max_length) for x in earlier]
-        training = _Windows(earlier, np.repeat(np.arange(len(earlier)), windows), stored)
+        training = _Windows(earlier, np.repeat(np.arange(len(earlier)), windows), buffers)
         return training, self._scored(histories), metadata
 
     def read_validation(self, data: str, metadata: Metadata) -> Histories:
@@ -124,8 +125,14 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
             metadata["sizes"], self.embedding_size, self.max_length, self.dropout, name="match"
         )
 
-    def fill(self, model: keras.Model, examples: _Windows) -> None:
-        state.write([model.past.arrays[x] for x in examples.stored], [*examples.stored.values()])
+    def training_setup(
+        self, model: keras.Model, examples: _Windows, metadata: Any
+    ) -> TrainingSetup:
+        def init_buffers(seed: int) -> None:
+            buffers = [model.past.arrays[name] for name in examples.buffers]
+            state.write(buffers, [*examples.buffers.values()])
+
+        return TrainingSetup(initialize=init_buffers)
 
     def training_batch(
         self, examples: _Windows, indices: np.ndarray, rng: np.random.Generator, metadata: Metadata
@@ -142,9 +149,7 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     def _ranker(self, model: keras.Model) -> Ranker:
         return Ranker(model, self.max_length, self.exclude_seen)
 
-    def score(
-        self, model: keras.Model, examples: Histories, metadata: Metadata
-    ) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: Histories, metadata: Metadata) -> Evaluation:
         ranks, own = self._ranker(model).ranks(examples, self.batch_size)
         popular, _ = self._ranker(model).ranks(examples, self.batch_size, by_popularity=True)
         scores = {
@@ -153,9 +158,10 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
             f"ndcg_at_{_DEPTH}": np.mean((ranks <= _DEPTH) / np.log2(ranks + 1)),
             f"popularity_hit_rate_at_{_DEPTH}": np.mean(popular <= _DEPTH),
         }
-        return {name: float(x) for name, x in scores.items()}
+        metrics = {name: float(x) for name, x in scores.items()}
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: Histories, metadata: Metadata
     ) -> list[Section]:
         rank_by = functools.partial(self._ranker(model).ranks, examples, self.batch_size)

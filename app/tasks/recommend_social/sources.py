@@ -11,7 +11,8 @@ from hornwork.data.tables.columns import Columns
 from hornwork.data.tables.interactions import read_ids
 from hornwork.data.tables.numbers import read_all_numbers
 from hornwork.data.tables.table import Table, plain
-from hornwork.tasks.shared.table_task import TableTask, choose_features, other_columns
+from hornwork.tasks.options.rows import TableTask
+from hornwork.tasks.shared.tables import choose_features, other_columns
 
 
 def refuse_other_header(table: Table, is_strange: bool) -> None:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
+from hornwork.data.split_readers import RowMetadata, RowReader, digest
 from hornwork.data.tables import interactions, table_files
 from hornwork.data.tables.lookup import ids_of, lookup
 from hornwork.data.tables.numbers import read_all_numbers, with_numbers
@@ -20,18 +21,12 @@ from hornwork.flags.fields import LATER, RESUME, flag, with_default
 from hornwork.models.tabular.diffnet import DiffNet
 from hornwork.report import texts, values
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.options.rows import TableTask, UsersAndItems
 from hornwork.tasks.recommend_social import sources
 from hornwork.tasks.shared.endpoints import strings
-from hornwork.tasks.shared.file_task import FileMetadata, Reader, digest
-from hornwork.tasks.shared.table_task import (
-    Moments,
-    TableTask,
-    UsersAndItems,
-    id_columns,
-    table_reader,
-)
-from hornwork.tasks.shared.value_scores import value_scores
+from hornwork.tasks.shared.scores import value_scores
+from hornwork.tasks.shared.tables import Moments, id_columns, table_reader
 from hornwork.training import inference, state
 
 
@@ -40,11 +35,11 @@ class Scale(Moments):
     highest: float
 
 
-class Metadata(FileMetadata):
+class Metadata(RowMetadata):
     users: list[str]
     items: list[str]
     sizes: dict[str, int]  # As `DiffNet` takes them.
-    stored_digest: str  # Of the graph and the features, which the model carries.
+    buffers_digest: str  # Of the graph and the features, which the model carries.
     rating: Scale
 
 
@@ -53,7 +48,7 @@ class _Ratings:
     names: np.ndarray  # (rows, 2): the user and the item.
     pairs: np.ndarray  # The same as ids.
     values: np.ndarray
-    stored: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    buffers: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -94,7 +89,7 @@ class RecommendSocial(UsersAndItems, TableTask):
         )
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> RowReader:
         return table_reader(self, self.read_file, interactions.FILE_NAMES)
 
     def _names(self, table: Table) -> np.ndarray:
@@ -119,8 +114,10 @@ class RecommendSocial(UsersAndItems, TableTask):
             raise UserError("Name the file of who trusts whom with --trust, or give --nograph.")
         return sources.read_trust(Path(found), self.encoding, self.decimal, raters)
 
-    def read_training(self, seed: int) -> tuple[_Ratings, _Ratings, Metadata]:
-        table, validation, source = self._reader.training(seed)
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[_Ratings, _Ratings, Metadata]:
+        table, validation, source = self._reader.training(seed, stored)
         names, ratings = self._names(table), self._values(table)
         if not np.ptp(ratings):
             raise UserError(f"{self.rating_column!r} is {ratings[0]:g} in every training row.")
@@ -131,34 +128,34 @@ class RecommendSocial(UsersAndItems, TableTask):
         }
         sides = sources.read_features(self, {kind: x for kind, x in files.items() if x[0]})
 
-        known, stored, sizes = {}, {}, {"ratings": len(table), "links": len(weights)}
+        known, buffers, sizes = {}, {}, {"ratings": len(table), "links": len(weights)}
         for kind, met in [("user", {*names[:, 0], *trusters, *trustees}), ("item", {*names[:, 1]})]:
             ids, vectors = sides.get(kind, (np.empty(0, object), np.empty((0, 0))))
             if len(ids) and met.isdisjoint(ids):
                 raise UserError(f"No {kind} of --{kind}_features is in the ratings.")
             known[kind] = sorted({*met, *ids})
             sizes |= {f"{kind}s": len(known[kind]), f"{kind}_features": vectors.shape[1]}
-            stored[kind] = np.pad(vectors, [(1, 0), (0, 0)])[ids_of(ids.tolist(), known[kind])]
+            buffers[kind] = np.pad(vectors, [(1, 0), (0, 0)])[ids_of(ids.tolist(), known[kind])]
         users, items = ids_of(known["user"], names[:, 0]), ids_of(known["item"], names[:, 1])
-        stored["rated"] = np.stack([items, users], axis=1)
+        buffers["rated"] = np.stack([items, users], axis=1)
         if len(weights):
             trusted = np.stack([ids_of(known["user"], x) for x in (trustees, trusters)], axis=1)
-            stored |= {"trusted": trusted, "trust": weights}
+            buffers |= {"trusted": trusted, "trust": weights}
 
         metadata: Metadata = {
             **source,
             "users": known["user"],
             "items": known["item"],
             "sizes": sizes,
-            "stored_digest": digest([x.tolist() for x in stored.values()]),
+            "buffers_digest": digest([x.tolist() for x in buffers.values()]),
             "rating": Scale(
                 mean=ratings.mean(),
-                spread=ratings.std(),
+                std=ratings.std(),
                 lowest=ratings.min(),
                 highest=ratings.max(),
             ),
         }
-        training = _Ratings(names, np.stack([users, items], axis=1), ratings, stored)
+        training = _Ratings(names, np.stack([users, items], axis=1), ratings, buffers)
         return training, self._ratings(validation, metadata), metadata
 
     def read_validation(self, data: str, metadata: Metadata) -> _Ratings:
@@ -170,12 +167,18 @@ class RecommendSocial(UsersAndItems, TableTask):
             metadata["sizes"], self.embedding_size, self.depth, l2, self.dropout, name="diffnet"
         )
 
-    def fill(self, model: keras.Model, examples: _Ratings) -> None:
-        for name, array in examples.stored.items():
-            if not array.size:
-                continue
-            side = getattr(model, f"{name}s").side if name in ("user", "item") else None
-            state.write([side.arrays["features"] if side else model.edges.arrays[name]], [array])
+    def training_setup(
+        self, model: keras.Model, examples: _Ratings, metadata: Any
+    ) -> TrainingSetup:
+        def init_buffers(seed: int) -> None:
+            for name, array in examples.buffers.items():
+                if not array.size:
+                    continue
+                side = getattr(model, f"{name}s").side if name in ("user", "item") else None
+                buffer = side.arrays["features"] if side else model.edges.arrays[name]
+                state.write([buffer], [array])
+
+        return TrainingSetup(initialize=init_buffers)
 
     def objective(self, metadata: Metadata) -> dict[str, Any]:
         return {"loss": keras.losses.MeanSquaredError()}
@@ -184,7 +187,7 @@ class RecommendSocial(UsersAndItems, TableTask):
         self, examples: _Ratings, indices: np.ndarray, rng: np.random.Generator, metadata: Metadata
     ) -> tuple:
         rating = metadata["rating"]
-        targets = (examples.values[indices, None] - rating["mean"]) / rating["spread"]
+        targets = (examples.values[indices, None] - rating["mean"]) / rating["std"]
         return examples.pairs[indices], targets.astype("float32")
 
     def _predictions(self, model: keras.Model, pairs: np.ndarray, scale: Scale) -> np.ndarray:
@@ -194,19 +197,14 @@ class RecommendSocial(UsersAndItems, TableTask):
             self.batch_size,
         )
 
-    def score(self, model: keras.Model, examples: _Ratings, metadata: Metadata) -> dict[str, float]:
-        scores = value_scores(
-            examples.values, self._predictions(model, examples.pairs, metadata["rating"])
-        )
-        return {"loss": (scores["rmse"] / metadata["rating"]["spread"]) ** 2, **scores}
+    def score(self, model: keras.Model, examples: _Ratings, metadata: Metadata) -> Evaluation:
+        predicted = self._predictions(model, examples.pairs, metadata["rating"])
+        scores = value_scores(examples.values, predicted)
+        metrics = {"loss": (scores["rmse"] / metadata["rating"]["std"]) ** 2, **scores}
+        return Evaluation(metrics, lambda: self._report_sections(examples, predicted))
 
-    def illustrate(
-        self, model: keras.Model, examples: _Ratings, metadata: Metadata
-    ) -> list[Section]:
-        wanted, predicted = (
-            examples.values,
-            self._predictions(model, examples.pairs, metadata["rating"]),
-        )
+    def _report_sections(self, examples: _Ratings, predicted: np.ndarray) -> list[Section]:
+        wanted = examples.values
         worst = np.argsort(-np.abs(predicted - wanted))[: texts.SHOWN]
         rows = [[*examples.names[n], f"{wanted[n]:g}", f"{predicted[n]:.3g}"] for n in worst]
         note = f"{(examples.pairs == 0).any(axis=1).sum():,} rows have an unknown user or item."
@@ -257,5 +255,5 @@ def _pairs(names: np.ndarray, metadata: Metadata) -> np.ndarray:
 
 
 def _rate(call: Call, model: keras.Model, pairs: Any, scale: Scale) -> Any:
-    ratings = call(model, pairs)[:, 0] * scale["spread"] + scale["mean"]
+    ratings = call(model, pairs)[:, 0] * scale["std"] + scale["mean"]
     return tf.clip_by_value(tf.cast(ratings, tf.float32), scale["lowest"], scale["highest"])

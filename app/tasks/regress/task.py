@@ -13,6 +13,7 @@ from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.run_directory import Run
+from hornwork.data.split_readers import RowMetadata
 from hornwork.data.tables import table_files
 from hornwork.data.tables.columns import ColumnRecord, Columns, matching
 from hornwork.data.tables.numbers import read_all_numbers, with_numbers
@@ -23,22 +24,14 @@ from hornwork.models.tabular.periodic import PeriodicEmbedding
 from hornwork.models.tabular.regressor import dense_stack, encode_molecule
 from hornwork.report import texts, values
 from hornwork.report.sections import Section
-from hornwork.tasks import resumed
-from hornwork.tasks.base import Call, Endpoint, Task
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.options.rows import DateOrder, TableTask
 from hornwork.tasks.regress import molecules
 from hornwork.tasks.shared import endpoints
-from hornwork.tasks.shared.file_task import FileMetadata
-from hornwork.tasks.shared.table_task import (
-    DateOrder,
-    Moments,
-    TableTask,
-    choose_features,
-    other_columns,
-    table_reader,
-)
-from hornwork.tasks.shared.value_scores import value_scores
+from hornwork.tasks.shared.scores import value_scores
+from hornwork.tasks.shared.tables import Moments, choose_features, other_columns, table_reader
 from hornwork.training import inference
-from hornwork.training.batching.samplers import BatchSampler, Padded
+from hornwork.training.batching.samplers import Padded
 
 _LOSSES = {
     "l2": keras.losses.MeanSquaredError,
@@ -68,7 +61,7 @@ class _Rows:
         return {**{name: x[rows] for name, x in self.cells.items()}, **graphs}
 
 
-class Metadata(FileMetadata):
+class Metadata(RowMetadata):
     target: Moments
     columns: ColumnRecord
 
@@ -123,23 +116,21 @@ class Regress(DateOrder, TableTask):
         problems = list(map(molecules.problem_of, table.column(self.smiles_column)))
         return table.without(list(map(bool, problems)), problems.__getitem__)
 
-    def read_training(self, seed: int) -> tuple[_Rows, _Rows, Metadata]:
-        training, validation, source = table_reader(self, self.read_file).training(seed)
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[_Rows, _Rows, Metadata]:
+        training, validation, source = table_reader(self, self.read_file).training(seed, stored)
         targets = read_all_numbers(training, self.target_column, self.decimal)
         if not np.ptp(targets):
             raise UserError(f"{self.target_column!r} is {targets[0]:g} in every training row.")
-        columns, target = (
-            self._columns(training),
-            Moments(mean=targets.mean(), spread=targets.std()),
-        )
+        columns = Columns(stored["columns"]) if stored else self._columns(training)
+        target = Moments(mean=targets.mean(), std=targets.std())
         metadata: Metadata = {**source, "target": target, "columns": columns.record}
         return self._scored(training, columns), self._scored(validation, columns), metadata
 
     def _columns(self, table: Table) -> Columns:
         names = other_columns(table, self.target_column, self.smiles_column)
         features, categories = choose_features(self, names)
-        if known := resumed.metadata("columns"):
-            return Columns(known)
         if self.init_from and (known := Run(self.init_from).read_record().get("columns")):
             columns = Columns(known)  # Its weights mean nothing under other statistics.
             allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]
@@ -208,8 +199,8 @@ class Regress(DateOrder, TableTask):
         value = keras.layers.Dense(1, dtype="float32", name="value")(x)
         return keras.Model(inputs, value, name="regressor")
 
-    def order(self, examples: _Rows) -> BatchSampler | None:
-        return Padded() if self.smiles_column else None
+    def training_setup(self, model: keras.Model, examples: _Rows, metadata: Any) -> TrainingSetup:
+        return TrainingSetup(Padded() if self.smiles_column else None)
 
     def objective(self, metadata: Metadata) -> dict[str, Any]:
         return {"loss": _LOSSES[self.loss]()}
@@ -228,13 +219,14 @@ class Regress(DateOrder, TableTask):
 
         return inference.collect(predict, len(examples), self.batch_size)
 
-    def score(self, model: keras.Model, examples: _Rows, metadata: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: _Rows, metadata: Metadata) -> Evaluation:
         pair = examples.targets, self._predictions(model, examples, metadata["target"])
         loss = _LOSSES[self.loss]()(*(_standardised(x, metadata["target"]) for x in pair))
-        return {"loss": float(loss), **value_scores(*pair)}
+        metrics = {"loss": float(loss), **value_scores(*pair)}
+        return Evaluation(metrics, lambda: self._report_sections(examples, pair[1]))
 
-    def illustrate(self, model: keras.Model, examples: _Rows, metadata: Metadata) -> list[Section]:
-        wanted, predicted = examples.targets, self._predictions(model, examples, metadata["target"])
+    def _report_sections(self, examples: _Rows, predicted: np.ndarray) -> list[Section]:
+        wanted = examples.targets
         table, names = examples.table, self._needed(examples.columns)[:5]
         rows = [
             [table.lines[n], f"{wanted[n]:.6g}", f"{predicted[n]:.6g}"]
@@ -297,8 +289,8 @@ def _inputs(columns: Columns, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _standardised(targets: np.ndarray, target: Moments) -> np.ndarray:
-    return ((targets[:, None] - target["mean"]) / target["spread"]).astype("float32")
+    return ((targets[:, None] - target["mean"]) / target["std"]).astype("float32")
 
 
 def _in_units(call: Call, model: keras.Model, inputs: dict[str, Any], target: Moments) -> Any:
-    return tf.cast(call(model, inputs)[:, 0], tf.float64) * target["spread"] + target["mean"]
+    return tf.cast(call(model, inputs)[:, 0], tf.float64) * target["std"] + target["mean"]

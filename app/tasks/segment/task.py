@@ -15,31 +15,29 @@ from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
-from hornwork.data import splits
+from hornwork.data import labels, splits
 from hornwork.data.images import layouts
 from hornwork.data.images.annotated import Pair
 from hornwork.data.images.augment import Augmentation, random_crops
+from hornwork.data.reading import without_bad_files
+from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import RESUME, FlagError, Size, flag, sides, with_default
 from hornwork.models.images.decoder import decode, with_details
+from hornwork.networks import backbone, fine_tuning
+from hornwork.networks.backbone import Backbone
+from hornwork.networks.fine_tuning import FineTuning
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, ExportSpec, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, Task, TrainingSetup
+from hornwork.tasks.options.folders import FolderTask
+from hornwork.tasks.options.images import ImageTask, WholeImages
 from hornwork.tasks.segment import class_names, forms, head, masks, pictures
 from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.tasks.segment.class_names import Classes
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import PixelTally
-from hornwork.tasks.shared import backbone, endpoints, fine_tuning, labels, whole_images
-from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.fine_tuning import FineTuning
-from hornwork.tasks.shared.folder_task import (
-    FolderTask,
-    once_for_these_weights,
-    read_split,
-    without_bad_files,
-)
-from hornwork.tasks.shared.image_task import ImageTask
-from hornwork.tasks.shared.whole_images import WholeImages
+from hornwork.tasks.shared import endpoints, whole_images
+from hornwork.tasks.shared.labelled_images import advise_fine_tuning
 from hornwork.training import inference
 
 _SHOWN = 4
@@ -102,7 +100,6 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
     )
 
     head: ClassVar[str] = "pixel_logits"
-    derived_facts: ClassVar[tuple[str, ...]] = ("class_pixels",)
     writes_files: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -128,7 +125,9 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         )
         return examples.checked(self.check_files)
 
-    def read_training(self, seed: int) -> tuple[MaskSet, MaskSet, Metadata]:
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[MaskSet, MaskSet, Metadata]:
         form, classes = forms.find(self.data), None
         logger.info(f"Reading {self.data} as {form.name}.")
 
@@ -147,7 +146,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             )
             return loaded
 
-        training, validation, held_out = read_split(self, form.layout, load, seed)
+        training, validation, held_out = FileReader(self, form.layout, load).training(seed, stored)
         assert classes is not None
         names = classes["class_names"]
         pixels = masks.pixels_by_id(masks.check_labelled(training))[: len(names)]
@@ -155,11 +154,13 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         if np.count_nonzero(pixels) < 2:
             raise UserError(f"The training masks of {self.data} hold one class; it needs two.")
         labels.announce(names)
-        fine_tuning.advise(self, training)
+        advise_fine_tuning(self, training)
         for index in np.flatnonzero(pixels == 0):
             if index != self.ignore_class:
                 logger.warning(f"No training mask holds class {index}, {names[index]}.")
-        return training, validation, {**classes, **held_out, "class_pixels": pixels.tolist()}
+        # A mask that has become unreadable since must not change a resumed run's class weights.
+        class_pixels = stored["class_pixels"] if stored else pixels.tolist()
+        return training, validation, {**classes, **held_out, "class_pixels": class_pixels}
 
     def read_validation(self, data: str, metadata: Metadata) -> MaskSet:
         layout = forms.find(absolute(data or self.data)).layout
@@ -175,14 +176,14 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         )
         return keras.Model(pixels, logits, name="segmenter")
 
-    def rate_scales(self, model: keras.Model) -> list[tuple[keras.Layer, float]]:
-        return fine_tuning.rate_scales(self, model)
-
-    def set_starting_weights(
-        self, model: keras.Model, examples: MaskSet, metadata: Any, seed: int
-    ) -> None:
-        if self.head_first:
+    def training_setup(self, model: keras.Model, examples: MaskSet, metadata: Any) -> TrainingSetup:
+        def fit_head(seed: int) -> None:
             head.fit(self, model, examples, metadata, seed, self.head_epochs)
+
+        return TrainingSetup(
+            lr_multipliers=fine_tuning.lr_multipliers(self, model),
+            initialize=fit_head if self.head_first else None,
+        )
 
     def objective(self, metadata: Metadata) -> dict[str, Any]:
         power = self.balance_classes
@@ -212,7 +213,6 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         run = functools.partial(self._run, model, inference.call)
         return whole_images.in_parts(run, pixels, model.output.shape[-1])
 
-    @once_for_these_weights
     def _tally(
         self, model: keras.Model, examples: MaskSet, names: list[str]
     ) -> tuple[PixelTally, np.ndarray]:
@@ -243,8 +243,12 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         return tally, errors
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: MaskSet, metadata: Metadata) -> dict[str, float]:
-        return self._tally(model, examples, metadata["class_names"])[0].scores()
+    def score(self, model: keras.Model, examples: MaskSet, metadata: Metadata) -> Evaluation:
+        tally, errors = self._tally(model, examples, metadata["class_names"])
+        sections = functools.partial(
+            self._report_sections, model, examples, metadata, tally, errors
+        )
+        return Evaluation(tally.scores(), sections)
 
     def _mask(self, model: keras.Model, pixels: np.ndarray) -> np.ndarray:
         mask = np.empty((1, *pixels.shape[:2]), np.uint8)
@@ -252,12 +256,15 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             mask[region] = probabilities.argmax(-1)
         return mask[0]
 
-    @without_bad_files
-    def illustrate(
-        self, model: keras.Model, examples: MaskSet, metadata: Metadata
+    def _report_sections(
+        self,
+        model: keras.Model,
+        examples: MaskSet,
+        metadata: Metadata,
+        tally: PixelTally,
+        errors: np.ndarray,
     ) -> list[Section]:
         names, palette = metadata["class_names"], pictures.palette(metadata.get("colors"))
-        tally, errors = self._tally(model, examples, names)
 
         def compared(title: str, note: str, rows: np.ndarray) -> Section:
             shown = [
@@ -301,6 +308,6 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             "class_names": endpoints.names(metadata["class_names"]),
         }
 
-    def portable(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
+    def export_spec(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
         height, width = self.input_size or sides(self.image_size)
         return ExportSpec((height, width), "probabilities", functools.partial(self._run, model))

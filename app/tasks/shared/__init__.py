@@ -1,1 +1,1 @@
-"""What two or more tasks use: flags in dataclasses, and behaviour in functions."""
+"""The readers, scores and endpoints that several tasks use."""

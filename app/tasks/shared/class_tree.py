@@ -6,10 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.data.hierarchy import Parents
 from hornwork.losses import semantic_softmax
 from hornwork.metrics.semantic import level_hits
 from hornwork.ops.hierarchy import Hierarchy
-from hornwork.tasks.shared.hierarchy import Parents
 
 
 class ClassTree:

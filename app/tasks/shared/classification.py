@@ -1,41 +1,26 @@
 """What `classify` and `classify_audio` share: the head, its loss, scores and predictions."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NotRequired, TypeAlias
+from typing import Any, NotRequired, TypeAlias
 
 import keras
 import numpy as np
 
-from hornwork.data import splits
+from hornwork.data import labels, splits
 from hornwork.data.file_dataset import FileDataset
-from hornwork.flags.fields import PREDICT, RESUME, flag
+from hornwork.data.hierarchy import Parents, read_hierarchy
 from hornwork.losses import SemanticSoftmax
 from hornwork.metrics import SemanticAccuracy
 from hornwork.report import classes as pictures
 from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section
-from hornwork.tasks.shared import labels
+from hornwork.tasks.options.folders import Classifier
+from hornwork.tasks.shared.class_folders import ClassMetadata, Files, read_classes
 from hornwork.tasks.shared.class_tree import ClassTree
-from hornwork.tasks.shared.folder_task import ClassMetadata, ClassTask, Files, read_classes
-from hornwork.tasks.shared.hierarchy import Parents, read_hierarchy
 
 # The rows of each batch of examples, with their logits.
 Logits: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Classifier(ClassTask):
-    label_smoothing: float = flag(
-        0.1, "The share of each target to spread over all classes.", at_least=0, below=1
-    )
-    hierarchy: str = flag(
-        "", "A child,parent table, for a softmax at each level.", also_for=RESUME, is_path=True
-    )
-    top_k: int = flag(5, "How many classes `predict` names.", at_least=1, also_for=PREDICT)
-
-    head: ClassVar[str] = "logits"
 
 
 class Metadata(ClassMetadata):
@@ -47,9 +32,13 @@ def tree_of(metadata: Metadata) -> ClassTree:
 
 
 def read_training(
-    task: Classifier, layout: splits.DatasetFormat, load: Callable[[Sequence], Files], seed: int
+    task: Classifier,
+    layout: splits.DatasetFormat,
+    load: Callable[[Sequence], Files],
+    seed: int,
+    stored: Metadata | None,
 ) -> tuple[Files, Files, Metadata]:
-    training, validation, classes = read_classes(task, layout, load, seed)
+    training, validation, classes = read_classes(task, layout, load, seed, stored)
     labels.class_ids(validation.class_names, classes["class_names"])
     metadata: Metadata = {**classes}
     if task.hierarchy:

@@ -1,42 +1,24 @@
 """What `classify` and `identify` share: their data, and running a model over it."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from typing import Any
 
 import keras
 import numpy as np
 
+from hornwork.core.console import logger
+from hornwork.core.paths import BUILT_IN
 from hornwork.data import splits
 from hornwork.data.entries import Entry
 from hornwork.data.images import layouts
 from hornwork.data.images.image_set import ImageSet
 from hornwork.data.images.shard_formats import Columns
-from hornwork.flags.fields import LATER, flag
-from hornwork.tasks.shared import backbone
-from hornwork.tasks.shared.fine_tuning import FineTuning
-from hornwork.tasks.shared.folder_task import ClassTask, with_label_tables
-from hornwork.tasks.shared.image_task import ImageTask
+from hornwork.networks import backbone
+from hornwork.tasks.options.images import LabelledImages
+from hornwork.tasks.shared.class_folders import with_label_tables
 from hornwork.training import inference
 
 _MOST_FEATURE_VALUES = 2**27
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledImages(FineTuning, ImageTask, ClassTask):
-    pooling: str = flag(
-        "average",
-        "How the last feature map becomes a vector. flatten keeps where each feature lies. "
-        "transfer suits a pretrained network: it adds the stage before, or takes a class token.",
-        choices=("average", "flatten", "transfer"),
-    )
-    resize: str = flag(
-        "stretch",
-        "How an image comes to --image_size. crop keeps its middle, and pad fits it on black.",
-        choices=("stretch", "crop", "pad"),
-    )
-    image_column: str = flag(
-        "", "The field of a shard's records that holds the image, if unusual.", also_for=LATER
-    )
 
 
 def layout(task: LabelledImages) -> splits.DatasetFormat:
@@ -85,3 +67,18 @@ def features_and_labels(
     found = inference.collect(run, len(rows), task.batch_size, phase="Computing features")
     is_good = examples.is_good(rows)
     return found[is_good], examples.labels[rows[is_good]]
+
+
+_SMALL_SET = 2000
+
+
+def advise_fine_tuning(task: Any, examples: Sized) -> None:
+    """Speak up where a training starts from scratch, and had better not."""
+    if task.backbone not in backbone.BUILT_IN or task.init_from:
+        return
+    if task.freeze_stages or task.freeze_norms or not task.backbone_rate:
+        logger.warning(f"--backbone={task.backbone} is untrained, yet a part of it is frozen.")
+    elif len(examples) <= _SMALL_SET and not task.data.startswith(BUILT_IN):
+        logger.info(
+            "These are few images to learn from scratch. --preset=finetune starts from ImageNet."
+        )

@@ -1,6 +1,5 @@
 """A segmenter's probabilities for images of any size. Scores, predictions and exports share it."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -10,35 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.data.images.resizing import at_any_size
-from hornwork.flags.fields import LATER, FlagError, Flags, flag
+from hornwork.tasks.options.images import WholeImages
 
 # Of one image's probabilities, of which several copies are held. Cityscapes' frames are within it.
 _MOST_VALUES = 2**26
 # With few classes, the network's own maps take the memory.
 _FEWEST_CHANNELS = 16
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class WholeImages(Flags):
-    scales: tuple[float, ...] = flag(
-        (1.0,),
-        "Average the predictions for the image at these scales.",
-        above=0,
-        at_most=4,
-        also_for=LATER,
-    )
-    flip_average: bool = flag(False, "Average with the mirror image's result.", also_for=LATER)
-    window: int = flag(
-        0,
-        "Above 0, run windows of this side that overlap by a third, and not the whole image.",
-        at_least=0,
-        also_for=LATER,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.scales:
-            raise FlagError("--scales must name at least one scale.")
 
 
 def probabilities(

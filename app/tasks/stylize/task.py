@@ -23,15 +23,18 @@ from hornwork.data.entries import Entry
 from hornwork.data.images import augment, decoding, layouts, resizing
 from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
+from hornwork.data.reading import without_bad_files
+from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import RESUME, Size, flag, with_default
 from hornwork.models.images import stylizer
+from hornwork.networks import backbone
+from hornwork.networks.backbone import Backbone
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
-from hornwork.tasks.shared import backbone, endpoints
-from hornwork.tasks.shared.backbone import Backbone
-from hornwork.tasks.shared.folder_task import FolderTask, read_split, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
+from hornwork.tasks.options.folders import FolderTask
+from hornwork.tasks.options.images import ImageTask
+from hornwork.tasks.shared import endpoints
 from hornwork.training import inference
 
 _SHOWN = 6
@@ -84,15 +87,19 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
         )
         return examples.checked(self.check_files)
 
-    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[ImageSet, ImageSet, Metadata]:
         style = self._style_png()
         if self.backbone in backbone.BUILT_IN:
             logger.warning(f"--backbone={self.backbone} is untrained, so the result will be poor.")
-        training, validation, held_out = read_split(self, layouts.UNLABELLED, self._load, seed)
+        training, validation, held_out = FileReader(self, layouts.UNLABELLED, self._load).training(
+            seed, stored
+        )
         return training, validation, {"style": style, **held_out}
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
-        return self._load(splits.files_to_score(layouts.UNLABELLED, data, self.data, metadata))
+        return FileReader(self, layouts.UNLABELLED, self._load).validation(data, metadata)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)
@@ -118,17 +125,17 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
         return (examples.augmented(indices[part], *changes)[0].astype(np.float32),)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
         def losses(rows: np.ndarray) -> list:
             return inference.forward(model, examples.floats(rows), _losses)
 
         by_example = inference.collect(losses, len(examples), self.batch_size)
         *terms, unchanged = (float(x.mean()) for x in by_example)
         scores = {"loss": model.total(terms), **dict(zip(stylizer.LOGGED, terms, strict=True))}
-        return {**scores, "style_loss_ratio": scores["style_loss"] / max(unchanged, 1e-12)}
+        metrics = {**scores, "style_loss_ratio": scores["style_loss"] / max(unchanged, 1e-12)}
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    @without_bad_files
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: ImageSet, metadata: Metadata
     ) -> list[Section]:
         rows = spaced(len(examples), _SHOWN)

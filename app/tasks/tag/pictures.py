@@ -13,7 +13,7 @@ def tagged_sentences(
     sentences: Sequence[Sentence], guesses: Sequence[Sequence[str]], names: Sequence[str]
 ) -> Section:
     def passage(sentence: Sentence, tags: Sequence[str]) -> str:
-        gap, words = "" if sentence.is_spelled else " ", sentence.words[:_LONGEST]
+        gap, words = "" if sentence.is_character_level else " ", sentence.words[:_LONGEST]
         parts: list[tuple[str, str | None]] = []
         done = 0
         for first, after, label in entities(tags[:_LONGEST], names):

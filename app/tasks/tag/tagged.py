@@ -19,15 +19,15 @@ _UNTYPED = "entity"
 class Sentence(NamedTuple):
     words: list[str]
     tags: list[str]
-    is_spelled: bool = False  # Its "words" are the characters of one text.
+    is_character_level: bool = False  # Its "words" are the characters of one text.
 
 
 def read_table(path: Path, columns: dict[str, str], encoding: str, skips: bool) -> list[Sentence]:
     """A letter for each character of the text, or else a tag for each word, between spaces."""
     rows = table_files.read_columns(path, columns, encoding, skips)
-    is_spelled = all(len(tags.split()) == 1 for _, (_, tags) in rows)
-    cut, unit = (list, "characters") if is_spelled else (str.split, "words")
-    sentences = [Sentence(cut(text), cut(tags), is_spelled) for _, (text, tags) in rows]
+    is_character_level = all(len(tags.split()) == 1 for _, (_, tags) in rows)
+    cut, unit = (list, "characters") if is_character_level else (str.split, "words")
+    sentences = [Sentence(cut(text), cut(tags), is_character_level) for _, (text, tags) in rows]
     problems = [
         f"{path}, line {line}: {len(words)} {unit}, but {len(tags)} tags."
         for (line, _), (words, tags, _) in zip(rows, sentences, strict=True)
@@ -67,7 +67,7 @@ def entities(tags: Sequence[str], names: Sequence[str]) -> Iterator[tuple[int, i
 
 def check_tags(path: Path, sentences: Sequence[Sentence]) -> None:
     """A header, a comment or a slip of the hand would otherwise become a class."""
-    if not sentences or sentences[0].is_spelled:
+    if not sentences or sentences[0].is_character_level:
         return
     tags = {tag for sentence in sentences for tag in sentence.tags}
     table_files.check_spelling(path, tags)

@@ -10,24 +10,27 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.core.outputs import Outputs
-from hornwork.data import splits
+from hornwork.data import labels, splits
+from hornwork.data.split_readers import RowReader
 from hornwork.data.tables import table_files
 from hornwork.data.text import text_files, tokens
 from hornwork.flags.fields import LATER, flag
+from hornwork.networks import text_encoder
+from hornwork.networks.text_encoder import token_inputs
 from hornwork.report import classes
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint
-from hornwork.tasks.shared import endpoints, labels, packing, text_encoder
-from hornwork.tasks.shared.encoding import BadRows
+from hornwork.tasks.base import Call, Endpoint, Evaluation, TrainingSetup
+from hornwork.tasks.options.text_files import BadRows
+from hornwork.tasks.options.texts import EncoderTask
+from hornwork.tasks.shared import endpoints, packing
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.file_task import Reader
-from hornwork.tasks.shared.text_encoder import EncoderTask, token_inputs
-from hornwork.tasks.shared.text_task import TokenMetadata, texts_in, tokenizer_of
+from hornwork.tasks.shared.scores import cross_entropy, overlap
+from hornwork.tasks.shared.texts import TokenMetadata, texts_in, tokenizer_for, tokenizer_of
 from hornwork.tasks.tag import conll, pictures, tagged, windows
 from hornwork.tasks.tag.tagged import Sentence
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.samplers import BatchSampler, ByLength
+from hornwork.training.batching.samplers import ByLength
 
 _USUAL_ENDINGS = tuple(dict.fromkeys(conll.ENDINGS + table_files.TEXT))
 _UNTAGGED = -1
@@ -36,7 +39,7 @@ _ILLUSTRATED = 300
 
 class Metadata(TokenMetadata):
     class_names: list[str]
-    is_spelled: bool  # Whether each character has a tag, rather than each word.
+    is_character_level: bool  # Whether each character has a tag, rather than each word.
 
 
 @final
@@ -67,19 +70,21 @@ class Tag(BadRows, EncoderTask):
         return conll.read(path, self.encoding, self.skip_bad_rows, columns)
 
     @property
-    def _reader(self) -> Reader:
-        return Reader(self, _find_splits, self.read_file)
+    def _reader(self) -> RowReader:
+        return RowReader(self, _find_splits, self.read_file)
 
-    def read_training(self, seed: int) -> tuple[packing.Packed, list[Sentence], Metadata]:
-        sentences, validation, source = self._reader.training(seed)
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[packing.Packed, list[Sentence], Metadata]:
+        sentences, validation, source = self._reader.training(seed, stored)
         names = labels.class_names(_tags(sentences), self.data)
         labels.class_ids(_tags(validation), names)
-        gap = "" if sentences[0].is_spelled else " "
+        gap = "" if sentences[0].is_character_level else " "
         metadata: Metadata = {
             "class_names": names,
-            "is_spelled": sentences[0].is_spelled,
+            "is_character_level": sentences[0].is_character_level,
             **source,
-            "tokenizer": text_encoder.tokenizer_for(self, [gap.join(x.words) for x in sentences]),
+            "tokenizer": tokenizer_for(self, [gap.join(x.words) for x in sentences], stored),
         }
         packed, firsts = self._pack(_ragged([x.words for x in sentences]), metadata)
         ids, (window, offset) = packed["token_ids"], firsts.numpy().T
@@ -94,7 +99,9 @@ class Tag(BadRows, EncoderTask):
     def _pack(self, words: tf.RaggedTensor, metadata: Metadata) -> tuple[dict[str, Any], tf.Tensor]:
         """The windows' inputs, and each word's first token among them."""
         tokenizer = tokenizer_of(metadata)
-        cut = windows.cut(words, tokenizer, self.max_length - 2, spaced=not metadata["is_spelled"])
+        cut = windows.cut(
+            words, tokenizer, self.max_length - 2, spaced=not metadata["is_character_level"]
+        )
         after_the_start_token = tf.add(cut.firsts, [0, 1])
         return packing.pack([cut.tokens], tokenizer, self.max_length), after_the_start_token
 
@@ -105,8 +112,10 @@ class Tag(BadRows, EncoderTask):
         logits = keras.layers.Dense(len(metadata["class_names"]), dtype="float32", name="logits")(x)
         return keras.Model(inputs, logits, name="tagger")
 
-    def order(self, examples: packing.Packed) -> BatchSampler:
-        return ByLength(examples.lengths())
+    def training_setup(
+        self, model: keras.Model, examples: packing.Packed, metadata: Any
+    ) -> TrainingSetup:
+        return TrainingSetup(ByLength(examples.lengths()))
 
     def objective(self, metadata: Any) -> dict[str, Any]:
         return {"loss": keras.losses.SparseCategoricalCrossentropy(from_logits=True)}
@@ -148,9 +157,7 @@ class Tag(BadRows, EncoderTask):
         lengths = [len(" ".join(x.words)) for x in sentences]
         return inference.collect(answer, len(sentences), self.batch_size, lengths=lengths)
 
-    def score(
-        self, model: keras.Model, examples: list[Sentence], metadata: Metadata
-    ) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: list[Sentence], metadata: Metadata) -> Evaluation:
         ids = labels.class_ids(_tags(examples), names := metadata["class_names"])
         parts = self._probabilities(model, examples, metadata)
         probabilities = np.concatenate(list(parts))
@@ -158,13 +165,14 @@ class Tag(BadRows, EncoderTask):
             {(n, *entity) for n, tags in enumerate(rows) for entity in tagged.entities(tags, names)}
             for rows in ([_best(x, names) for x in parts], [x.tags for x in examples])
         )
-        return {
-            "loss": labels.cross_entropy(probabilities, ids),
+        metrics = {
+            "loss": cross_entropy(probabilities, ids),
             "accuracy": float((probabilities.argmax(axis=1) == ids).mean()),
-            **labels.overlap(found, wanted),
+            **overlap(found, wanted),
         }
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: list[Sentence], metadata: Metadata
     ) -> list[Section]:
         shown, names = examples[:_ILLUSTRATED], metadata["class_names"]
@@ -175,7 +183,7 @@ class Tag(BadRows, EncoderTask):
         return [confusion, pictures.tagged_sentences(shown, guesses, names)]
 
     def _serve(self, call: Call, model: keras.Model, texts: Any, metadata: Metadata) -> dict:
-        words, starts = windows.split_words(texts, metadata["is_spelled"])
+        words, starts = windows.split_words(texts, metadata["is_character_level"])
         ends = starts + tf.strings.length(words, unit="UTF8_CHAR")
         found = self._softmax(call, model, words, metadata).to_tensor()
         return {"probabilities": found, "start": starts.to_tensor(-1), "end": ends.to_tensor(-1)}

@@ -10,10 +10,12 @@ _LETTER = r"(?:[^\P{L}\p{Han}]|[\p{N}\p{M}_])"
 _WORD = rf"(https?://[^\s\p{{Z}}]+|[@#]?{_LETTER}+(?:[-.]{_LETTER}+)*|['’]{_LETTER}{{1,2}}\b|[^\s\p{{Z}}])"
 
 
-def split_words(texts: Any, is_spelled: bool) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
+def split_words(texts: Any, is_character_level: bool) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
     """Each text's words or characters, and the offsets in characters at which they start."""
     texts = tf.strings.regex_replace(texts, r"\x01", " ")
-    fenced = tf.strings.regex_replace(texts, r"(?s)(.)" if is_spelled else _WORD, "\x01\\1\x01")
+    fenced = tf.strings.regex_replace(
+        texts, r"(?s)(.)" if is_character_level else _WORD, "\x01\\1\x01"
+    )
     parts = tf.strings.split(fenced, "\x01")  # Gaps and words take turns.
     sizes = tf.strings.length(parts, unit="UTF8_CHAR")
     return parts[:, 1::2], tf.cumsum(sizes, axis=1, exclusive=True)[:, 1::2]

@@ -15,27 +15,22 @@ from hornwork.core import extras
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
+from hornwork.data.split_readers import RowReader
 from hornwork.data.text import aligned, text_files, tokens
 from hornwork.data.text.tokens import Tokenizer
 from hornwork.flags.fields import LATER, flag, with_default
 from hornwork.models.text.translator import Search, SmoothedLosses, Translator
 from hornwork.report import texts
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Task
-from hornwork.tasks.shared.encoding import BadRows
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.options.text_files import BadRows
+from hornwork.tasks.options.texts import TokenTask
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.file_task import Reader
-from hornwork.tasks.shared.text_task import (
-    TokenMetadata,
-    TokenTask,
-    learn_tokens,
-    texts_in,
-    tokenizer_of,
-)
+from hornwork.tasks.shared.texts import TokenMetadata, learn_tokens, texts_in, tokenizer_of
 from hornwork.tasks.translate import bleu
 from hornwork.training import inference
 from hornwork.training.batching import padding
-from hornwork.training.batching.samplers import BatchSampler, ByLength
+from hornwork.training.batching.samplers import ByLength
 
 Pairs: TypeAlias = list[list[str]]
 Encoded: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
@@ -78,16 +73,18 @@ class Translate(BadRows, TokenTask):
         return aligned.read_pairs(path, target, self.encoding, self.skip_bad_rows)
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> RowReader:
         source, target = (x.lstrip(".").lower() for x in (self.source, self.target))
         if not (source and target) or source == target:
             raise UserError("Give the files' two endings, as in --source=de --target=en.")
-        return Reader(self, lambda x: text_files.find_splits(x, [f".{source}"]), self.read_file)
+        return RowReader(self, lambda x: text_files.find_splits(x, [f".{source}"]), self.read_file)
 
-    def read_training(self, seed: int) -> tuple[Encoded, Pairs, TokenMetadata]:
+    def read_training(
+        self, seed: int, stored: TokenMetadata | None = None
+    ) -> tuple[Encoded, Pairs, TokenMetadata]:
         for module in ("keras_nlp", "sacrebleu"):
             extras.require(module, "nlp", "translate")
-        pairs, validation, source = self._reader.training(seed)
+        pairs, validation, source = self._reader.training(seed, stored)
         logger.info(self._signature(validation))
         record = learn_tokens(self, [x for pair in pairs for x in pair])
         tokenizer = tokens.tokenizer(record)
@@ -119,11 +116,11 @@ class Translate(BadRows, TokenTask):
         shape = tokenizer_of(metadata).size, self.width, self.depth, self.heads
         return Translator(*shape, self.dropout, self.wait_k, name="translator")
 
-    def trainer(self, model: keras.Model, batch_size: int) -> keras.Model:
-        return SmoothedLosses(model, self.label_smoothing)
-
-    def order(self, examples: Encoded) -> BatchSampler:
-        return ByLength(np.array([max(map(len, pair)) for pair in examples]))
+    def training_setup(self, model: keras.Model, examples: Encoded, metadata: Any) -> TrainingSetup:
+        return TrainingSetup(
+            ByLength(np.array([max(map(len, pair)) for pair in examples])),
+            training_model=lambda _: SmoothedLosses(model, self.label_smoothing),
+        )
 
     def objective(self, metadata: TokenMetadata) -> dict[str, Any]:
         return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
@@ -162,9 +159,7 @@ class Translate(BadRows, TokenTask):
             for n, source in enumerate(sources)
         ]
 
-    def score(
-        self, model: keras.Model, examples: Pairs, metadata: TokenMetadata
-    ) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: Pairs, metadata: TokenMetadata) -> Evaluation:
         def answer(rows: np.ndarray) -> Any:
             sides = [sources[n] for n in rows], [targets[n] for n in rows]
             return _log_probability(model, tokenizer, inference.call, *sides)
@@ -176,14 +171,15 @@ class Translate(BadRows, TokenTask):
         scores = inference.collect(answer, len(examples), self.batch_size, lengths=lengths)
         loss = -scores.sum(dtype="float64") / (sum(lengths) + len(targets))  # Each has an end too.
         guesses = [x["text"] for x in records]
-        return {
+        metrics = {
             "loss": float(loss),
             "perplexity": math.exp(min(loss, 700)),
             "bleu": bleu.score(guesses, targets, self.target, self.bleu_tokenizer),
             "average_lagging": float(np.mean([x["average_lagging"] for x in records])),
         }
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: Pairs, metadata: TokenMetadata
     ) -> list[Section]:
         pairs = examples[: texts.SHOWN]

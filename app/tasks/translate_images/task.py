@@ -19,14 +19,17 @@ from hornwork.data.entries import Entry
 from hornwork.data.images import augment, layouts, resizing
 from hornwork.data.images.augment import Augmentation
 from hornwork.data.images.image_set import ImageSet
+from hornwork.data.reading import without_bad_files
+from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import PREDICT, flag, with_default
 from hornwork.models.images import ugatit
+from hornwork.networks import backbone
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Task
-from hornwork.tasks.shared import backbone, endpoints
-from hornwork.tasks.shared.folder_task import FolderTask, without_bad_files
-from hornwork.tasks.shared.image_task import ImageTask
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
+from hornwork.tasks.options.folders import FolderTask
+from hornwork.tasks.options.images import ImageTask
+from hornwork.tasks.shared import endpoints
 from hornwork.tasks.translate_images.domains import DOMAINS, LAYOUT
 from hornwork.tasks.translate_images.scores import (
     edge_correlations,
@@ -39,7 +42,7 @@ _SHOWN = 4
 
 
 class Metadata(splits.HeldOut):
-    judge: list[float]  # What `fit_domain_classifier` gave.
+    domain_classifier: list[float]  # What `fit_domain_classifier` gave.
 
 
 @final
@@ -64,7 +67,6 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
     cam_weight: float = flag(1.0, "The weight of the generators' attention loss.", at_least=0)
     to: str = flag("B", "The domain that `predict` makes.", choices=DOMAINS, also_for=PREDICT)
 
-    derived_facts: ClassVar[tuple[str, ...]] = ("judge",)
     writes_files: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -77,17 +79,21 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         )
         return examples.checked(self.check_files)
 
-    def read_training(self, seed: int) -> tuple[ImageSet, ImageSet, Metadata]:
-        def choose(examples: ImageSet) -> np.ndarray:
+    def read_training(
+        self, seed: int, stored: Metadata | None = None
+    ) -> tuple[ImageSet, ImageSet, Metadata]:
+        def hold_out(examples: ImageSet, seed: int) -> np.ndarray:
             return splits.hold_out(examples.labels, self.validation_split, 1, seed)
 
-        training, validation, held_out = splits.read_training(LAYOUT, self.data, self._load, choose)
+        reader = FileReader(self, LAYOUT, self._load, hold_out)
+        training, validation, held_out = reader.training(seed, stored)
         if len(validation.class_names) < 2:
             raise UserError(f"{self.data} has too few images of a domain to hold any out.")
-        return training, validation, {**held_out, "judge": fit_domain_classifier(training)}
+        classifier = stored["domain_classifier"] if stored else fit_domain_classifier(training)
+        return training, validation, {**held_out, "domain_classifier": classifier}
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
-        return self._load(splits.files_to_score(LAYOUT, data, self.data, metadata))
+        return FileReader(self, LAYOUT, self._load).validation(data, metadata)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         weights = self.cycle_weight, self.identity_weight, self.cam_weight
@@ -113,13 +119,14 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         return (tuple(sides),)
 
     @without_bad_files
-    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> dict[str, float]:
+    def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
         def of_domain(domain: int) -> dict[str, float]:
             def scores(rows: np.ndarray) -> dict[str, np.ndarray]:
                 _, there, back = _round_trip(model, domain, pixels := own.pixels(rows))
                 return {
-                    "recognised": guess_domains(there, metadata["judge"]) != domain,
-                    "real_recognised": guess_domains(pixels, metadata["judge"]) == domain,
+                    "recognised": guess_domains(there, metadata["domain_classifier"]) != domain,
+                    "real_recognised": guess_domains(pixels, metadata["domain_classifier"])
+                    == domain,
                     "edge_correlation": edge_correlations(pixels, there),
                     "cycle_error": np.abs(back.astype(float) - pixels).mean(axis=(1, 2, 3)) / 255,
                 }
@@ -130,10 +137,10 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
 
         a, b = of_domain(0), of_domain(1)
         means = {name: (a[name] + b[name]) / 2 for name in a}
-        return {**means, "recognised/to_B": a["recognised"], "recognised/to_A": b["recognised"]}
+        metrics = {**means, "recognised/to_B": a["recognised"], "recognised/to_A": b["recognised"]}
+        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
-    @without_bad_files
-    def illustrate(
+    def _report_sections(
         self, model: keras.Model, examples: ImageSet, metadata: Metadata
     ) -> list[Section]:
         sections, colormap = [], matplotlib.colormaps["viridis"]

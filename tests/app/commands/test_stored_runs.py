@@ -1,14 +1,16 @@
 """What a release stored opens in every later one."""
 
+import dataclasses
 import json
 import shutil
 import sys
+import typing
 
 import pytest
 
 import hornwork
 from hornwork.core.run_directory import Run
-from hornwork.tasks import stored
+from hornwork.tasks import registry, stored
 from tests.support import TESTS, python
 
 VERSION_1 = TESTS / "fixtures/version_1"
@@ -77,6 +79,27 @@ def test_a_stopped_run_ends_as_the_whole_one_did(command, data):
     assert json.loads(output) == pytest.approx(expected, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    "run", [*sorted(VERSION_1.iterdir()), WITH_THRESHOLD / "identify"], ids=lambda x: x.name
+)
+def test_an_upgraded_run_names_every_flag_and_key_that_shaped_it(run):
+    """So that a default which changes later cannot change an old run."""
+    record = Run(run).read_record()
+    task_class = registry.find(record["task"])
+    named = {x.removeprefix("--").partition("=")[0] for x in Run(run).read_flags()}
+    only_for_later_use = {"query", "pairs", "false_identification_rate", "export_histories"}
+    assert {x.name for x in dataclasses.fields(task_class)} - named <= only_for_later_use
+    assert stored.read(Run(run)).metadata["format_version"] == 2
+    declared = typing.get_args(typing.get_type_hints(task_class.read_training)["return"])[-1]
+    assert declared.__required_keys__ <= record.keys()
+
+
+def test_the_flags_of_an_old_run_start_a_new_one(command, data):
+    flags = WITH_THRESHOLD / "identify/run.flags"
+    assert "--hold_out_identities" in flags.read_text()
+    assert command("train", f"--flagfile={flags}", f"--data={data}", "--epochs=1")[0] == 0
+
+
 def test_a_model_that_needs_a_missing_extra_names_it(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_nlp", None)
     status, _, error = command("predict", f"--run_dir={VERSION_1 / 'translate'}", "eins")
@@ -95,6 +118,6 @@ def test_a_bilstm_ignores_padding_without_a_warning_under_the_newest_keras():
 
 def test_a_newer_format_is_refused(runs, tmp_path):
     record = Run(runs("classify")).read_record()
-    (tmp_path / "run.json").write_text(json.dumps({**record, "format_version": 2}))
-    with pytest.raises(hornwork.UserError, match=r"format version 2.*Upgrade"):
+    (tmp_path / "run.json").write_text(json.dumps({**record, "format_version": 3}))
+    with pytest.raises(hornwork.UserError, match=r"format version 3.*Upgrade"):
         hornwork.load(tmp_path)

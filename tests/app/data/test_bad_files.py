@@ -1,8 +1,8 @@
 """A damaged file is named or skipped when it is met, and strands no run."""
 
-import contextvars
 import dataclasses
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from PIL import Image
 
 import hornwork
 from hornwork import UserError
-from hornwork.data import reading
+from hornwork.core.run_directory import Run
 from hornwork.tasks import Classify, fitting
+from hornwork.tasks.base import resolve
 from hornwork.training import checkpoints
 from tests.app.examples import write_classes
 
@@ -61,7 +62,7 @@ def test_a_check_finds_a_class_with_no_good_file(tmp_path):
 @pytest.mark.parametrize("name", FILE_TASKS)
 def test_every_task_scores_as_if_a_skipped_file_were_not_there(name, tiny_tasks, tmp_path):
     data = shutil.copytree(tiny_tasks[name].data, tmp_path / "data")
-    task = dataclasses.replace(tiny_tasks[name], data=data, skip_bad_files=True).resolved()
+    task = resolve(dataclasses.replace(tiny_tasks[name], data=data, skip_bad_files=True))
     training, validation, metadata = task.read_training(0)
     model, is_kept = task.build_model(metadata), np.arange(len(validation.keys)) != 1
     expected = task.score(model, validation.subset(is_kept), metadata)
@@ -124,10 +125,12 @@ def test_one_that_is_damaged_in_mid_run_can_be_skipped(name, runs, tiny_tasks, c
 @pytest.mark.slow
 def test_a_run_that_left_bad_files_out_of_its_split_resumes(task, tmp_path):
     task = dataclasses.replace(task, data=Path(task.data, "train"), skip_bad_files=True)
-    next(Path(task.data).glob("*/*")).write_bytes(b"")
-    as_first_released = contextvars.copy_context()
-    as_first_released.run(reading.LEAVES_OUT_BAD_FILES.set, True)
-    as_first_released.run(hornwork.train, task, tmp_path / "run")
+    (bad := next(Path(task.data).glob("*/*"))).unlink()
+    hornwork.train(task, tmp_path / "run")
+    bad.write_bytes(b"")  # The first runs of format 1 treated such a file as if it were not there.
+    run = Run(tmp_path / "run")
+    run.record.write_text(json.dumps({**run.read_record(), "format_version": 1}))
+    run.flags.write_text(run.flags.read_text().replace("--check_files=false\n", ""))
     hornwork.train(dataclasses.replace(task, epochs=3), tmp_path / "run", resume=True)
     found = checkpoints.latest(tmp_path / "run/checkpoints")
     assert (found.settings["training examples"], len(found.history)) == (23 - 5, 3)

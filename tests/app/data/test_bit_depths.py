@@ -12,6 +12,7 @@ from PIL import Image
 import hornwork
 from hornwork.data.images import decoding, in_graph
 from hornwork.tasks import Classify, Segment, registry
+from hornwork.tasks.base import resolve
 from hornwork.tasks.segment.class_ids import to_ids
 from tests.app.examples import TINY, served
 
@@ -47,7 +48,7 @@ def stripes(root):
 
 def test_the_scale_is_measured_stated_stored_and_served(tmp_path, capsys):
     task, run = Classify(data=stripes(tmp_path / "data"), repeats=4, **TINY), tmp_path / "run"
-    assert dataclasses.replace(task, white_level=4095).resolved().white_level == 4095
+    assert resolve(dataclasses.replace(task, white_level=4095)).white_level == 4095
     assert hornwork.train(task, run)["top1"] == 1
     assert "use 10 bits, so 1023 is white" in capsys.readouterr().err
     (record,), model = hornwork.predict(run, path := tmp_path / "data/down/0.png"), served(run)
@@ -61,7 +62,7 @@ def test_the_scale_is_measured_stated_stored_and_served(tmp_path, capsys):
 
 def test_each_task_with_a_white_level_measures_it(tmp_path):
     data, tasks = stripes(tmp_path), map(registry.find, registry.TASKS)
-    levels = [x(data=data).resolved().white_level for x in tasks if hasattr(x, "white_level")]
+    levels = [resolve(x(data=data)).white_level for x in tasks if hasattr(x, "white_level")]
     assert levels == [1023] * 8
 
 
@@ -73,7 +74,7 @@ def test_masks_do_not_set_the_scale(tmp_path):
     ]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         cv2.imwrite(str(tmp_path / name), np.uint16([[value]]))
-    assert Segment(data=tmp_path).resolved().white_level == 4095
+    assert resolve(Segment(data=tmp_path)).white_level == 4095
 
 
 def png_of_2_bits():

@@ -15,6 +15,7 @@ from hornwork.data.images.augment import Augmentation, draw_maps, oriented, reco
 from hornwork.data.images.image_set import ImageSet
 from hornwork.data.images.layouts import CLASS_FOLDERS
 from hornwork.tasks import Classify, Identify
+from hornwork.tasks.base import resolve
 from tests.app.examples import write_classes
 
 ABC = {"a": (200, 30, 30), "b": (30, 200, 30), "c": (30, 30, 200)}
@@ -104,7 +105,7 @@ def test_bad_layouts(folder, message, data, tmp_path):
 
 
 def test_a_seeded_split_is_disjoint_repeatable_and_remembered(tmp_path):
-    task = Identify(data=write_classes(tmp_path / "data", 6, ABC)).resolved()
+    task = resolve(Identify(data=write_classes(tmp_path / "data", 6, ABC)))
 
     def keys(examples):
         return {entry.key for entry in examples.entries}

@@ -14,6 +14,7 @@ from hornwork.data.images.layouts import CLASS_FOLDERS
 from hornwork.flags import parsing
 from hornwork.flags.fields import FlagError, fields_of
 from hornwork.tasks import Classify, Generate, Identify
+from hornwork.tasks.base import resolve
 from tests.app.examples import assert_serves, predict_images
 
 BY_PILLOW = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}
@@ -92,7 +93,7 @@ def test_the_saved_model_resizes_as_the_run_did(mode, tiny_tasks, data, tmp_path
 
 @pytest.mark.parametrize("name", ["segment", "detect_text", "keypoints", "stylize"])
 def test_crops_and_targets_take_a_height_and_a_width(name, tiny_tasks):
-    task = dataclasses.replace(tiny_tasks[name], image_size=(32, 16)).resolved()
+    task = resolve(dataclasses.replace(tiny_tasks[name], image_size=(32, 16)))
     examples, _, metadata = task.read_training(0)
     x, *y = task.training_batch(examples, np.arange(2), np.random.default_rng(0), metadata)
     assert x.shape == (2, 32, 16, 3)

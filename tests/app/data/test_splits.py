@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hornwork.tasks import Classify, ClassifyText, Segment, Stylize, TranslateImages
+from hornwork.tasks.base import resolve
 from tests.app.examples import write_classes
 from tests.app.tasks.segment.tiny import write_masks
 
@@ -44,7 +45,7 @@ def test_the_first_part_that_may_validate_does(cls, write, may_validate, parts, 
     for part in ("train", *parts):
         write(tmp_path, part, SIZES[part])
     options = {"style": "builtin:flower"} if cls is Stylize else {}
-    task = cls(data=tmp_path, validation_split=0.2, **options).resolved()
+    task = resolve(cls(data=tmp_path, validation_split=0.2, **options))
     training, validation, metadata = task.read_training(0)
     named = [2 * SIZES[part] for part in parts if part in may_validate]
     assert (len(training), len(validation)) == ((20, named[0]) if named else (16, 4))

@@ -9,11 +9,11 @@ import pytest
 
 import hornwork
 from hornwork.core.run_directory import Run
+from hornwork.networks import backbone
 from hornwork.searching import annealing
 from hornwork.searching.annealing import Result
 from hornwork.searching.space import Space
 from hornwork.tasks import Classify, stored
-from hornwork.tasks.shared import backbone
 from tests.support import environment
 
 TASK = Classify(backbone="mobilenet", image_size=10, width=4, blocks=(1, 1), stem_stride=2)

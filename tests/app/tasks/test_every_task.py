@@ -21,6 +21,7 @@ from hornwork.core.run_directory import Header
 from hornwork.flags import files
 from hornwork.flags.fields import values_of
 from hornwork.tasks import fitting, registry
+from hornwork.tasks.base import resolve
 from hornwork.training import devices
 from tests.app.examples import Page, served, tiny
 from tests.support import TESTS, python
@@ -66,7 +67,7 @@ def assert_is(value, kind):
 def test_run_json_holds_what_the_task_declares(name, runs):
     record = read_json(runs(name) / "run.json")
     header = {key: record.pop(key) for key in Header.__required_keys__}
-    assert (header["format_version"], header["task"]) == (1, name)
+    assert (header["format_version"], header["task"]) == (2, name)
     declared = typing.get_args(typing.get_type_hints(registry.find(name).read_training)["return"])
     assert typing.is_typeddict(declared[-1])
     assert_is(record, declared[-1])
@@ -128,9 +129,9 @@ def test_paths_mean_the_same_in_any_working_directory(name, tmp_path, monkeypatc
     expected = {
         key: str(tmp_path / paths[key]) if key in paths else x for key, x in values_of(task).items()
     }
-    assert values_of(task.resolved()) == expected
+    assert values_of(resolve(task)) == expected
     names_only = type(task)(data="builtin:digits")
-    assert names_only.resolved() == names_only
+    assert resolve(names_only) == names_only
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_paths_mean_the_same_in_any_working_directory(name, tmp_path, monkeypatc
     ],
 )
 def test_processes_read_only_their_shares_of_one_batch(name, tiny_tasks, monkeypatch):
-    task = dataclasses.replace(tiny_tasks[name], batch_size=8).resolved()
+    task = resolve(dataclasses.replace(tiny_tasks[name], batch_size=8))
     examples, _, metadata = task.read_training(0)
     reading = mock.Mock(wraps=examples.cache.at)
     monkeypatch.setattr(examples.cache, "at", reading)

@@ -11,8 +11,8 @@ import pytest
 
 import hornwork
 from hornwork import UserError
+from hornwork.networks.backbone import features, pooled_features
 from hornwork.tasks import Classify, Segment, outside
-from hornwork.tasks.shared.backbone import features, pooled_features
 from tests.support import TESTS, python
 
 FLAGS = ["--data=points.txt", "--run_dir=run", "--epochs=8", "--batch_size=4", "--repeats=4"]
@@ -75,6 +75,16 @@ def test_an_own_task_is_exported_from_another_backend(forget, tmp_path):
 )
 def test_a_mistyped_task(name, problem, command, forget):
     assert problem in command("train", f"--task={name}", *FLAGS)[2]
+
+
+def test_a_hook_that_would_be_ignored_is_refused():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Frozen(Classify):
+        def rate_scales(self, model):
+            return [(model, 0.0)]
+
+    with pytest.raises(UserError, match=r"`rate_scales`.*`training_setup`"):
+        hornwork.train(Frozen(data="."), "unused")
 
 
 def save_network(path, side=None, pooled=False):

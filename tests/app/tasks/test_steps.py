@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hornwork.tasks import fitting, registry
+from hornwork.tasks.base import resolve
 from hornwork.training import Runtime
 from hornwork.training.batching.prefetcher import BatchPrefetcher
 from tests.support import BACKEND
@@ -14,11 +15,12 @@ from tests.support import BACKEND
 @pytest.mark.slow
 @pytest.mark.parametrize("name", registry.TASKS)
 def test_a_step_moves_the_weights(name, tiny_tasks):
-    task = tiny_tasks[name].resolved()
+    task = resolve(tiny_tasks[name])
     with Runtime(jit_compile="auto" if BACKEND == "torch" else "on").scope():
         training, _, metadata = task.read_training(0)
-        model, trainer, batches = fitting.prepare(task, training, metadata, seed=0)
-        task.fill(model, training)
+        model, trainer, batches, setup = fitting.prepare(task, training, metadata, seed=0)
+        if setup.initialize:
+            setup.initialize(0)
         before = [x.numpy().copy() for x in model.trainable_weights]
         with BatchPrefetcher(batches, range(2)) as feed:  # The first update has a rate of 0.
             feed.wait_for(1)

@@ -46,24 +46,21 @@ def test_validation_is_embedded_once_for_each_epoch(tiny_tasks, tmp_path):
 
 def test_whole_identities_are_held_out(tmp_path, capsys):
     data = write_classes(tmp_path, 3, {str(n): (n + 20, 50, 50) for n in range(10)})
-    task = Identify(data=data, hold_out_identities=True, validation_split=0.3)
+    task = Identify(data=data, validation_split=0.3)
     training, validation, metadata = task.read_training(0)
     assert (len(training), len(validation)) == (21, 9)
     assert len({*metadata["class_names"], *validation.class_names}) == 10
     assert task.read_validation("", metadata).keys == validation.keys
     warnings = capsys.readouterr().err
     assert "too few pairs for --false_accept_rate=0.001: 27 of two identities" in warnings
-    assert "flatters" not in warnings
-
-    dataclasses.replace(task, false_accept_rate=0.2, hold_out_identities=False).read_training(0)
-    warnings = capsys.readouterr().err
-    assert "too few pairs" not in warnings
-    assert "--hold_out_identities mends that" in warnings
+    assert "optimistic" not in warnings
 
 
-def test_three_identities_are_too_few_to_hold_two_out(data):
-    with pytest.raises(hornwork.UserError, match="needs four"):
-        Identify(data=data / "train", hold_out_identities=True).read_training(0)
+def test_three_identities_are_too_few_to_hold_two_out(data, capsys):
+    task = Identify(data=data / "train", false_accept_rate=0.2)
+    training, validation, _ = task.read_training(0)
+    assert training.class_names == validation.class_names
+    assert "optimistic for new people" in capsys.readouterr().err
 
 
 def test_the_report_shows_the_threshold_and_the_hardest_pairs(runs):
@@ -76,12 +73,12 @@ def test_batches_of_identities_stay_whole_when_turned(tiny_tasks):
     changes = {"images_per_identity": 2, "batch_size": 4, "turned_classes": True, "flip": False}
     task = dataclasses.replace(tiny_tasks["identify"], **changes)
     examples, _, metadata = task.read_training(0)
-    batches = fitting.batches_of(task, examples, metadata, 0)
+    batches = fitting.prepare(task, examples, metadata, 0).batches
     for step in range(batches.steps):
         a, b, c, d = np.asarray(batches.part(step, 0)[1])
         assert a == b != c == d
     with pytest.raises(hornwork.UserError, match="at most 6"):
-        dataclasses.replace(task, batch_size=8).order(examples)
+        fitting.prepare(dataclasses.replace(task, batch_size=8), examples, metadata, 0)
     with pytest.raises(FlagError, match="--images_per_identity"):
         dataclasses.replace(tiny_tasks["identify"], pair_loss="supcon")
 

@@ -10,6 +10,7 @@ from pycocotools.coco import COCO
 import hornwork
 from hornwork import UserError
 from hornwork.tasks import Keypoints
+from hornwork.tasks.base import resolve
 from hornwork.tasks.keypoints.heatmaps import Heatmaps
 from hornwork.tasks.keypoints.poses import into_crops, mirror_order
 from hornwork.tasks.keypoints.scores import pose_scores
@@ -124,7 +125,7 @@ def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
         people += [*people, {**people[0], "iscrowd": 1}, {**people[0], "keypoints": [0] * 9}]
 
     rewrite(path, add_people)
-    task = Keypoints(data=root).resolved()
+    task = resolve(Keypoints(data=root))
     training, validation, metadata = task.read_training(0)
     assert (len(training), len(validation), len(validation.items)) == (38, 10, 5)
     assert task.read_validation("", metadata).items == validation.items

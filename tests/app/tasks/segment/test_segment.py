@@ -10,8 +10,10 @@ from PIL import Image
 import hornwork
 from hornwork import UserError
 from hornwork.tasks import Segment
+from hornwork.tasks.base import resolve
+from hornwork.tasks.options.images import WholeImages
 from hornwork.tasks.segment.loss import near_edges, pixel_loss
-from hornwork.tasks.shared.whole_images import WholeImages, probabilities
+from hornwork.tasks.shared.whole_images import probabilities
 from tests.app.examples import assert_serves, predict_images
 from tests.app.tasks.segment.tiny import write_masks
 from tests.support import assert_close, normal
@@ -86,7 +88,7 @@ def test_a_mask_must_fit_its_upright_image(root, capsys):
 
 def test_splits_may_lie_under_images_or_be_drawn(tmp_path):
     source = write_masks(tmp_path / "flat", [IDS] * 5)
-    task = Segment(data=source).resolved()
+    task = resolve(Segment(data=source))
     training, validation, metadata = task.read_training(0)
     assert (len(training), len(validation)) == (4, 1)
     assert list(task.read_validation("", metadata).items) == list(validation.items)

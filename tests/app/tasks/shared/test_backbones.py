@@ -10,8 +10,8 @@ import hornwork
 from hornwork import UserError
 from hornwork.flags.fields import FlagError
 from hornwork.models.backbones.vision_transformer import resized
+from hornwork.networks.backbone import features, largest_stride, pooled_features
 from hornwork.tasks import Classify
-from hornwork.tasks.shared.backbone import features, largest_stride, pooled_features
 from tests.app.examples import served
 from tests.support import assert_close, normal, randomize
 

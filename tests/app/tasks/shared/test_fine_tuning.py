@@ -7,8 +7,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import hornwork
 from hornwork.flags.fields import FlagError
+from hornwork.networks import linear_heads
 from hornwork.tasks import Classify, Identify, Segment, fitting
-from hornwork.tasks.shared import linear_heads
 from hornwork.tasks.shared.class_tree import ClassTree
 from tests.support import assert_close, integers, normal, randomize
 
@@ -19,7 +19,7 @@ def first_step(task):
     """How far it moves each weight, by its path."""
     keras.utils.set_random_seed(0)
     examples, _, metadata = task.read_training(0)
-    model, trainer, batches = fitting.prepare(task, examples, metadata, 0)
+    model, trainer, batches, _ = fitting.prepare(task, examples, metadata, 0)
     before = randomize(model).get_weights()
     trainer.train_on_batch(*batches.part(0, 0))
     return {x.path: x.numpy() - old for x, old in zip(model.weights, before, strict=True)}
@@ -58,7 +58,7 @@ def test_the_outputs_of_your_own_network_are_its_stages(tmp_path):
     coarse = keras.layers.Conv2D(2, 2, 2, name="coarse")(fine)
     keras.Model(pixels, [coarse, fine]).save(tmp_path / "own.keras")
     task = Segment(backbone=tmp_path / "own.keras", layer_decay=0.5)
-    scales = task.rate_scales(task.build_model({"class_names": "ab"}))
+    scales = task.training_setup(task.build_model({"class_names": "ab"}), [], {}).lr_multipliers
     assert {x.name: scale for x, scale in scales if x.weights} == {"fine": 0.5, "coarse": 1}
 
 
@@ -98,7 +98,7 @@ def test_the_head_alone_learns_and_leaves_the_backbone_be(name, flags, metric, t
     training, validation, metadata = task.read_training(0)
     model = task.build_model(metadata)
     before, untrained = model.get_weights(), task.score(model, validation, metadata)
-    task.set_starting_weights(model, training, metadata, 0)
+    task.training_setup(model, training, metadata).initialize(0)
     scores = task.score(model, validation, metadata)
     assert scores[metric] > 0.8
     assert scores["loss"] < untrained["loss"] / 2

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from hornwork import UserError
+from hornwork.data.hierarchy import read_hierarchy
 from hornwork.tasks.shared.class_tree import ClassTree
-from hornwork.tasks.shared.hierarchy import read_hierarchy
 from tests.support import assert_close
 
 TREE = {"names": ["cat", "dog", "oak, red", "pet"], "parents": [3, 3, -1, -1]}

@@ -1,7 +1,6 @@
 """Tokens, their packing and order, and the encoders."""
 
 import dataclasses
-import types
 
 import keras
 import numpy as np
@@ -9,9 +8,10 @@ import pytest
 
 import hornwork
 from hornwork.data.text import tokens
-from hornwork.tasks import ClassifyText, Tag, resumed
+from hornwork.networks.text_encoder import build_encoder
+from hornwork.tasks import ClassifyText, Tag
 from hornwork.tasks.shared import packing
-from hornwork.tasks.shared.text_encoder import build_encoder, tokenizer_for
+from hornwork.tasks.shared.texts import tokenizer_for
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import ByLength, Streams
@@ -136,7 +136,7 @@ def test_a_pair_has_the_ids_of_the_presets_own_tokenizer(name):
 
     peer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
     peer.no_padding()
-    tokenizer = tokens.tokenizer(tokenizer_for(ClassifyText(encoder=f"hf://{name}"), []))
+    tokenizer = tokens.tokenizer(tokenizer_for(ClassifyText(encoder=f"hf://{name}"), [], None))
     for text in [
         "Müller's café, 你好",
         "Die Straße… ÉCOLE naïve™ ½ ﬁne",
@@ -150,9 +150,8 @@ def test_a_pair_has_the_ids_of_the_presets_own_tokenizer(name):
 
 
 def test_a_resumed_run_keeps_the_tokenizer_that_it_was_trained_with(tiny_bert):
-    old = types.SimpleNamespace(metadata={"tokenizer": {"layer": "as it was"}})
-    with resumed.resuming(old):
-        assert tokenizer_for(ClassifyText(encoder=tiny_bert), []) == {"layer": "as it was"}
+    stored = {"tokenizer": {"layer": "as it was"}}
+    assert tokenizer_for(ClassifyText(encoder=tiny_bert), [], stored) == stored["tokenizer"]
 
 
 def test_a_mistyped_encoder_is_named(tmp_path):

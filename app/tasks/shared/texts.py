@@ -1,40 +1,17 @@
-"""What the tasks that read text share: sizes, vocabularies and inputs."""
+"""The text tasks' tokenizers, and the texts that their `predict` takes."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
+from hornwork.data.split_readers import RowMetadata
 from hornwork.data.text import text_files, tokens
-from hornwork.flags.fields import FlagError, flag
-from hornwork.tasks.shared.file_task import FileMetadata, FileTask
+from hornwork.networks.text_encoder import is_pretrained, preset_tokenizer
+from hornwork.tasks.options.texts import EncoderTask, TokenTask
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TextTask(FileTask):
-    width: int = flag(128, "The width of a built-in network.", at_least=2)
-    depth: int = flag(2, "The layers of a built-in network.", at_least=1)
-    heads: int = flag(4, "The attention heads in each layer, if there are any.", at_least=1)
-    dropout: float = flag(0.1, "The share of the features to drop.", at_least=0, below=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.width % self.heads:
-            raise FlagError(f"--heads={self.heads} must divide --width={self.width}.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TokenTask(TextTask):
-    tokens: str = flag(
-        "characters",
-        "What a built-in network reads. subwords needs the nlp extra.",
-        choices=("characters", "subwords"),
-    )
-    vocabulary_size: int = flag(4000, "The most tokens to learn.", at_least=8, at_most=2**20)
-
-
-class TokenMetadata(FileMetadata):
+class TokenMetadata(RowMetadata):
     tokenizer: tokens.Record
 
 
@@ -61,3 +38,11 @@ def texts_in(inputs: Sequence[str], read: Callable[[Path], list]) -> list:
             raise UserError(f"{given} holds no text.")
         texts += found
     return texts
+
+
+def tokenizer_for(
+    task: EncoderTask, texts: Sequence[str], stored: TokenMetadata | None
+) -> tokens.Record:
+    if not is_pretrained(task):
+        return learn_tokens(task, texts)
+    return stored["tokenizer"] if stored else preset_tokenizer(task.encoder)

@@ -1,4 +1,4 @@
-"""How near predicted numbers are to the true ones."""
+"""Scores of predicted numbers, classes and spans."""
 
 import numpy as np
 
@@ -16,3 +16,20 @@ def value_scores(wanted: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
         else 0,
     }
     return {name: float(x) for name, x in scores.items()}
+
+
+def cross_entropy(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    own = probabilities[np.arange(len(labels)), labels].astype("float64")
+    return float(-np.log(np.maximum(own, 1e-38)).mean())
+
+
+def f1_scores(hits: int, found: int, wanted: int) -> dict[str, float]:
+    return {
+        "f1": 2 * hits / max(found + wanted, 1),
+        "precision": hits / max(found, 1),
+        "recall": hits / max(wanted, 1),
+    }
+
+
+def overlap(found: set, wanted: set) -> dict[str, float]:
+    return f1_scores(len(found & wanted), len(found), len(wanted))

@@ -21,12 +21,12 @@ from hornwork.models.backbones.vision_transformer import (
     is_vision_transformer,
     patch_size,
 )
-from hornwork.tasks.shared import networks
+from hornwork.networks import pretrained
 
 # Those whose size is set by --width and --blocks.
 _ADJUSTABLE = ("resnet", "convnet", "mobilenet")
 _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
-BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *networks.APPLICATIONS)
+BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *pretrained.APPLICATIONS)
 OWN_RESNETS = ("resnet", *_RESNETS)
 POOL = "pool"
 _SMOOTH_ROOT = 0.01  # A true root has no finite slope at 0.
@@ -162,8 +162,8 @@ def largest_stride(flags: Backbone) -> int:
     if blocks := _blocks(flags):
         return _stem_stride(flags) * 2 ** (len(blocks) - 1)
     if _is_file(flags.backbone):
-        return networks.STRIDES[-1]
-    return networks.STRIDES[: flags.stages or None][-1]
+        return pretrained.STRIDES[-1]
+    return pretrained.STRIDES[: flags.stages or None][-1]
 
 
 def features(
@@ -193,11 +193,11 @@ def features(
 
     if _is_file(flags.backbone):
         return pixels, _own_maps(flags, pixels)
-    if flags.backbone in networks.APPLICATIONS:
-        network, ends, rescale = networks.application(flags.backbone)
+    if flags.backbone in pretrained.APPLICATIONS:
+        network, ends, rescale = pretrained.application(flags.backbone)
     else:
-        network, ends = networks.preset(flags.backbone, size, BUILT_IN)
-        rescale = networks.normalisation(flags.backbone, flags.pixel_mean, flags.pixel_std)
+        network, ends = pretrained.preset(flags.backbone, size, BUILT_IN)
+        rescale = pretrained.normalisation(flags.backbone, flags.pixel_mean, flags.pixel_std)
     if is_vision_transformer(network):
         return pixels, _transformer_maps(flags, network, rescale(pixels), pooling, patch_stride)
     _check_no_patches(flags, patch_stride)
@@ -253,7 +253,7 @@ def _transformer_maps(
 
 def _own_maps(flags: Backbone, pixels: Any) -> Pyramid:
     """Each output of the user's network counts as a stage."""
-    maps = networks.from_file(flags.backbone, pixels, sides(flags.image_size))
+    maps = pretrained.from_file(flags.backbone, pixels, sides(flags.image_size))
     _check_stages(flags, len(maps), flags.backbone)
     stages = enumerate(sorted(maps.items())[: flags.stages or None], 1)
     return {

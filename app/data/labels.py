@@ -1,4 +1,4 @@
-"""Classes by name, and scores over them."""
+"""Class names, and their ids."""
 
 from collections.abc import Iterable, Sequence
 
@@ -26,20 +26,3 @@ def class_ids(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:
         hint = suggestion(min(unknown), names)
         raise UserError(f"The class {min(unknown)!r} is in validation but not in training.{hint}")
     return np.array([ids[label] for label in labels], "int32")
-
-
-def cross_entropy(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    own = probabilities[np.arange(len(labels)), labels].astype("float64")
-    return float(-np.log(np.maximum(own, 1e-38)).mean())
-
-
-def f1_scores(hits: int, found: int, wanted: int) -> dict[str, float]:
-    return {
-        "f1": 2 * hits / max(found + wanted, 1),
-        "precision": hits / max(found, 1),
-        "recall": hits / max(wanted, 1),
-    }
-
-
-def overlap(found: set, wanted: set) -> dict[str, float]:
-    return f1_scores(len(found & wanted), len(found), len(wanted))

@@ -1,6 +1,5 @@
-"""What the tasks share that read numbers, categories and ids from tables."""
+"""Reading tables, and choosing their feature columns."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypedDict
@@ -9,62 +8,23 @@ import numpy as np
 
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
-from hornwork.data.tables import dates, table_files
+from hornwork.data.split_readers import RowReader, digest
+from hornwork.data.tables import table_files
 from hornwork.data.tables.columns import matching
 from hornwork.data.tables.table import Table, plain
-from hornwork.flags.fields import LATER, Flags, flag, with_default
-from hornwork.tasks.shared.encoding import BadRows
-from hornwork.tasks.shared.file_task import FileTask, Reader, digest
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Decimal(BadRows):
-    decimal: str = flag(
-        "auto",
-        "The decimal mark. auto takes what the file shows, and asks if it shows none.",
-        choices=("auto", "point", "comma"),
-        also_for=LATER,
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DateOrder(Flags):
-    date_order: str = flag(
-        "auto",
-        "What 01/02/03 starts with. auto takes what the file shows, and asks if it shows nothing.",
-        choices=("auto", *dates.ORDERS),
-        also_for=LATER,
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class UsersAndItems(Decimal):
-    user_column: str = flag(
-        "user", "The column of the user, or its number if there is no header.", also_for=LATER
-    )
-    item_column: str = flag("item", "The column of the item.", also_for=LATER)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TableTask(Decimal, FileTask):
-    ignore_columns: tuple[str, ...] = flag((), "The columns to leave out. * stands for any text.")
-    category_columns: tuple[str, ...] = flag((), "The columns whose numbers are categories.")
-    validation_split: float = with_default(FileTask, "validation_split", 0.2)
-    validation_every: int = flag(
-        0, "Above 1, hold out one row in this many, whatever the seed.", at_least=0
-    )
+from hornwork.tasks.options.rows import TableTask, UsersAndItems
 
 
 class Moments(TypedDict):
     """Of the training targets."""
 
     mean: float
-    spread: float  # Their standard deviation.
+    std: float
 
 
 def table_reader(
     task: TableTask, read: Callable[[Path], Table], or_named: Sequence[str] = ()
-) -> Reader:
+) -> RowReader:
     def every_nth(table: Table, seed: int) -> list[int]:
         if not 1 < (step := task.validation_every) <= len(table):
             raise UserError(f"--validation_every must be from 2 to {len(table)}, not {step}.")
@@ -73,7 +33,7 @@ def table_reader(
     def split(table: Table, held_out: list[int]) -> tuple[Table, Table]:
         return table.subset(np.delete(np.arange(len(table)), held_out)), table.subset(held_out)
 
-    return Reader(
+    return RowReader(
         task,
         lambda data: table_files.find_splits(data, or_named=or_named),
         read,

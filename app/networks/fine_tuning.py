@@ -3,25 +3,19 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Sized
 
 import keras
 
-from hornwork.core.console import logger
-from hornwork.core.paths import BUILT_IN
 from hornwork.flags.fields import FlagError, flag
 from hornwork.layers import NonLocal
 from hornwork.models.backbones.vision_transformer import VisionTransformer
+from hornwork.networks import pretrained
+from hornwork.networks.backbone import Backbone
 from hornwork.ops.sublayers import sublayers
-from hornwork.tasks.base import Task
-from hornwork.tasks.shared import backbone, networks
-from hornwork.tasks.shared.backbone import Backbone
-
-_SMALL_SET = 2000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FineTuning(Backbone, Task):
+class FineTuning(Backbone):
     head_first: bool = flag(
         False, "Before the epochs, fit the head alone, on features that are computed once."
     )
@@ -37,30 +31,18 @@ class FineTuning(Backbone, Task):
     )
 
 
-def advise(task: FineTuning, examples: Sized) -> None:
-    """Speak up where a training starts from scratch, and had better not."""
-    if task.backbone not in backbone.BUILT_IN or task.init_from:
-        return
-    if task.freeze_stages or task.freeze_norms or not task.backbone_rate:
-        logger.warning(f"--backbone={task.backbone} is untrained, yet a part of it is frozen.")
-    elif len(examples) <= _SMALL_SET and not task.data.startswith(BUILT_IN):
-        logger.info(
-            "These are few images to learn from scratch. --preset=finetune starts from ImageNet."
-        )
-
-
-def rate_scales(task: FineTuning, model: keras.Model) -> list[tuple[keras.Layer, float]]:
-    """For `Task.rate_scales`. `model` is the network that holds the backbone's layers."""
+def lr_multipliers(options: FineTuning, model: keras.Model) -> list[tuple[keras.Layer, float]]:
+    """Return each backbone layer of `model` with its share of the learning rate."""
     stages = _stages(model)
-    if task.freeze_stages > len(stages):
+    if options.freeze_stages > len(stages):
         raise FlagError(
-            f"--freeze_stages is {task.freeze_stages}, but {task.backbone} has {len(stages)}."
+            f"--freeze_stages is {options.freeze_stages}, but {options.backbone} has {len(stages)}."
         )
     scales = []
     for number, layers in enumerate(stages, 1):
-        scale = task.backbone_rate * task.layer_decay ** (len(stages) - number)
-        scales += [(x, 0.0 if number <= task.freeze_stages else scale) for x in layers]
-        if task.freeze_norms:
+        scale = options.backbone_rate * options.layer_decay ** (len(stages) - number)
+        scales += [(x, 0.0 if number <= options.freeze_stages else scale) for x in layers]
+        if options.freeze_norms:
             inner = [x for layer in layers for x in sublayers(layer)]
             scales += [(x, 0.0) for x in inner if isinstance(x, keras.layers.BatchNormalization)]
     return scales
@@ -72,7 +54,7 @@ def _stages(model: keras.Model) -> list[list[keras.Layer]]:
     for layer in model.layers:
         if isinstance(layer, VisionTransformer):
             return layer.stages()
-        if layer.name == networks.OWN_NAME:
+        if layer.name == pretrained.OWN_NAME:
             return _by_outputs(layer)
         if (match := re.match(r"stem|stage(\d+)", layer.name)) and not isinstance(layer, NonLocal):
             stages[int(match[1] or 1)].append(layer)

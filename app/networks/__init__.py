@@ -1,0 +1,1 @@
+"""Backbones, text encoders and heads, each built from its own options."""

@@ -1,0 +1,74 @@
+"""The flags of tasks that read images."""
+
+import dataclasses
+from pathlib import Path
+
+from hornwork.core.console import logger
+from hornwork.data.images import depth, white_level
+from hornwork.flags.fields import LATER, FlagError, Flags, flag
+from hornwork.networks.fine_tuning import FineTuning
+from hornwork.tasks.base import Task
+from hornwork.tasks.options.folders import ClassTask
+
+
+def _white_level_of(task: Task) -> int:
+    data = Path(task.data)
+    if level := white_level.measure(data.parent if data.suffix == ".json" else data):
+        logger.info(
+            f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
+            "--white_level overrules that."
+        )
+    return level
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageTask(Task):
+    white_level: int = flag(
+        0,
+        "The value that is white in a 16-bit image, as 4095 for 12 bits. 0 goes by the data.",
+        at_least=0,
+        at_most=depth.FULL_RANGE,
+        also_for=("export", *LATER),
+        found_by=_white_level_of,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelledImages(FineTuning, ImageTask, ClassTask):
+    pooling: str = flag(
+        "average",
+        "How the last feature map becomes a vector. flatten keeps where each feature lies. "
+        "transfer suits a pretrained network: it adds the stage before, or takes a class token.",
+        choices=("average", "flatten", "transfer"),
+    )
+    resize: str = flag(
+        "stretch",
+        "How an image comes to --image_size. crop keeps its middle, and pad fits it on black.",
+        choices=("stretch", "crop", "pad"),
+    )
+    image_column: str = flag(
+        "", "The field of a shard's records that holds the image, if unusual.", also_for=LATER
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WholeImages(Flags):
+    scales: tuple[float, ...] = flag(
+        (1.0,),
+        "Average the predictions for the image at these scales.",
+        above=0,
+        at_most=4,
+        also_for=LATER,
+    )
+    flip_average: bool = flag(False, "Average with the mirror image's result.", also_for=LATER)
+    window: int = flag(
+        0,
+        "Above 0, run windows of this side that overlap by a third, and not the whole image.",
+        at_least=0,
+        also_for=LATER,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.scales:
+            raise FlagError("--scales must name at least one scale.")
