@@ -37,13 +37,13 @@ def test_stop_token_seed_and_limit(runs):
 
 STOP_AFTER_STEP_7 = """
 import os, signal, hornwork.cli
-from hornwork.training.callback import Supervisor
-end = Supervisor.on_train_batch_end
+from hornwork.training.callback import TrainingCallback
+end = TrainingCallback.on_train_batch_end
 def end_and_stop(self, batch, logs):
     if batch == 6:
         os.kill(os.getpid(), signal.SIGTERM)
     end(self, batch, logs)
-Supervisor.on_train_batch_end = end_and_stop
+TrainingCallback.on_train_batch_end = end_and_stop
 hornwork.cli.main()
 """
 
