@@ -1,4 +1,4 @@
-"""What is done about rows that cannot be read."""
+"""Handling of rows that cannot be read."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,10 @@ from hornwork.core.errors import UserError
 
 
 def handle_bad_rows(problems: Sequence[str], skips: bool | None) -> None:
-    """Each problem names its row. `skips` is --skip_bad_rows, or None where that does not apply."""
+    """Raise the first of `problems`, each of which names its row, or log that they are skipped.
+
+    `skips` is --skip_bad_rows, or None where that flag does not apply.
+    """
     if problems and not skips:
         hint = "" if skips is None else " --skip_bad_rows skips such rows."
         raise UserError(problems[0] + hint)

@@ -1,4 +1,4 @@
-"""One file under two classes."""
+"""Detection of identical files in different classes."""
 
 import collections
 import contextlib
@@ -9,26 +9,26 @@ from collections.abc import Sequence
 from hornwork.core.console import logger
 from hornwork.data.entries import Entry
 
-_MOST_FILES = 50_000
-_MOST_BYTES = 2**28
+_MAX_FILES = 50_000
+_MAX_BYTES = 2**28
 
 
 def warn_of_two_classes(entries: Sequence[Entry]) -> None:
-    """Only files of one size are compared, and only as far as that is quick."""
-    if len(entries) > _MOST_FILES:
+    """Warn of identical files in different classes. The check stops at the limits above."""
+    if len(entries) > _MAX_FILES:
         return
-    by_size, room, twins = collections.defaultdict(list), _MOST_BYTES, []
+    by_size, budget, duplicates = collections.defaultdict(list), _MAX_BYTES, []
     for entry in entries:
-        with contextlib.suppress(OSError):  # It may be a record of a shard.
+        with contextlib.suppress(OSError):  # The entry may be a record of a shard.
             by_size[os.path.getsize(entry.name)].append(entry)  # noqa: PTH202
     for size, group in by_size.items():
-        if not size or len({x.class_name for x in group}) < 2 or size * len(group) > room:
+        if not size or len({x.class_name for x in group}) < 2 or size * len(group) > budget:
             continue
-        room, firsts = room - size * len(group), dict[bytes, Entry]()
+        budget, by_hash = budget - size * len(group), dict[bytes, Entry]()
         for entry in group:
             with contextlib.suppress(OSError), entry.open() as file:
-                first = firsts.setdefault(hashlib.blake2b(file.read()).digest(), entry)
-                twins += [(first, entry)] if first.class_name != entry.class_name else []
-    if twins:
-        names = " and ".join(x.name for x in twins[0])
-        logger.warning(f"{len(twins):,} file(s) are in two classes, such as {names}.")
+                first = by_hash.setdefault(hashlib.blake2b(file.read()).digest(), entry)
+                duplicates += [(first, entry)] if first.class_name != entry.class_name else []
+    if duplicates:
+        names = " and ".join(x.name for x in duplicates[0])
+        logger.warning(f"{len(duplicates):,} file(s) are in two classes, such as {names}.")

@@ -1,4 +1,4 @@
-"""A listing of files, which costs little memory for each."""
+"""File listings that use little memory per file."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -7,14 +7,14 @@ Item = TypeVar("Item")
 
 
 class Entry(NamedTuple):
-    name: str  # For people: the file's path, or its place in a shard.
-    key: str  # The same wherever the data is moved to.
+    name: str  # Shown in messages: the file's path, or its position in a shard.
+    key: str  # Stays the same if the data is moved.
     class_name: str
     open: Callable[[], BinaryIO]
 
 
 class Lazy(Sequence[Item]):
-    """Makes each item when it is asked for. `item_at` raises an IndexError past the end."""
+    """A sequence that builds items on access. `item_at` must raise IndexError past the end."""
 
     def __init__(self, count: int, item_at: Callable[[int], Item]) -> None:
         self._count, self._item_at = count, item_at

@@ -1,4 +1,4 @@
-"""Labelled files, read when they are needed."""
+"""Labeled files that are read on demand."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
@@ -36,7 +36,7 @@ class FileDataset(LazyDataset):
         return [entry.key for entry in self.entries]
 
     def labels_among(self, class_names: Sequence[str]) -> np.ndarray:
-        """Each file's index in `class_names`, which may hold classes that this set lacks."""
+        """Return each file's index in `class_names`, which may be a superset of our classes."""
         indices = {name: index for index, name in enumerate(class_names)}
         return np.array([indices[name] for name in self.class_names], np.int32)[self.labels]
 

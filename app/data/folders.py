@@ -1,4 +1,4 @@
-"""Which images or sounds a folder holds, and in which classes."""
+"""Listing of the images or audio files in a folder, and of their classes."""
 
 import functools
 import os
@@ -20,8 +20,6 @@ Name = TypeVar("Name", str, Path)
 
 
 class FileType(NamedTuple):
-    """A kind of file."""
-
     noun: str
     extensions: tuple[str, ...]
 
@@ -32,13 +30,13 @@ class FileType(NamedTuple):
         if others := [x for x in files if not self.holds(x)]:
             first = root / others[0]
             logger.info(
-                f"Not using {len(others):,} file(s) that are no {self.noun}, such as {first}."
+                f"Not using {len(others):,} file(s) that are not {self.noun}s, such as {first}."
             )
         return list(filter(self.holds, files))
 
 
 def class_folders(file_type: FileType) -> splits.DatasetFormat:
-    """DATA/{train,val}/<class>/<file>, or DATA/<class>/<file>."""
+    """Return the format DATA/{train,val}/<class>/<file>, or DATA/<class>/<file>."""
     return splits.DatasetFormat(
         _find_class_folders, functools.partial(_classes, file_type=file_type)
     )
@@ -47,15 +45,15 @@ def class_folders(file_type: FileType) -> splits.DatasetFormat:
 def list_under(
     folder: Path, root: Path, file_type: FileType, class_name: str = ""
 ) -> Sequence[Entry]:
-    """The files in `folder`, with keys from `root` on."""
+    """List the files under `folder`, with keys relative to `root`."""
     if not (names := file_type.among(list(names_under(folder)), folder)):
         raise UserError(f"{folder} holds no {file_type.noun}s.")
-    start = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-    return Lazy(len(names), lambda row: entry(root, start + names[row], class_name))
+    prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+    return Lazy(len(names), lambda row: entry(root, prefix + names[row], class_name))
 
 
 def list_inputs(inputs: Sequence[str], file_type: FileType) -> list[Entry]:
-    """The files named, and those in the folders named."""
+    """List the given files, and the files under the given folders."""
     if not inputs:
         raise UserError("Give at least one input after the flags.")
     entries: list[Entry] = []
@@ -77,7 +75,7 @@ def existing_folder(data: str) -> Path:
 
 
 def is_flat(folder: Path, file_type: FileType) -> bool:
-    """Whether it holds such files and no folder."""
+    """Return whether `folder` holds files of this type and no subfolders."""
     contents = children(folder) if folder.is_dir() else [folder]
     return any(map(file_type.holds, contents)) and not any(x.is_dir() for x in contents)
 
@@ -88,22 +86,24 @@ def find_subfolders(data: str) -> splits.Splits[Path]:
 
 
 def _find_class_folders(data: str) -> splits.Splits[Path]:
-    root, parts = Path(data), find_subfolders(data)
-    named = [x for x in parts if x and x != root]
+    root, found = Path(data), find_subfolders(data)
+    split_folders = [x for x in found if x and x != root]
     # A class may be called "train" or "valid" too, but then it holds files rather than classes.
-    if len(named) < 2 and not any(x.is_dir() for part in named for x in children(part)):
+    if len(split_folders) < 2 and not any(
+        x.is_dir() for split in split_folders for x in children(split)
+    ):
         return splits.Splits(root, None)
     for other in children(root):
-        if other.is_dir() and other not in named:
+        if other.is_dir() and other not in split_folders:
             logger.info(f"Not using {other}: it is neither the training nor the validation folder.")
-    return parts
+    return found
 
 
 def subfolder(root: Path, names: Collection[str]) -> Path | None:
-    found = [x for x in children(root) if x.is_dir() and x.name.lower() in names]
-    if len(found) > 1:
-        raise UserError(f"{root} has both {found[0].name} and {found[1].name}. Keep one.")
-    return found[0] if found else None
+    matches = [x for x in children(root) if x.is_dir() and x.name.lower() in names]
+    if len(matches) > 1:
+        raise UserError(f"{root} has both {matches[0].name} and {matches[1].name}. Keep one.")
+    return matches[0] if matches else None
 
 
 def children(folder: Path) -> list[Path]:
@@ -121,18 +121,18 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def names_under(folder: Path, bar: tqdm | None = None) -> Iterator[str]:
-    """The paths from `folder` on, as text, since a million `Path`s are slow to make."""
+    """Yield the file paths relative to `folder`, as strings: a million `Path`s are slow to make."""
     bar = progress("Listing files") if bar is None else bar
 
-    def walk(path: str | Path, start: str, parents: tuple[str, ...]) -> Iterator[str]:
+    def walk(path: str | Path, prefix: str, parents: tuple[str, ...]) -> Iterator[str]:
         if (here := os.path.realpath(path)) in parents:
-            raise UserError(f"{path} links back to a folder that holds it.")
+            raise UserError(f"{path} links back to one of its parent folders. Remove the link.")
         for child in _visible(path):
             if child.is_dir():
-                yield from walk(child.path, f"{start}{child.name}/", (*parents, here))
+                yield from walk(child.path, f"{prefix}{child.name}/", (*parents, here))
             else:
                 bar.update()
-                yield start + child.name
+                yield prefix + child.name
 
     return walk(folder, "", ())
 
@@ -141,21 +141,22 @@ def _classes(root: Path, file_type: FileType) -> Sequence[Entry]:
     contents = _visible(root)
     folders = [root / x.name for x in contents if x.is_dir()]
     if not folders:
-        raise UserError(f"{root} has no class folders. Put each class's files in its own.")
+        raise UserError(f"{root} has no class folders. Give each class its own subfolder.")
     if loose := [x.path for x in contents if x.is_file() and file_type.holds(x.name)]:
         logger.info(
             f"Not using {len(loose):,} file(s) outside the class folders, such as {loose[0]}."
         )
     names, bar = [], progress("Listing files")
     for folder in folders:
-        own = [f"{folder.name}/{name}" for name in names_under(folder, bar)]
-        if not any(map(file_type.holds, own)):
-            kinds = ", ".join(file_type.extensions)
-            raise UserError(f"The class folder {folder} holds no {file_type.noun}s ({kinds}).")
-        names += own
+        class_files = [f"{folder.name}/{name}" for name in names_under(folder, bar)]
+        if not any(map(file_type.holds, class_files)):
+            extensions = ", ".join(file_type.extensions)
+            raise UserError(f"The class folder {folder} holds no {file_type.noun}s ({extensions}).")
+        names += class_files
     if all(name.count("/") > 1 for name in names):
         logger.info(
-            f"Taking {folders[0].name} and the like for classes, though they hold only folders."
+            f"Treating {folders[0].name} and its siblings as classes, though they hold only "
+            "subfolders."
         )
     names = file_type.among(names, root)
     return Lazy(len(names), lambda row: entry(root, names[row], names[row].partition("/")[0]))
@@ -163,6 +164,6 @@ def _classes(root: Path, file_type: FileType) -> Sequence[Entry]:
 
 def entry(root: Path, name: str, class_name: str) -> Entry:
     path = name if str(root) == "." else os.path.join(root, name)  # noqa: PTH118
-    # macOS stores an accent apart from its letter, and other systems do not.
+    # macOS stores names with decomposed accents (NFD), unlike other systems.
     key, class_name = unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", class_name)
     return Entry(path, key, class_name, lambda: open(path, "rb"))  # noqa: PTH123

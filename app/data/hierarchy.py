@@ -10,8 +10,8 @@ from hornwork.flags.parsing import suggestion
 
 
 class Parents(TypedDict):
-    names: list[str]  # Of the classes, and then of their other ancestors.
-    parents: list[int]  # Each one's, or −1 for a root.
+    names: list[str]  # The classes, followed by their ancestors that are not classes.
+    parents: list[int]  # The index of each name's parent, or −1 for a root.
 
 
 def read_hierarchy(path: Path, class_names: Sequence[str]) -> Parents:
@@ -24,14 +24,14 @@ def read_hierarchy(path: Path, class_names: Sequence[str]) -> Parents:
                 f"{path}, line {line}: {child!r} has two parents, {parent_of[child]!r} and "
                 f"{parent!r}. The columns are child,parent."
             )
-    known = {*parent_of, *parent_of.values()} - {""}
-    check_spelling(path, known)
+    nodes = {*parent_of, *parent_of.values()} - {""}
+    check_spelling(path, nodes)
     ancestors: set[str] = set()
     for name in class_names:
-        if name not in known:
+        if name not in nodes:
             raise UserError(
-                f"The class {name!r} is not in {path}. A root has a row with no parent."
-                f"{suggestion(name, known)}"
+                f"The class {name!r} is not in {path}. Add a row, with no parent for a root."
+                f"{suggestion(name, nodes)}"
             )
         lineage = [name]
         while parent := parent_of.get(lineage[-1], ""):

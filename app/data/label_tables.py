@@ -1,4 +1,4 @@
-"""Files in flat folders, whose classes are in a table."""
+"""Files in flat folders, whose class labels are in a table."""
 
 import collections
 import re
@@ -31,13 +31,13 @@ _FOLDER_WORDS = {
     "data",
 }
 _TABLE_FOLDERS = {"meta", "metadata", "annotations", "labels"}
-_MOST_TABLES = 10
+_MAX_TABLES = 10
 _FILE_COLUMNS = ("filename", "file name", "fname", "file", "path", "image", "image id", "id")
 _LABEL_COLUMNS = ("label", "labels", "class", "class name", "category", "identity", "target")
 
 
 class Options(NamedTuple):
-    """The flags. `table` is for `own_data`, and for other data only if that has none."""
+    """The label table's flags. `table` applies to `own_data`, and to data with no table in it."""
 
     own_data: str
     table: str
@@ -54,77 +54,79 @@ class _Listed(NamedTuple):
 def or_else(
     other: splits.DatasetFormat, file_type: folders.FileType, options: Options
 ) -> splits.DatasetFormat:
-    """Labels from a table, unless the `other` layout has them."""
+    """Return a format that reads labels from a table, and falls back to the `other` format."""
 
     def find(data: str) -> splits.Splits:
-        root, is_own = Path(data), data == options.own_data
-        if not (options.table and is_own) and not (root.is_dir() and _has_no_class_folder(root)):
+        root, is_run_data = Path(data), data == options.own_data
+        is_given = options.table and is_run_data
+        if not is_given and not (root.is_dir() and _has_no_class_folder(root)):
             return other.find(data)
-        tables = [] if options.table and is_own else _tables_in(root)
+        tables = [] if is_given else _tables_in(root)
         tables = tables or [Path(x) for x in [options.table] if x]
         if not (files := list(filter(file_type.holds, folders.names_under(root)))):
             return other.find(data)
-        if rows := _rows(root, files, tables, options, must_exist=is_own):
-            return _parts(root, files, rows)
+        if rows := _rows(root, files, tables, options, must_exist=is_run_data):
+            return _to_splits(root, files, rows)
         if options.table or {"train", "test"} <= {splits.part_of(x) for x in files}:
             raise UserError(
-                f"No table of {options.table or root} names its {file_type.noun}s. Give one with "
-                "their classes as --labels, or put each class in a folder."
+                f"No table of {options.table or root} names its {file_type.noun}s. Pass a table of "
+                "files and classes as --labels, or put each class in its own folder."
             )
         return other.find(data)
 
-    def files_in(part: object) -> Sequence[Entry]:
-        return part.entries if isinstance(part, _Listed) else other.files_in(part)
+    def files_in(split: object) -> Sequence[Entry]:
+        return split.entries if isinstance(split, _Listed) else other.files_in(split)
 
     return splits.DatasetFormat(find, files_in)
 
 
 def _has_no_class_folder(folder: Path) -> bool:
-    """Whether no folder's name is a class's: they are such as train, test and images."""
-    inner = [x for x in folders.children(folder) if x.is_dir()]
-    words = {word for x in inner for word in splits.words_of(x.name)}
-    known = {*_FOLDER_WORDS, *_TABLE_FOLDERS, *splits.PARTS, "fold"}
-    is_named = all(splits.words_of(x.name) for x in inner) and words <= known
+    """Return whether all subfolders have generic names, such as train, test and images."""
+    subfolders = [x for x in folders.children(folder) if x.is_dir()]
+    words = {word for x in subfolders for word in splits.words_of(x.name)}
+    generic = {*_FOLDER_WORDS, *_TABLE_FOLDERS, *splits.PARTS, "fold"}
+    is_named = all(splits.words_of(x.name) for x in subfolders) and words <= generic
     return is_named and all(
-        _has_no_class_folder(x) for x in inner if splits.part_of(f"{x.name}/") == "train"
+        _has_no_class_folder(x) for x in subfolders if splits.part_of(f"{x.name}/") == "train"
     )
 
 
 def _tables_in(root: Path) -> list[Path]:
     places = [root, *(x for x in folders.children(root) if x.is_dir())]
     found = (text_files.files_in(place, table_files.ENDINGS) for place in places)
-    few = (files for files in found if len(files) <= _MOST_TABLES)  # Or else each file has one.
-    return [x for files in few for x in files if "submission" not in x.name.lower()]
+    # A folder with many tables has one per file, and not a label table.
+    small_groups = (files for files in found if len(files) <= _MAX_TABLES)
+    return [x for files in small_groups for x in files if "submission" not in x.name.lower()]
 
 
-def _spelling(name: str) -> str:
-    """A spreadsheet drops the zeros before a number."""
+def _normalized(name: str) -> str:
+    """Normalize a file name for matching. Leading zeros go, since spreadsheets drop them."""
     name = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").removeprefix("./")
     return re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)
 
 
 class _Index:
-    """Files by each end of their path, with or without the extension."""
+    """Looks up files by any suffix of their path, with or without the extension."""
 
     def __init__(self, files: Collection[str]) -> None:
-        self._by_end = collections.defaultdict(list)
+        self._by_suffix = collections.defaultdict(list)
         for file in files:
-            steps = file.split("/")
-            ends = ["/".join(steps[n:]) for n in range(len(steps))]
-            for key in {_spelling(x) for end in ends for x in (end, end.rpartition(".")[0])}:
-                self._by_end[key].append(file)
+            segments = file.split("/")
+            suffixes = ["/".join(segments[n:]) for n in range(len(segments))]
+            for key in {_normalized(x) for end in suffixes for x in (end, end.rpartition(".")[0])}:
+                self._by_suffix[key].append(file)
 
     def find(self, cell: str) -> list[str]:
-        """The cell may start with folders that the data no longer lies in."""
-        steps = _spelling(cell).split("/")
-        ends = ("/".join(steps[n:]) for n in range(len(steps)))
-        return next(filter(None, map(self._by_end.get, ends)), [])
+        """Return the files that `cell` names, ignoring any outdated leading folders."""
+        segments = _normalized(cell).split("/")
+        suffixes = ("/".join(segments[n:]) for n in range(len(segments)))
+        return next(filter(None, map(self._by_suffix.get, suffixes)), [])
 
 
 class _Row(NamedTuple):
     file: str
     label: str
-    part: str
+    split: str
 
 
 def _rows(
@@ -134,23 +136,23 @@ def _rows(
     for path in tables:
         if (table := _read(path, index, options)) is None:
             continue
-        names = _file_column(table, index, options.file_column)
-        place = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
-        own_part = splits.part_of(f"{place}/")
-        if (labels := _labels(table, names, options.label_column, own_part)) is None:
+        file_column = _file_column(table, index, options.file_column)
+        relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
+        table_split = splits.part_of(f"{relative}/")
+        if (labels := _labels(table, file_column, options.label_column, table_split)) is None:
             continue
-        cells, stated = table.column(names), _stated_parts(table, own_part)
-        found = [_of_part(index.find(x), part) for x, part in zip(cells, stated, strict=True)]
+        cells, row_splits = table.column(file_column), _row_splits(table, table_split)
+        found = [*map(_prefer_split, map(index.find, cells), row_splits)]
         _check_found(table, cells, found, root, must_exist and not options.skip_bad_files)
-        for matches, label, part in zip(found, labels, stated, strict=True):
+        for matches, label, split in zip(found, labels, row_splits, strict=True):
             if matches and label:
                 label = unicodedata.normalize("NFC", label)
-                rows.append(_Row(matches[0], label, part or splits.part_of(matches[0]) or "train"))
+                rows.append(_Row(matches[0], label, split or splits.part_of(matches[0]) or "train"))
     return rows
 
 
 def _read(path: Path, index: _Index, options: Options) -> Table | None:
-    """Its header is the row above the first that names a file. None if no row does."""
+    """Return the table, or None if no row names a file. The header is above the first such row."""
 
     def names_file(cells: list[str]) -> bool:
         return len(cells) > 1 and any(map(index.find, filter(None, cells)))
@@ -160,7 +162,7 @@ def _read(path: Path, index: _Index, options: Options) -> Table | None:
     except UserError as error:
         if str(path) == options.table:
             raise
-        logger.info(f"Not using a file that may be a table: {error}")
+        logger.info(f"Skipping a possible label table: {error}")
         return None
     rows = [cells for _, cells in source.all_rows(names_file)]
     if (first := next((n for n, x in enumerate(rows) if names_file(x)), None)) is None:
@@ -187,34 +189,37 @@ def _file_column(table: Table, index: _Index, given: str) -> str:
     counts = {x: sum(bool(index.find(cell)) for cell in set(table.column(x)) - {""}) for x in named}
     best = [x for x in named if counts[x] == max(counts.values())]
     if len(best) > 1 and not (best := [x for x in [_named(_FILE_COLUMNS, best)] if x]):
-        raise UserError(f"Several columns of {table.path} name files. Choose by --file_column.")
+        raise UserError(f"Several columns of {table.path} name files. Set --file_column.")
     return best[0]
 
 
-def _labels(table: Table, names: str, given: str, part: str) -> np.ndarray | None:
-    others = [x for x in table.header if x and plain(x) not in (plain(names), "split")]
+def _labels(table: Table, file_column: str, given: str, split: str) -> np.ndarray | None:
+    others = [x for x in table.header if x and plain(x) not in (plain(file_column), "split")]
     column = given or _named(_LABEL_COLUMNS, others) or (len(others) == 1 and others[0])
-    if part == "test" and plain(column or "") not in map(plain, table.header):
+    if split == "test" and plain(column or "") not in map(plain, table.header):
         return None
     if column:
         logger.info(f"Reading the classes from the column {column!r} of {table.path}.")
         return table.column(column)
-    if others and np.isin(marks := np.stack([*map(table.column, others)], 1), ["0", "1"]).all():
-        logger.info(f"Reading the classes from {table.path}, which has a column for each.")
-        table.refuse((marks == "1").sum(axis=1) > 1, lambda _: "more than one class is marked.")
-        return np.where((marks == "1").any(1), np.array(others, object)[marks.argmax(1)], "")
-    raise UserError(f"{table.path} has {', '.join(table.header)}. Choose by --label_column.")
+    if others and np.isin(one_hot := np.stack([*map(table.column, others)], 1), ["0", "1"]).all():
+        logger.info(f"Reading the classes from the one-hot columns of {table.path}.")
+        table.refuse((one_hot == "1").sum(axis=1) > 1, lambda _: "more than one class is marked.")
+        return np.where((one_hot == "1").any(1), np.array(others, object)[one_hot.argmax(1)], "")
+    raise UserError(
+        f"Cannot tell which column of {table.path} holds the labels: {', '.join(table.header)}. "
+        "Set --label_column."
+    )
 
 
-def _stated_parts(table: Table, own_part: str) -> list[str]:
+def _row_splits(table: Table, table_split: str) -> list[str]:
     if not (column := _named(["split"], table.header)):
-        return [own_part] * len(table)
-    return [splits.part_of(f"{x}/") or own_part for x in table.column(column)]
+        return [table_split] * len(table)
+    return [splits.part_of(f"{x}/") or table_split for x in table.column(column)]
 
 
-def _of_part(files: list[str], part: str) -> list[str]:
-    """The files of train and test may have the same names."""
-    return [x for x in files if splits.part_of(x) == (part or "train")] or files
+def _prefer_split(files: list[str], split: str) -> list[str]:
+    """Return the files in `split` if there are any, since splits may reuse file names."""
+    return [x for x in files if splits.part_of(x) == (split or "train")] or files
 
 
 def _check_found(
@@ -231,26 +236,28 @@ def _check_found(
         logger.info(f"Skipped {len(missing):,} row(s) without a file. The first: {error}")
 
 
-def _parts(root: Path, files: list[str], rows: list[_Row]) -> splits.Splits[_Listed]:
+def _to_splits(root: Path, files: list[str], rows: list[_Row]) -> splits.Splits[_Listed]:
     table_files.check_spelling(f"The table of {root}", {x.label for x in rows})
     first = {x.file: x for x in reversed(rows)}
-    if twice := {x.file: x for x in rows if x.label != first[x.file].label}:
-        file = min(twice)
+    if conflicting := {x.file: x for x in rows if x.label != first[x.file].label}:
+        file = min(conflicting)
         logger.warning(
-            f"Leaving out {len(twice):,} file(s) with two classes, such as {file}, which "
-            f"is both {first[file].label!r} and {twice[file].label!r}."
+            f"Leaving out {len(conflicting):,} file(s) with two classes, such as {file}, which "
+            f"is both {first[file].label!r} and {conflicting[file].label!r}."
         )
-    if unlabelled := [x for x in files if x not in first]:
+    if unlabeled := [x for x in files if x not in first]:
         logger.info(
-            f"Not using {len(unlabelled):,} file(s) with no label, such as {root / unlabelled[0]}."
+            f"Not using {len(unlabeled):,} file(s) with no label, such as {root / unlabeled[0]}."
         )
 
-    def listed(part: str) -> _Listed | None:
-        own = (x for file, x in sorted(first.items()) if x.part == part and file not in twice)
-        entries = [folders.entry(root, x.file, x.label) for x in own]
+    def listed(split: str) -> _Listed | None:
+        split_rows = (
+            x for file, x in sorted(first.items()) if x.split == split and file not in conflicting
+        )
+        entries = [folders.entry(root, x.file, x.label) for x in split_rows]
         return _Listed(entries) if entries else None
 
     training, validation, test = map(listed, ("train", "val", "test"))
     if test and (training or validation):
-        logger.info(f"Not using the {len(test.entries):,} file(s) of the test part.")
+        logger.info(f"Not using the {len(test.entries):,} file(s) of the test split.")
     return splits.Splits(training or (None if validation else test), validation)

@@ -1,4 +1,4 @@
-"""Files that are read when they are needed, and what is done about those that cannot be."""
+"""On-demand reading of files, and handling of unreadable ones."""
 
 import abc
 import functools
@@ -14,25 +14,25 @@ from hornwork.core.errors import BadFile, UserError
 from hornwork.data.entries import Item
 
 CACHE_BYTES = 128 * 2**20
-_BYTES_AROUND_AN_ARRAY = 300
-_READ_AT_ONCE = 256
+_ARRAY_OVERHEAD_BYTES = 300
+_SCAN_CHUNK = 256
 _DECODERS = ThreadPoolExecutor(thread_name_prefix="hornwork-decode")
 
 
 class DecodeCache(Generic[Item]):
-    """The array or arrays that `read` gives for each of `count` files.
+    """Caches the array or arrays that `read` returns for each of `count` files.
 
-    The first `CACHE_BYTES` of them stay in memory. A bad file is named when it is first met.
+    Only the first `CACHE_BYTES` stay in memory. An unreadable file is reported at its first read.
     """
 
     def __init__(self, read: Callable[[Item], Any], count: int, skip_bad_files: bool) -> None:
         self._read, self._count, self.skips = read, count, skip_bad_files
-        self._kept: dict[tuple, Any] = {}
-        self._room, self._lock = CACHE_BYTES, threading.Lock()
+        self._cached: dict[tuple, Any] = {}
+        self._free_bytes, self._lock = CACHE_BYTES, threading.Lock()
         self.bad: set[Item] = set()
 
     def attempt(self, item: Item, read: Callable[[Item], Any] | None = None) -> Any:
-        """What is read of an item, past the cache. It is None for a bad file that is skipped."""
+        """Read `item`, bypassing the cache. Return None for an unreadable file that is skipped."""
         try:
             return None if item in self.bad else (read or self._read)(item)
         except BadFile as error:
@@ -51,29 +51,31 @@ class DecodeCache(Generic[Item]):
     def at(
         self, items: Sequence[Item], row: int, read: Callable[[Item], Any] | None = None
     ) -> tuple[int, Any]:
-        """The row and its arrays. The next good row stands in for a skipped one."""
+        """Return (row, arrays). A skipped file is replaced by the next readable one."""
         for distance in range(len(items)):
             item = items[other := (row + distance) % len(items)]
-            if (item, read) in self._kept:
-                return other, self._kept[item, read]
+            if (item, read) in self._cached:
+                return other, self._cached[item, read]
             if (arrays := self.attempt(item, read)) is not None:
                 self._keep((item, read), arrays)
                 return other, arrays
-        raise UserError("No file of the training part, or of the validation part, can be read.")
+        raise UserError("No file of the training split, or of the validation split, can be read.")
 
     def many(self, items: Sequence[Item], rows: Iterable[int]) -> list[Any]:
-        """The arrays of these rows, or of their stand-ins, read on all cores."""
+        """Return the arrays of `rows`, or of their replacements, decoded in parallel."""
         rows = list(rows)
-        each = map if all((items[row], None) in self._kept for row in rows) else _DECODERS.map
-        distinct = list(dict.fromkeys(rows))  # A last batch is filled with repeats.
-        found = dict(zip(distinct, each(lambda row: self.at(items, row)[1], distinct), strict=True))
-        return [found[row] for row in rows]
+        map_rows = map if all((items[row], None) in self._cached for row in rows) else _DECODERS.map
+        distinct = list(dict.fromkeys(rows))  # The last batch is padded with repeats.
+        by_row = dict(
+            zip(distinct, map_rows(lambda row: self.at(items, row)[1], distinct), strict=True)
+        )
+        return [by_row[row] for row in rows]
 
     def scan(self, items: Sequence[Item], phase: str, read: Callable[[Item], Any]) -> Iterator:
-        """`attempt` each item, on all cores. `read` should give something small."""
+        """Yield `attempt` of each item, run in parallel. `read` should return a small value."""
         bar = progress(phase, len(items))
-        for start in range(0, len(items), _READ_AT_ONCE):
-            chunk = items[start : start + _READ_AT_ONCE]
+        for start in range(0, len(items), _SCAN_CHUNK):
+            chunk = items[start : start + _SCAN_CHUNK]
             for value in _DECODERS.map(lambda item: self.attempt(item, read), chunk):
                 bar.update()
                 yield value
@@ -84,15 +86,15 @@ class DecodeCache(Generic[Item]):
 
     def _keep(self, key: tuple, arrays: Any) -> None:
         parts = arrays if isinstance(arrays, tuple) else [arrays]
-        self._room -= sum(x.nbytes + _BYTES_AROUND_AN_ARRAY for x in parts)
-        if self._room >= 0:
-            self._kept[key] = arrays
+        self._free_bytes -= sum(x.nbytes + _ARRAY_OVERHEAD_BYTES for x in parts)
+        if self._free_bytes >= 0:
+            self._cached[key] = arrays
 
 
 def read_each(
     items: Sequence[Item], read: Callable[[Item], Any], skip_bad_files: bool
 ) -> Iterator[tuple[Item, Any]]:
-    """Each good item with what `read` gives. They come one at a time, as each may be large."""
+    """Yield (item, read(item)) for each readable item, one at a time, as each may be large."""
     cache, bar = DecodeCache(read, len(items), skip_bad_files), progress("Predicting", len(items))
     for item in items:
         if (value := cache.attempt(item)) is not None:
@@ -101,7 +103,7 @@ def read_each(
 
 
 class LazyDataset(abc.ABC):
-    """Examples in files. `items` are what the `cache` reads, and what `subset` chooses among."""
+    """Examples stored in files. `items` has an element per example, which `cache` can read."""
 
     cache: DecodeCache
     items: Any
@@ -116,16 +118,16 @@ class LazyDataset(abc.ABC):
         return self
 
     def as_in_run(self, stored: Mapping[str, Any]) -> Self:
-        """Return the examples that the run with this metadata counts."""
+        """Return the examples, without unreadable files if the stored run left those out."""
         return self.checked(True).readable() if stored.get("omits_bad_files") else self
 
     def is_good(self, rows: Iterable[int] | None = None) -> np.ndarray:
-        """False where a file has been found bad."""
+        """Return a mask that is False for files found unreadable so far."""
         items = self.items if rows is None else [self.items[row] for row in rows]
         return np.array([item not in self.cache.bad for item in items], bool)
 
     def readable(self) -> Self:
-        """Without the files that have been found bad."""
+        """Return the dataset without the files found unreadable so far."""
         if not self.cache.bad or (is_good := self.is_good()).all():
             return self
         return self.subset(is_good)

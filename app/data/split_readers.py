@@ -1,4 +1,4 @@
-"""Reading a task's training and validation examples, and holding some out where none validate."""
+"""Readers of a task's training and validation examples, which hold some out if needed."""
 
 import abc
 import dataclasses
@@ -49,7 +49,7 @@ class _SplitReader(abc.ABC):
             held_out = self._hold_out(examples, seed)
         return *self._split(examples, held_out), {**metadata, "held_out": held_out}
 
-    def _random_share(self, count: int, seed: int) -> np.ndarray:
+    def _random_fraction(self, count: int, seed: int) -> np.ndarray:
         return splits.hold_out_share(count, self.options.validation_split, seed)
 
     def _fingerprint(self, examples: Any) -> dict[str, Any]:
@@ -73,9 +73,9 @@ class FileReader(_SplitReader):
     """Reads data that has a file for each example. A run records held-out files by their keys.
 
     Attributes:
-        load: makes a `LazyDataset` of the files that `format` lists. Training's come first.
+        load: makes a `LazyDataset` of the files that `format` lists, first for training.
         hold_out: marks the validation examples, given the dataset and the seed. By default they
-            are a random share.
+            are a random fraction.
     """
 
     format: splits.DatasetFormat
@@ -95,7 +95,7 @@ class FileReader(_SplitReader):
     def _hold_out(self, examples: Any, seed: int) -> list[str]:
         if self.hold_out is not None:
             return examples.subset(self.hold_out(examples, seed)).keys
-        return examples.subset(self._random_share(len(examples.keys), seed)).keys
+        return examples.subset(self._random_fraction(len(examples.keys), seed)).keys
 
     def _split(self, examples: Any, held_out: list[str]) -> tuple[Any, Any]:
         keys, chosen = examples.keys, set(held_out)
@@ -110,7 +110,7 @@ class FileReader(_SplitReader):
 
 class RowMetadata(TypedDict):
     data_digest: str  # Identifies the examples of the training file.
-    held_out: NotRequired[list[int]]  # The rows that validate, if there is no validation file.
+    held_out: NotRequired[list[int]]  # The validation rows, if there is no validation file.
 
 
 def digest(value: Any) -> str:
@@ -135,10 +135,10 @@ class RowReader(_SplitReader):
     """Reads data whose examples are the rows of a file. A run records held-out rows by number.
 
     Attributes:
-        find: gives the training file and the validation file of a path.
-        read: gives the examples of one file.
-        hold_out: gives the validation rows, from the examples and the seed. By default they are a
-            random share.
+        find: returns the training file and the validation file of a path.
+        read: returns the examples of one file.
+        hold_out: returns the validation rows, from the examples and the seed. By default they
+            are a random fraction.
     """
 
     options: _RowOptions
@@ -151,7 +151,7 @@ class RowReader(_SplitReader):
     def training(
         self, seed: int, stored: Mapping[str, Any] | None = None
     ) -> tuple[Any, Any, RowMetadata]:
-        if stored is None and self.options.init_from:  # Its weights have seen its training rows.
+        if stored is None and self.options.init_from:  # Reuse that run's split, to avoid leakage.
             stored = Run(self.options.init_from).read_record()
         return super().training(seed, stored)
 
@@ -160,15 +160,19 @@ class RowReader(_SplitReader):
 
         An empty `data` stands for the run's own data.
         """
-        own = self.options
-        training, validation = self.find(Path(absolute(data or own.validation_data or own.data)))
+        options = self.options
+        training, validation = self.find(
+            Path(absolute(data or options.validation_data or options.data))
+        )
         examples = self._load(validation or training or Path(), metadata)
         if "held_out" in metadata and self.digest(examples) == metadata["data_digest"]:
             logger.info("Scoring the examples that the run held out.")
             return self.split(examples, metadata["held_out"])[1]
-        if not (data or validation or own.validation_data):
-            raise UserError(f"The run's validation data is gone from {own.data}, or has changed.")
-        if not (validation or own.validation_data):
+        if not (data or validation or options.validation_data):
+            raise UserError(
+                f"The run's validation data is gone from {options.data}, or has changed."
+            )
+        if not (validation or options.validation_data):
             logger.info(f"Scoring all of {data}.")
         return examples
 
@@ -193,7 +197,7 @@ class RowReader(_SplitReader):
     def _hold_out(self, examples: Any, seed: int) -> list[int]:
         if self.hold_out is not None:
             return self.hold_out(examples, seed)
-        return np.flatnonzero(self._random_share(len(examples), seed)).tolist()
+        return np.flatnonzero(self._random_fraction(len(examples), seed)).tolist()
 
     def _split(self, examples: Any, held_out: list[int]) -> tuple[Any, Any]:
         return self.split(examples, held_out)

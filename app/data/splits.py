@@ -1,4 +1,4 @@
-"""Which examples train and which validate. Every task finds the parts of its data here."""
+"""Finding the training and validation splits of any task's data, and holding examples out."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -19,12 +19,12 @@ PARTS = {
     **dict.fromkeys((*TEST, "testing"), "test"),
 }
 
-Part = TypeVar("Part")
+Split = TypeVar("Split")
 
 
-class Splits(NamedTuple, Generic[Part]):
-    training: Part | None
-    validation: Part | None
+class Splits(NamedTuple, Generic[Split]):
+    training: Split | None
+    validation: Split | None
 
 
 def words_of(name: str) -> list[str]:
@@ -32,62 +32,62 @@ def words_of(name: str) -> list[str]:
 
 
 def part_of(path: str) -> str:
-    """ "train", "val" or "test", by the first folder of a relative path that says so; or empty."""
+    """Return "train", "val" or "test" from the first folder in `path` that names one, or ""."""
     return next(filter(None, map(PARTS.get, words_of(path.rpartition("/")[0]))), "")
 
 
 def find(
-    named: Callable[[Collection[str]], Part | None],
-    whole: Part | None = None,
+    named: Callable[[Collection[str]], Split | None],
+    whole: Split | None = None,
     or_else: Sequence[Collection[str]] = (),
-) -> Splits[Part]:
-    """`named(words)` gives the file or folder that one of the words names, if there is one.
+) -> Splits[Split]:
+    """Find the splits. `named(words)` returns the file or folder that one of the words names.
 
-    Data with no named part trains as a `whole`. Without a validation part, the first of `or_else`
-    validates. Only layouts whose corpora ship no other part give any, so that elsewhere a test set
-    stays unseen.
+    If no split is named, `whole` is the training split. Without a validation split, the first match
+    of `or_else` validates. Only formats whose corpora ship no other split pass `or_else`, so that
+    other test sets stay unseen.
     """
     validation = next(filter(None, map(named, [VALIDATION, *or_else])), None)
     return Splits(named(TRAIN) or (None if validation else whole), validation)
 
 
-def hold_out(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.ndarray:
-    """Mark `share` of each class, and at least `fewest`. Each class keeps one to train on."""
+def hold_out(labels: np.ndarray, fraction: float, min_count: int, seed: int) -> np.ndarray:
+    """Mark `fraction` of each class, and at least `min_count`, leaving one or more to train on."""
     rng = np.random.default_rng(seed)
     held_out = np.zeros(len(labels), bool)
     by_class = np.argsort(labels, kind="stable")
     for rows in np.split(by_class, np.cumsum(np.bincount(labels))[:-1]):
-        if len(rows) > fewest:
-            count = min(max(round(share * len(rows)), fewest), len(rows) - 1)
+        if len(rows) > min_count:
+            count = min(max(round(fraction * len(rows)), min_count), len(rows) - 1)
             held_out[rng.choice(rows, count, replace=False)] = True
     return held_out
 
 
-def hold_out_classes(labels: np.ndarray, share: float, fewest: int, seed: int) -> np.ndarray:
-    """Mark all examples of `share` of the classes, and of at least two with `fewest` examples.
+def hold_out_classes(labels: np.ndarray, fraction: float, min_count: int, seed: int) -> np.ndarray:
+    """Mark `fraction` of the classes, and at least two, among those with ≥ `min_count` examples.
 
-    Where that would leave fewer than two classes to train on, mark a share of each class.
+    If that would leave fewer than two classes to train on, mark a fraction of each class instead.
     """
     sizes = np.bincount(labels)
-    large = np.flatnonzero(sizes >= fewest)
-    count = min(max(round(share * len(sizes)), 2), len(sizes) - 2, len(large))
+    large = np.flatnonzero(sizes >= min_count)
+    count = min(max(round(fraction * len(sizes)), 2), len(sizes) - 2, len(large))
     if count < 2:
-        return hold_out(labels, share, fewest, seed)
+        return hold_out(labels, fraction, min_count, seed)
     return np.isin(labels, np.random.default_rng(seed).choice(large, count, replace=False))
 
 
-def hold_out_share(count: int, share: float, seed: int) -> np.ndarray:
-    """Mark `share` of `count` examples that have no classes."""
+def hold_out_share(count: int, fraction: float, seed: int) -> np.ndarray:
+    """Mark a random `fraction` of `count` examples, without stratification."""
     if count < 2:
-        raise UserError("One example is too few to hold any out. Give a validation part.")
-    return hold_out(np.zeros(count, int), share, 1, seed)
+        raise UserError("One example is too few to hold any out. Provide a validation split.")
+    return hold_out(np.zeros(count, int), fraction, 1, seed)
 
 
 class DatasetFormat(NamedTuple):
-    """Where the files of examples lie. Each has a `key`, which stays the same if the data moves."""
+    """How to find a dataset's splits and files. Each file's `key` survives moving the data."""
 
     find: Callable[[str], Splits]
-    files_in: Callable[[Any], Sequence]  # Of one of the parts that `find` gave.
+    files_in: Callable[[Any], Sequence]  # Lists a split that `find` returned.
 
 
 class HeldOut(TypedDict, total=False):
@@ -95,20 +95,25 @@ class HeldOut(TypedDict, total=False):
     omits_bad_files: bool  # Whether unreadable files are left out, rather than replaced.
 
 
-def files_to_score(layout: DatasetFormat, data: str, own_data: str, metadata: HeldOut) -> Sequence:
-    """Of `data` or else the run's own: the validation part; or what the run held out; or all."""
-    data, held_out = absolute(data or own_data), set(metadata.get("held_out", ()))
-    training, validation = layout.find(data)
-    if validation and not (held_out and data == own_data):
-        return layout.files_in(validation)
-    files = layout.files_in(training) if training else []
+def files_to_score(
+    dataset_format: DatasetFormat, data: str, run_data: str, metadata: HeldOut
+) -> Sequence:
+    """Return the validation split, or else the files that the run held out, or else all files.
+
+    An empty `data` stands for `run_data`.
+    """
+    data, held_out = absolute(data or run_data), set(metadata.get("held_out", ()))
+    training, validation = dataset_format.find(data)
+    if validation and not (held_out and data == run_data):
+        return dataset_format.files_in(validation)
+    files = dataset_format.files_in(training) if training else []
     keys = {file.key for file in files}
     if held_out and held_out <= keys:  # The others were trained on, even if the folder has moved.
         logger.info(
             f"Scoring the {len(held_out):,} examples that the run held out, of {len(keys):,}."
         )
         return [file for file in files if file.key in held_out]
-    if data == own_data:
+    if data == run_data:
         missing = min(held_out - keys, default="val")
         raise UserError(f"The run's validation data is gone from {data}: {missing}.")
     logger.info(f"Scoring all {len(keys):,} examples.")

@@ -1,4 +1,4 @@
-"""Images, each with a file of the same name that annotates it."""
+"""Images paired with annotation files of the same name."""
 
 import dataclasses
 import re
@@ -20,22 +20,22 @@ IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "data")
 
 
 class Pair(NamedTuple):
-    key: str  # The same wherever the folder is moved to.
+    key: str  # Stays the same if the folder is moved.
     image: Path
     annotation: Path
-    shapes: Any = None  # What has been read of an annotation that is no file of its own.
+    shapes: Any = None  # The parsed annotation, if it has no file of its own.
 
 
 class Annotations(NamedTuple):
     """A kind of annotation, and how to find its files.
 
     Attributes:
-        folders: the names that their folder may have, the likeliest first.
-        prefix: a file's name may have this before its image's.
-        suffix: or this pattern after it.
-        may_lie_beside: they may share their images' folder. If they are images, they then need
-            their suffix.
-        if_none: "refuse" an image without one, "skip" it, or "keep" it with a path that is none.
+        folders: the possible names of the annotation folder, the likeliest first.
+        prefix: optional text before the image's name in an annotation's file name.
+        suffix: a regular expression for optional text after the image's name.
+        may_lie_beside: whether annotations may be in the image folder. Annotations that are
+            themselves images then need the suffix.
+        if_none: "refuse" an unannotated image, "skip" it, or "keep" it with an empty path.
     """
 
     folders: tuple[str, ...]
@@ -48,66 +48,68 @@ class Annotations(NamedTuple):
 
     @property
     def layout(self) -> splits.DatasetFormat:
-        return splits.DatasetFormat(self._find, lambda part: self.pairs(*part))
+        return splits.DatasetFormat(self._find, lambda split: self.pairs(*split))
 
     def _find(self, data: str) -> splits.Splits[tuple[Path, Path]]:
-        """A part is a folder of images and one of annotations. It may be above or below those."""
+        """Find each split's (images, annotations) folders, as in train/images or images/train."""
         root = folders.existing_folder(data)
 
-        def above(words: Collection[str]) -> tuple[Path, Path] | None:
+        def split_first(words: Collection[str]) -> tuple[Path, Path] | None:
             folder = folders.subfolder(root, words)
-            pictures, others = (
+            image_dir, annotation_dir = (
                 _first(
-                    root, [f"{word}{gap}{x}" for x in names for word in words for gap in ("_", "")]
+                    root,
+                    [f"{word}{joiner}{x}" for x in names for word in words for joiner in ("_", "")],
                 )
                 for names in (IMAGE_FOLDERS, self.folders)
             )
-            if others and (pictures := pictures or folder):  # As in train_images and train_masks.
-                return pictures, others
-            return self._both(folder) if folder else None
+            if annotation_dir and (image_dir := image_dir or folder):
+                return image_dir, annotation_dir  # As in train_images and train_masks.
+            return self._folder_pair(folder) if folder else None
 
-        if not folders.subfolder(root, ("images",)) and any(parts := splits.find(above)):
-            return parts
-        pictures, others = self._both(root)
+        if not folders.subfolder(root, ("images",)) and any(split_dirs := splits.find(split_first)):
+            return split_dirs
+        image_dir, annotation_dir = self._folder_pair(root)
 
-        def below(words: Collection[str]) -> tuple[Path, Path] | None:
-            folder = folders.subfolder(pictures, words)
-            return (folder, folders.subfolder(others, words) or others) if folder else None
+        def split_last(words: Collection[str]) -> tuple[Path, Path] | None:
+            if not (folder := folders.subfolder(image_dir, words)):
+                return None
+            return folder, folders.subfolder(annotation_dir, words) or annotation_dir
 
-        return splits.find(below, whole=(pictures, others))
+        return splits.find(split_last, whole=(image_dir, annotation_dir))
 
-    def _both(self, root: Path) -> tuple[Path, Path]:
-        pictures, others = _first(root, IMAGE_FOLDERS), _first(root, self.folders)
-        if not (self.may_lie_beside or (pictures and others)):
+    def _folder_pair(self, root: Path) -> tuple[Path, Path]:
+        image_dir, annotation_dir = _first(root, IMAGE_FOLDERS), _first(root, self.folders)
+        if not (self.may_lie_beside or (image_dir and annotation_dir)):
             raise UserError(f"{root} needs the folders images and {self.folders[0]}.")
-        return pictures or root, others or pictures or root
+        return image_dir or root, annotation_dir or image_dir or root
 
-    def pairs(self, pictures: Path, others: Path) -> list[Pair]:
-        images, files = folders.files_under(pictures), folders.files_under(others)
-        if others.is_relative_to(pictures):
-            is_beside = others == pictures
+    def pairs(self, image_dir: Path, annotation_dir: Path) -> list[Pair]:
+        images, files = folders.files_under(image_dir), folders.files_under(annotation_dir)
+        if annotation_dir.is_relative_to(image_dir):
+            is_beside = annotation_dir == image_dir
             files = self.among([x for x in files if not is_beside or self._may_annotate(x)])
             images = [x for x in sorted({*images} - {*files}) if not x.stem.endswith("_overlay")]
         else:
             files = self.among(files)
-        if not (by_key := self._by_key(pictures, IMAGES.among(images))):
-            raise UserError(f"{pictures} holds no images.")
-        found = self._by_key(others, files, by_key)
-        missing = sorted(by_key.keys() - found.keys())
+        if not (by_key := self._by_key(image_dir, IMAGES.among(images))):
+            raise UserError(f"{image_dir} holds no images.")
+        annotations = self._by_key(annotation_dir, files, by_key)
+        missing = sorted(by_key.keys() - annotations.keys())
         if missing and (self.if_none == "refuse" or len(missing) == len(by_key)):
             raise UserError(
-                f"{by_key[missing[0]]} has no {self.noun} of the same name in {others}."
+                f"{by_key[missing[0]]} has no {self.noun} of the same name in {annotation_dir}."
             )
         if missing:
-            verb = "Not using" if self.if_none == "skip" else "Taking for background"
+            verb = "Not using" if self.if_none == "skip" else "Using as background"
             first = by_key[missing[0]]
             logger.info(f"{verb} {len(missing):,} image(s) with no {self.noun}, such as {first}.")
-        if spare := [found[key] for key in sorted(found.keys() - by_key.keys())]:
+        if orphans := [annotations[key] for key in sorted(annotations.keys() - by_key.keys())]:
             logger.info(
-                f"Not using {len(spare):,} {self.noun}(s) without an image, such as {spare[0]}."
+                f"Not using {len(orphans):,} {self.noun}(s) without an image, such as {orphans[0]}."
             )
-        kept = [key for key in by_key if key in found or self.if_none == "keep"]
-        return [Pair(key, by_key[key], found.get(key, Path())) for key in kept]
+        kept = [key for key in by_key if key in annotations or self.if_none == "keep"]
+        return [Pair(key, by_key[key], annotations.get(key, Path())) for key in kept]
 
     def _may_annotate(self, path: Path) -> bool:
         return not IMAGES.holds(path) or bool(re.search(f"{self.suffix}$", path.stem.casefold()))
@@ -122,7 +124,7 @@ class Annotations(NamedTuple):
             if key not in images and (bare := re.sub(f"{self.suffix}$", "", key)) in images:
                 key = bare
             if (other := found.setdefault(key, path)) != path:
-                raise UserError(f"{other} and {path} have one name. Keep one, or rename it.")
+                raise UserError(f"{other} and {path} have the same name. Remove or rename one.")
         return dict(sorted(found.items()))
 
 
@@ -133,7 +135,7 @@ def _first(root: Path, names: Iterable[str]) -> Path | None:
 
 @dataclasses.dataclass(frozen=True)
 class AnnotatedSet(LazyDataset, Generic[Summary]):
-    """Images at their own sizes. `summaries` is what stays in memory of each one's annotation."""
+    """Images at their original sizes. `summaries` is what stays in memory of each annotation."""
 
     items: Sequence[Pair]
     summaries: Sequence[Summary]
@@ -152,7 +154,7 @@ class AnnotatedSet(LazyDataset, Generic[Summary]):
         return type(self)(pairs, summaries, self.cache)
 
     def at(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Its pixels and target, or those of its stand-in."""
+        """Return (pixels, target). An unreadable example is replaced by the next readable one."""
         return self.cache.at(self.items, row)[1]
 
     def arrays(self, rows: Iterable[int]) -> list[tuple[np.ndarray, np.ndarray]]:

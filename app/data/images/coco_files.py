@@ -1,4 +1,4 @@
-"""COCO files and their images, under the names and folders that labelling tools give them."""
+"""COCO files and their images, under the names and folders that labeling tools give them."""
 
 import contextlib
 import json
@@ -20,59 +20,58 @@ _MALFORMED = (ValueError, TypeError, AttributeError, IndexError, OverflowError, 
 
 class Photo(NamedTuple):
     id: int | str
-    key: str  # The same wherever the folder is moved to.
+    key: str  # Stays the same if the folder is moved.
     path: Path
-    size: tuple[int, int] | None  # The width and height in its record.
+    size: tuple[int, int] | None  # The width and height that the COCO file states.
 
     def decode(self, white_level: int) -> np.ndarray:
         pixels = decoding.decode(self.path, white_level)
-        if self.size and self.size != (own := pixels.shape[1::-1]):
+        if self.size and self.size != (actual := pixels.shape[1::-1]):
             raise BadFile(
-                f"{self.path} is {own[0]}×{own[1]} upright, but its record says "
+                f"{self.path} is {actual[0]}×{actual[1]} upright, but its record says "
                 f"{self.size[0]}×{self.size[1]}."
             )
         return pixels
 
 
 def json_files(root: Path) -> list[Path]:
-    """Those in the folder and in its annotations, or else those in the folders of its parts."""
+    """Return the JSON files in `root` and its annotations folder, or else in its split folders."""
 
     def inside(places: list[Path]) -> list[Path]:
         return [x for each in places for x in folders.children(each) if x.suffix.lower() == ".json"]
 
-    parts = [x for x in folders.children(root) if x.is_dir() and splits.part_of(f"{x.name}/")]
-    return inside([*filter(None, [root, folders.subfolder(root, ("annotations",))])]) or inside(
-        parts
-    )
+    top = [*filter(None, [root, folders.subfolder(root, ("annotations",))])]
+    split_dirs = [x for x in folders.children(root) if x.is_dir() and splits.part_of(f"{x.name}/")]
+    return inside(top) or inside(split_dirs)
 
 
 def find(data: str, challenge: str) -> splits.Splits[Path]:
-    """A file on its own is all training data. COCO's own folder has files for each `challenge`."""
+    """Find each split's COCO file, preferring names with `challenge`. A lone file trains."""
     if Path(data).is_file():
         return splits.Splits(Path(data), None)
     root = folders.existing_folder(data)
     files = json_files(root)
     files = [x for x in files if challenge in x.name.lower()] or files
-    refusal = UserError(
+    error = UserError(
         f"{root} needs one COCO file, or one named train and one named val. It has "
         f"{', '.join(x.name for x in files) or 'none'}."
     )
 
     def named(words: Collection[str]) -> Path | None:
-        found = [x for x in files if set(splits.words_of(str(x.relative_to(root)))) & set(words)]
-        if len(found) > 1:
-            raise refusal
-        return found[0] if found else None
+        matches = [x for x in files if set(splits.words_of(str(x.relative_to(root)))) & set(words)]
+        if len(matches) > 1:
+            raise error
+        return matches[0] if matches else None
 
-    parts = splits.find(named, whole=files[0] if len(files) == 1 else None)
-    if parts.training == parts.validation:
-        raise refusal
-    return parts
+    split_files = splits.find(named, whole=files[0] if len(files) == 1 else None)
+    if split_files.training == split_files.validation:
+        raise error
+    return split_files
 
 
 @contextlib.contextmanager
 def content_of(path: Path, kind: str) -> Iterator[Any]:
-    """A JSON file's content. An error in this block is the file's fault."""
+    """Yield a JSON file's content, and report errors raised in the block as a malformed file."""
     try:
         yield json.loads(read_text(path))
     except UserError:
@@ -84,23 +83,23 @@ def content_of(path: Path, kind: str) -> Iterator[Any]:
 
 
 def id_of(value: Any) -> str:
-    """Tools write an id as 7, 7.0 or "7", even within one file."""
+    """Normalize an id, which tools write as 7, 7.0 or "7", even within one file."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def photos(records: list[dict], path: Path) -> dict[str, Photo]:
-    """By `id_of` their ids."""
+    """Return the images of a COCO file, keyed by `id_of` their ids."""
     if not records:
         raise ValueError("it lists no image")
     keys = [x["file_name"].replace("\\", "/") for x in records]
-    (folder, keys), found = _image_folder(path, keys), {}
+    (folder, keys), by_id = _image_folder(path, keys), {}
     for record, key in zip(records, keys, strict=True):
-        if id_of(record["id"]) in found:
+        if id_of(record["id"]) in by_id:
             raise ValueError(f"two images have the id {record['id']!r}")
         has_size = record.get("width") and record.get("height")
         size = (int(record["width"]), int(record["height"])) if has_size else None
-        found[id_of(record["id"])] = Photo(record["id"], key, _spelling_on_disk(folder, key), size)
-    return found
+        by_id[id_of(record["id"])] = Photo(record["id"], key, _spelling_on_disk(folder, key), size)
+    return by_id
 
 
 def _spelling_on_disk(folder: Path, key: str) -> Path:
@@ -109,20 +108,22 @@ def _spelling_on_disk(folder: Path, key: str) -> Path:
 
 
 def _image_folder(path: Path, keys: list[str]) -> tuple[Path, list[str]]:
-    """And the keys in it, which lack any folders of the machine that they were labelled on."""
+    """Return the image folder and the keys in it, without the labeling machine's folders."""
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     split = path.stem.lower().rpartition("_")[2]
     names = next((x for x in (splits.TRAIN, splits.VALIDATION) if split in x), (split,))
-    pictures = next(filter(None, (folders.subfolder(root, (x,)) for x in IMAGE_FOLDERS)), None)
-    own = folders.subfolder(root, names)
-    inner = (
-        own and folders.subfolder(own, ("images",)),
-        pictures and folders.subfolder(pictures, names),
+    image_dir = next(filter(None, (folders.subfolder(root, (x,)) for x in IMAGE_FOLDERS)), None)
+    split_dir = folders.subfolder(root, names)
+    nested = (
+        split_dir and folders.subfolder(split_dir, ("images",)),
+        image_dir and folders.subfolder(image_dir, names),
     )
     for spellings in (keys, [PurePosixPath(key).name for key in keys]):
-        for folder in filter(None, [own, *inner, pictures, root]):
-            is_clear = spellings is keys or len(set(spellings)) == len(set(keys))
-            if is_clear and any(_spelling_on_disk(folder, key).is_file() for key in spellings):
+        for folder in filter(None, [split_dir, *nested, image_dir, root]):
+            is_unambiguous = spellings is keys or len(set(spellings)) == len(set(keys))
+            if is_unambiguous and any(
+                _spelling_on_disk(folder, key).is_file() for key in spellings
+            ):
                 return folder, spellings
     raise UserError(
         f"{path} names {keys[0]}, which is not in {root} or its {split} or images folder."

@@ -1,4 +1,4 @@
-"""An image file as the upright RGB pixels that a viewer shows."""
+"""Decoding of image files to the upright RGB pixels that a viewer shows."""
 
 import contextlib
 import threading
@@ -20,14 +20,14 @@ EXTENSIONS = (
 )
 MAX_PIXELS = 80_000_000
 
-# MAX_PIXELS is below the size that Pillow warns of, and its error says more.
+# MAX_PIXELS is below the size that Pillow warns of, and our error is more informative.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 # malloc would keep blocks of up to 32 MiB for each thread that has once decoded a large image.
 Image.core.set_block_size(2**26)
 
 
 class _PixelsInFlight:
-    """Holds a thread back until its image and the others' are within `MAX_PIXELS` together."""
+    """Blocks a thread until all images being decoded total at most `MAX_PIXELS`."""
 
     def __init__(self) -> None:
         self._count, self._change = 0, threading.Condition()
@@ -50,19 +50,19 @@ _FOLDERS_WITH_PAGES: set[Path] = set()
 
 
 def decode(path: str | Path, white_level: int = 0) -> np.ndarray:
-    """Return uint8 (height, width, 3), with transparent parts on white."""
+    """Return uint8 (height, width, 3), with transparent pixels composited on white."""
     with opened_path(path) as image:
         return rgb_pixels(image, white_level)
 
 
 def read_ids(path: str | Path, convert: Callable[[Image.Image], np.ndarray]) -> np.ndarray:
-    """What `convert` makes of an upright mask. It refuses one by raising a ValueError."""
+    """Return `convert` of the upright mask. `convert` raises ValueError to reject the file."""
     with opened_path(path) as image:
         return convert(_upright(depth.as_stored(image)))
 
 
 def upright_size(path: str | Path) -> tuple[int, int]:
-    """The width and height, from the header alone."""
+    """Return the width and height after EXIF rotation, reading only the header."""
     with opened_path(path) as image:
         is_turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
         return (image.height, image.width) if is_turned else image.size
@@ -74,7 +74,7 @@ def opened_path(path: str | Path) -> contextlib.AbstractContextManager[Image.Ima
 
 @contextlib.contextmanager
 def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image]:
-    """An image whose header has been read. Any error in this block is the file's fault."""
+    """Yield an image with only its header read. Errors in the block become `BadFile`."""
     try:
         with open_file() as file, Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -93,11 +93,11 @@ def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image
 
 
 def _warn_of_pages(name: str) -> None:
-    """Once for each folder."""
+    """Warn of a multi-page file, once per folder."""
     if (folder := Path(name).parent) not in _FOLDERS_WITH_PAGES:
         _FOLDERS_WITH_PAGES.add(folder)
         logger.warning(
-            f"{name} has several pages or frames. Only the first of such a file is read."
+            f"{name} has several pages or frames. Only the first page of such files is read."
         )
 
 
@@ -107,7 +107,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def rgb_pixels(image: Image.Image, white_level: int = 0) -> np.ndarray:
-    """Of an image that is not loaded yet. `white_level` is for one of 16 bits."""
+    """Return the upright RGB of an image that is not yet loaded. `white_level` scales 16 bits."""
     image = _upright(depth.in_8_bits(image, white_level) if depth.is_deep(image) else image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -1,4 +1,4 @@
-"""Where LabelMe and YOLO keep an image's labels, be they outlines or keypoints."""
+"""Locating the label files of LabelMe and YOLO exports, for polygons or keypoints."""
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -41,7 +41,7 @@ def yolo_layout(root: Path) -> splits.DatasetFormat:
 
 
 def yolo_settings(root: Path) -> Iterator[tuple[Path, Any]]:
-    """Each YAML file and its content, in which a class named "no" or 010 stays as it is written."""
+    """Yield each YAML file and its content. Class names such as "no" or 010 stay strings."""
     for path in folders.children(root):
         if path.suffix.lower() in (".yaml", ".yml"):
             try:
@@ -55,32 +55,32 @@ class _Listed(NamedTuple):
     listing: Path
 
 
-def by_lists(layout: splits.DatasetFormat, folder: Path) -> splits.DatasetFormat:
-    """Where folders do not part the images, train.txt and val.txt may."""
-    files_of = functools.cache(layout.files_in)
+def by_lists(dataset_format: splits.DatasetFormat, folder: Path) -> splits.DatasetFormat:
+    """Extend a format so that train.txt and val.txt define the splits if folders do not."""
+    files_of = functools.cache(dataset_format.files_in)
 
     def find(data: str) -> splits.Splits:
-        whole, validation = parts = layout.find(data)
+        whole, validation = by_folders = dataset_format.find(data)
 
         def named(words: Collection[str]) -> _Listed | None:
             found = (folder / x.name for x in folders.children(folder) if x.suffix == ".txt")
             listing = next((x for x in found if x.stem.lower() in words), None)
             return _Listed(whole, listing) if listing and lines_of(listing, "") else None
 
-        listed = parts if validation else splits.find(named)
-        return listed if listed.training else parts
+        listed = by_folders if validation else splits.find(named)
+        return listed if listed.training else by_folders
 
-    def files_in(part: object) -> Sequence[Pair]:
-        if not isinstance(part, _Listed):
-            return files_of(part)
-        pairs = {x.key: x for x in files_of(part.whole)}
+    def files_in(split: object) -> Sequence[Pair]:
+        if not isinstance(split, _Listed):
+            return files_of(split)
+        pairs = {x.key: x for x in files_of(split.whole)}
         pairs = {key.rpartition("/")[2]: x for key, x in pairs.items()} | pairs
         found = {}
-        for line in lines_of(part.listing, ""):
+        for line in lines_of(split.listing, ""):
             name = line.strip().replace("\\", "/").casefold()
             name = name.rpartition(".")[0] if IMAGES.holds(name) else name
             if (pair := pairs.get(name) or pairs.get(name.rpartition("/")[2])) is None:
-                raise UserError(f"{part.listing} names {line!r}, which has no image or no labels.")
+                raise UserError(f"{split.listing} names {line!r}, which has no image or no labels.")
             found[pair.key] = pair
         return list(found.values())
 

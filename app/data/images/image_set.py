@@ -1,4 +1,4 @@
-"""Labelled images at one size: exact for validation, and by a shorter way for training."""
+"""Labeled images at one size, resized exactly for validation and approximately for training."""
 
 import functools
 import math
@@ -18,14 +18,14 @@ _LONGEST_TO_WARP = 2**15 - 2  # OpenCV's limit.
 _END_OF_JPEG = b"\xff\xd9"
 _REDUCTIONS = {
     1: 0,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # These name only the scale, once a colour is asked for.
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # With a color flag, these set only the scale.
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 
 
 class ImageSet(FileDataset):
-    """Only one that `has_shortcut` trains on other pixels than it validates on."""
+    """With `has_shortcut`, training decodes JPEGs by a faster path than validation does."""
 
     def __init__(
         self,
@@ -36,12 +36,12 @@ class ImageSet(FileDataset):
         has_shortcut: bool = False,
         white_level: int = 0,
     ) -> None:
-        self.size, self._mode, how = sides(size), mode, (size, mode, white_level)
-        super().__init__(listing, functools.partial(_resized, *how), skip_bad_files)
-        self._read_reduced = (lambda n: _reduced(*how, listing[n])) if has_shortcut else None
+        self.size, self._mode, options = sides(size), mode, (size, mode, white_level)
+        super().__init__(listing, functools.partial(_resized, *options), skip_bad_files)
+        self._read_reduced = (lambda n: _reduced(*options, listing[n])) if has_shortcut else None
 
     def pixels(self, rows: Iterable[int]) -> np.ndarray:
-        """uint8 (len(rows), height, width, 3), as the SavedModel makes them."""
+        """Return uint8 (len(rows), height, width, 3), resized exactly as in the SavedModel."""
         return np.stack(self.arrays(rows))
 
     def floats(self, rows: np.ndarray) -> np.ndarray:
@@ -53,9 +53,9 @@ class ImageSet(FileDataset):
     def augmented(
         self, rows: np.ndarray, maps: np.ndarray, colors: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Images for training, and their labels, which are those of any stand-ins.
+        """Return augmented images and labels. A replaced image gets its replacement's label.
 
-        They stay uint8, which is a quarter as much to copy. A model casts them on its device.
+        The images stay uint8, a quarter as much to copy as float32. The model casts them on device.
         """
         pixels, labels = np.empty((len(rows), *self.size, 3), np.uint8), self.labels[rows]
         for index, row in enumerate(rows):
@@ -65,7 +65,7 @@ class ImageSet(FileDataset):
         return pixels, labels
 
     def _warp(self, source: np.ndarray, affine: np.ndarray) -> np.ndarray:
-        """Resize and move an image in one interpolation."""
+        """Resize and transform an image in one interpolation."""
         (height, width), shape = self.size, source.shape
         if shape[:2] != self.size:
             down, across = resizing.scales(shape, self.size, self._mode)
@@ -89,9 +89,9 @@ def _fitted(pixels: np.ndarray, size: Size, mode: str) -> np.ndarray:
 
 
 def _reduced(size: Size, mode: str, white_level: int, entry: Entry) -> np.ndarray:
-    """An image with fewer than four pixels for each of the size's, ready to be sampled.
+    """Return the image with fewer than four times the pixels of `size`, ready for `_warp`.
 
-    A JPEG can be decoded at a half, a quarter or an eighth of its sides, and so skip the resize.
+    A JPEG can be decoded at 1/2, 1/4 or 1/8 scale, which avoids the resize.
     """
     with decoding.opened(entry.name, entry.open) as image:
         if not isinstance(image, JpegImageFile):
@@ -103,13 +103,16 @@ def _reduced(size: Size, mode: str, white_level: int, entry: Entry) -> np.ndarra
             ratio = next((x for x in (8, 4, 2) if x <= min(excess, *shape)), 1)
             pixels = _decode_jpeg(image, ratio, is_upright=orientation == 1)
             if excess < 2 * ratio and max(shape) / ratio < _LONGEST_TO_WARP:
-                # The blur is about what a resize's filter does, and costs a tenth as much.
+                # The blur approximates a resize's antialiasing filter at a tenth of the cost.
                 return cv2.GaussianBlur(pixels, (3, 3), 0) if excess > 1.5 * ratio else pixels
         return _fitted(pixels, size, mode)
 
 
 def _decode_jpeg(image: Image.Image, ratio: int, is_upright: bool) -> np.ndarray:
-    """OpenCV gives Pillow's pixels, and holds Python's lock less. But it takes a file cut short."""
+    """Decode at 1/`ratio` scale, with OpenCV if possible: the same pixels, with less GIL time.
+
+    OpenCV accepts truncated files, so those go to Pillow.
+    """
     if is_upright and image.mode in ("RGB", "L"):
         file = image.fp  # type: ignore[attr-defined]
         file.seek(0)

@@ -1,4 +1,4 @@
-"""The ways in which folders hold images, and the built-in ones."""
+"""The formats of image datasets, and the built-in dataset."""
 
 import functools
 import io
@@ -33,12 +33,16 @@ def _digits(data: str, with_classes: bool) -> list[Entry]:
     ]
 
 
-def _or_built_in(layout: DatasetFormat, with_classes: bool) -> DatasetFormat:
+def _or_built_in(dataset_format: DatasetFormat, with_classes: bool) -> DatasetFormat:
     def find(data: str) -> Splits:
-        return Splits(data, None) if data.startswith(BUILT_IN) else layout.find(data)
+        return Splits(data, None) if data.startswith(BUILT_IN) else dataset_format.find(data)
 
-    def files_in(part: str | Path) -> Sequence[Entry]:
-        return _digits(part, with_classes) if isinstance(part, str) else layout.files_in(part)
+    def files_in(split: str | Path) -> Sequence[Entry]:
+        return (
+            _digits(split, with_classes)
+            if isinstance(split, str)
+            else dataset_format.files_in(split)
+        )
 
     return DatasetFormat(find, files_in)
 
@@ -51,15 +55,15 @@ UNLABELLED = _or_built_in(
 
 
 def labelled(columns: Columns) -> DatasetFormat:
-    """Class folders, or else shards."""
+    """Return the format of labeled images: shards if there are any, or else class folders."""
 
     def find(data: str) -> Splits:
         return shards.find(Path(data), IMAGES) or CLASS_FOLDERS.find(data)
 
-    def files_in(part: list[Path] | Path | str) -> Sequence[Entry]:
-        if isinstance(part, list):
-            return shards.index(part, columns)
-        return CLASS_FOLDERS.files_in(part)
+    def files_in(split: list[Path] | Path | str) -> Sequence[Entry]:
+        if isinstance(split, list):
+            return shards.index(split, columns)
+        return CLASS_FOLDERS.files_in(split)
 
     return DatasetFormat(find, files_in)
 
@@ -67,7 +71,7 @@ def labelled(columns: Columns) -> DatasetFormat:
 def read_inputs(
     inputs: Sequence[str], skip_bad_files: bool, white_level: int
 ) -> Iterator[tuple[Entry, np.ndarray]]:
-    """The images that are named or in the folders named, each at its own size."""
+    """Yield the given images, and those in the given folders, at their original sizes."""
     entries = folders.list_inputs(inputs, IMAGES)
     return read_each(
         entries, lambda entry: decoding.decode(entry.name, white_level), skip_bad_files

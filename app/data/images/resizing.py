@@ -1,4 +1,4 @@
-"""Sizes and types of pixels, in TensorFlow's operations."""
+"""Image resizing and casting in TensorFlow operations."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,18 +10,18 @@ from hornwork.flags.fields import Size, sides
 
 
 def resize(pixels: Any, size: Size, mode: str = "stretch") -> Any:
-    """Bring uint8 images to a size. Validation and the SavedModel share this, bit for bit.
+    """Resize uint8 images. Validation and the SavedModel share this function, bit for bit.
 
-    `crop` keeps the middle that has the size's shape. `pad` fits the whole image on black.
+    `crop` takes the center crop with the target's aspect ratio. `pad` letterboxes on black.
     """
     target = sides(size)
     if mode == "stretch":
         return to_uint8(tf.image.resize(pixels, target, antialias=True))
-    own = tf.cast(tf.shape(pixels)[-3:-1], tf.float64)
+    source = tf.cast(tf.shape(pixels)[-3:-1], tf.float64)
     if mode == "crop":
-        middle = _whole_pixels(tf.reduce_min(own / target) * target)
-        return resize(tf.image.resize_with_crop_or_pad(pixels, middle[0], middle[1]), size)
-    fitted = _whole_pixels(own / tf.reduce_max(own / target))
+        crop = _whole_pixels(tf.reduce_min(source / target) * target)
+        return resize(tf.image.resize_with_crop_or_pad(pixels, crop[0], crop[1]), size)
+    fitted = _whole_pixels(source / tf.reduce_max(source / target))
     small = to_uint8(tf.image.resize(pixels, fitted, antialias=True))
     return tf.image.resize_with_crop_or_pad(small, *target)
 
@@ -31,7 +31,7 @@ def _whole_pixels(lengths: Any) -> Any:
 
 
 def scales(shape: tuple[int, ...], size: Size, mode: str) -> tuple[float, float]:
-    """How many of an image's pixels `resize` makes one of, down and across."""
+    """Return the source pixels per output pixel of `resize`, vertically and horizontally."""
     height, width = sides(size)
     down, across = shape[0] / height, shape[1] / width
     if mode == "stretch":
@@ -45,8 +45,8 @@ def to_uint8(pixels: Any) -> Any:
 
 
 def at_any_size(network: Callable, stride: int, pixels: Any) -> Any:
-    """The maps of a network that takes only images whose sides are multiples of `stride`."""
-    # Sizes that are known stay Python's numbers, which ONNX's converter needs.
+    """Run `network` on images padded to a multiple of `stride`, and crop its output back."""
+    # Static sizes stay Python integers, which the ONNX converter needs.
     height, width = (pixels.shape[axis] or tf.shape(pixels)[axis] for axis in (1, 2))
     for axis, side in [(1, height), (2, width)]:  # Pad with the last row and column.
         pixels = tf.gather(pixels, tf.minimum(tf.range(side + -side % stride), side - 1), axis=axis)
@@ -54,5 +54,5 @@ def at_any_size(network: Callable, stride: int, pixels: Any) -> Any:
 
 
 def thumbnails(pixels: np.ndarray) -> np.ndarray:
-    """A row of 8 × 8 × 3 values from 0 to 1 for each image, to compare images by."""
+    """Return a flat 8 × 8 × 3 thumbnail in [0, 1] per image, for comparing images."""
     return resize(pixels, 8).numpy().reshape(len(pixels), -1) / 255

@@ -1,4 +1,4 @@
-"""WebDataset, TFRecord and Parquet files, each read one record at a time and in any order."""
+"""Random access to the records of WebDataset, TFRecord and Parquet files."""
 
 import abc
 import contextlib
@@ -29,7 +29,7 @@ _LABELS = ("cls", "label", "labels", "class", "fine_label", "identity")
 
 
 class Columns(NamedTuple):
-    """The fields of a record that the flags name. Empty ones go by the format's custom."""
+    """The record fields that the flags name. Empty means the format's conventional field."""
 
     image: str
     label: str
@@ -41,7 +41,7 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def records(self, path: Path) -> Iterator[tuple[str, int, int]]:
-        """Each one's class, and the two numbers by which `read` finds its image."""
+        """Yield each record's class name and the two numbers by which `read` finds its image."""
 
     def read(self, path: Path, start: int, length: int, /) -> bytes:
         with path.open("rb") as file:
@@ -49,7 +49,7 @@ class Format(abc.ABC):
             return file.read(length)
 
     def field(self, role: str, usual: Sequence[str], fields: Collection[str], where: Any) -> str:
-        """Which of the `fields` is the image or the label."""
+        """Return the field that holds `role`, which is "image" or "label"."""
         given = getattr(self.columns, role)
         by_lower_case = {field.lower(): field for field in fields}
         for name in [given] if given else usual:
@@ -62,7 +62,7 @@ class Format(abc.ABC):
 
 
 def _class_name(label: Any, where: Any, names: Sequence[str] = ()) -> str:
-    """A whole number, which may index `names`, or a text."""
+    """Return the class name for a label: a string, or an integer that may index `names`."""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
     text = label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
@@ -75,7 +75,7 @@ def _class_name(label: Any, where: Any, names: Sequence[str] = ()) -> str:
 
 
 class WebDataset(Format):
-    """A record is the neighbouring files of a tar archive whose names agree up to the first dot."""
+    """A record is a run of adjacent tar members whose names agree up to the first dot."""
 
     def records(self, path: Path) -> Iterator[tuple[str, int, int]]:
         try:
@@ -106,23 +106,23 @@ class WebDataset(Format):
 
 
 def _key_and_field(name: str) -> tuple[str, str]:
-    """A hidden file's key ends in a slash."""
+    """Split a member's name at its first dot. A hidden file's key ends in a slash."""
     folder, _, base = name.rpartition("/")
     stem, _, field = base.partition(".")
     return (f"{folder}/{stem}" if folder or not stem else stem), field
 
 
 def _check_end(path: Path, offset: int) -> None:
-    """`tarfile` takes a damaged or missing header for the archive's end, which is all zeros."""
+    """Check that only zeros remain, as `tarfile` mistakes a damaged header for the end."""
     with path.open("rb") as file:
         file.seek(offset)
         rest = iter(lambda: file.read(2**20), b"")
         if path.stat().st_size < offset + tarfile.BLOCKSIZE or any(x.strip(b"\0") for x in rest):
-            raise tarfile.ReadError(f"it breaks off at byte {offset:,}")
+            raise tarfile.ReadError(f"it is unreadable from byte {offset:,}")
 
 
 class TFRecords(Format):
-    """Of `tf.train.Example`s, as ImageNet's scripts and TensorFlow Datasets write them."""
+    """Records are `tf.train.Example`s, as written by ImageNet's scripts and TensorFlow Datasets."""
 
     _NAMES = ("image/class/synset", "image/class/text", "image/class/label", *_LABELS)
     _BYTES_BEFORE, _BYTES_AFTER = 12, 4  # A record's length and checksums.
@@ -153,10 +153,10 @@ class TFRecords(Format):
         fields = {name: x[0] if len(x) == 1 else list(x) for name, x in lists.items() if x != [b""]}
         image = fields[self.field("image", ("image/encoded", "image"), fields, where)]
         if not isinstance(image, bytes):
-            raise UserError(f"{where} has no image file in its image's field.")
+            raise UserError(f"{where} has no encoded image in its image field.")
         name = _class_name(fields[self.field("label", self._NAMES, fields, where)], where)
         number = None if self.columns.label else fields.get("image/class/label")
-        if self._numbers.setdefault(name, number) != number:  # ImageNet has two cranes.
+        if self._numbers.setdefault(name, number) != number:  # Two ImageNet classes are "crane".
             raise UserError(
                 f"{where} names the classes {self._numbers[name]} and {number} both {name!r}. "
                 "Give --label_column=image/class/label."
@@ -165,7 +165,7 @@ class TFRecords(Format):
 
 
 class Parquet(Format):
-    """Its rows can only be read in groups, so a group's images are unpacked at their first use."""
+    """Parquet is read by row group, so a group's images go to a temporary file at first use."""
 
     def __init__(self, columns: Columns) -> None:
         super().__init__(columns)
@@ -206,13 +206,13 @@ class Parquet(Format):
         with self._lock:
             if (path, group) not in self._offsets:
                 self._offsets[path, group] = self._unpack(path, group)
-            if len(place := self._offsets[path, group][row : row + 2].tolist()) < 2:
+            if len(span := self._offsets[path, group][row : row + 2].tolist()) < 2:
                 raise OSError(f"its row group is damaged: {self._damage[path, group]}")
-            self._scratch.seek(place[0])
-            return self._scratch.read(place[1] - place[0])
+            self._scratch.seek(span[0])
+            return self._scratch.read(span[1] - span[0])
 
     def _unpack(self, path: Path, group: int) -> np.ndarray:
-        """Where each image starts and the last ends, as far as the group can be read."""
+        """Unpack a row group as far as it is readable, and return the offsets between images."""
         offsets = [self._scratch.seek(0, os.SEEK_END)]
         try:
             with self._library.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
@@ -230,9 +230,9 @@ class Parquet(Format):
         try:
             self._scratch.write(image or b"")
             self._scratch.flush()
-        except OSError as error:  # It is not the image's fault, so that must not be skipped.
+        except OSError as error:  # Not a bad image, so --skip_bad_files must not skip it.
             raise UserError(
-                f"Cannot unpack Parquet's images in {tempfile.gettempdir()}: {error.strerror}. "
+                f"Cannot unpack the Parquet images in {tempfile.gettempdir()}: {error.strerror}. "
                 "Set TMPDIR to a folder with room for them."
             ) from None
 

@@ -1,4 +1,4 @@
-"""Large data sets as they are shipped: a few files, each with many labelled images."""
+"""Sharded datasets: a few large files, each with many labeled images."""
 
 import array
 import bisect
@@ -20,7 +20,7 @@ _NUMBERED = re.compile(r"(?P<start>.*?)(?P<number>\d+)(?P<end>-of-(?P<total>\d+)
 
 
 def find(root: Path, images: folders.FileType) -> splits.Splits[list[Path]] | None:
-    """The shards of each part, by a word in their paths. None if `root` holds no shards."""
+    """Return each split's shards, by a word in their paths, or None if `root` has no shards."""
     if not root.is_dir():
         return splits.Splits([root], None) if root.is_file() and format_of(root.name) else None
     words_of = {}
@@ -31,22 +31,22 @@ def find(root: Path, images: folders.FileType) -> splits.Splits[list[Path]] | No
             words_of[root / name] = set(re.findall("[a-z]+", name.lower()))
     if not words_of:
         return None
-    _refuse_gaps(list(words_of))
+    _check_sets(list(words_of))
 
     def named(words: Collection[str]) -> list[Path]:
-        return [path for path, own in words_of.items() if not own.isdisjoint(words)]
+        return [path for path, path_words in words_of.items() if not path_words.isdisjoint(words)]
 
     tests = set(named(splits.TEST))
-    parts = splits.find(named, whole=[x for x in words_of if x not in tests] or list(words_of))
-    training, validation = (set(part or ()) for part in parts)
+    found = splits.find(named, whole=[x for x in words_of if x not in tests] or list(words_of))
+    training, validation = (set(split or ()) for split in found)
     if both := training & (validation | (tests if named(splits.TRAIN) else set())):
-        raise UserError(f"The path of {min(both)} names two parts of the data. Rename it.")
+        raise UserError(f"The path of {min(both)} names two splits. Rename it.")
     if unused := sorted(set(words_of) - training - validation):
-        logger.info(f"Not using {len(unused):,} shard(s) of another part, such as {unused[0]}.")
-    return parts
+        logger.info(f"Not using {len(unused):,} shard(s) of another split, such as {unused[0]}.")
+    return found
 
 
-def _refuse_gaps(paths: Sequence[Path]) -> None:
+def _check_sets(paths: Sequence[Path]) -> None:
     """Refuse a numbered set, such as train-00002-of-00004 or train-0002.tar, that lacks a shard."""
     sets: dict[tuple[str, str], list[tuple[Path, re.Match]]] = {}
     for path in paths:
@@ -55,17 +55,17 @@ def _refuse_gaps(paths: Sequence[Path]) -> None:
                 (path, match)
             )
     for members in sets.values():
-        # One set may be dealt out to several folders. If a number repeats, each has its own set.
+        # One set may span several folders. If a number repeats, each folder is its own set.
         repeats = len({int(match["number"]) for _, match in members}) < len(members)
         for folder in {path.parent for path, _ in members} if repeats else [None]:
-            _refuse_gap([x for x in members if folder in (None, x[0].parent)])
+            _check_complete([x for x in members if folder in (None, x[0].parent)])
 
 
-def _refuse_gap(members: Sequence[tuple[Path, re.Match]]) -> None:
+def _check_complete(members: Sequence[tuple[Path, re.Match]]) -> None:
     (path, first), numbers = members[0], {int(match["number"]) for _, match in members}
     if first["total"]:
         lowest, count = int(int(first["total"]) in numbers), int(first["total"])
-    elif any(match["number"].startswith("00") for _, match in members):  # Dates are no such set.
+    elif any(match["number"].startswith("00") for _, match in members):  # This excludes dates.
         lowest, count = min(numbers), max(numbers) - min(numbers) + 1
     else:
         return
@@ -74,22 +74,22 @@ def _refuse_gap(members: Sequence[tuple[Path, re.Match]]) -> None:
         name = f"{first['start']}{missing:0{len(first['number'])}}{first['end']}"
         raise UserError(
             f"{path.with_name(name)} is missing: there are only {len(numbers):,} of the set's "
-            f"{count:,} shards. Fetch it, or rename the others to train on them alone."
+            f"{count:,} shards. Download it, or rename the others to train on them alone."
         )
 
 
 def index(paths: Sequence[Path], columns: Columns) -> Sequence[Entry]:
-    """Read each record's label and place, and keep only those: 20 bytes for each."""
+    """List the records, keeping only each one's label and position: 20 bytes per record."""
     if len(formats := {format_of(path.name): path for path in paths}) > 1:
         first, second, *_ = formats.values()
         raise UserError(f"{first} and {second} are shards of two formats. Keep one kind.")
     reader, bar = next(filter(None, formats))(columns), progress("Listing records")
-    labels, places, ends = array.array("i"), array.array("q"), []
+    labels, positions, ends = array.array("i"), array.array("q"), []
     ids: dict[str, int] = {}
     for path in paths:
-        for label, *place in reader.records(path):
+        for label, *position in reader.records(path):
             labels.append(ids.setdefault(label, len(ids)))
-            places.extend(place)
+            positions.extend(position)
             bar.update()
         ends.append(len(labels))
     if not labels:
@@ -99,7 +99,7 @@ def index(paths: Sequence[Path], columns: Columns) -> Sequence[Entry]:
     keys = [path.relative_to(root).as_posix() for path in paths]
 
     def open_record(path: Path, row: int) -> io.BytesIO:
-        return io.BytesIO(reader.read(path, places[2 * row], places[2 * row + 1]))
+        return io.BytesIO(reader.read(path, positions[2 * row], positions[2 * row + 1]))
 
     def entry(row: int) -> Entry:
         class_name, shard = names[labels[row]], bisect.bisect(ends, row)

@@ -1,4 +1,4 @@
-"""How many of their 16 bits the images of a folder use."""
+"""Measuring how many of their 16 bits the images in a folder use."""
 
 import contextlib
 import itertools
@@ -13,47 +13,44 @@ from hornwork.core.errors import BadFile
 from hornwork.data.images import decoding, depth
 
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm", ".ppm", ".pnm")
-_OF_MASKS = re.compile(
+_MASK_NAME = re.compile(
     r"(?<![a-z])(masks?|labels?|annotations?|gt|seg)(?![a-z])|segmentation|annot"
 )
-_HEADERS_IN_A_FOLDER, _FOLDERS = 16, 64
+_HEADERS_PER_FOLDER, _FOLDERS = 16, 64
 _FILES_READ = 1000
 
 
 def measure(root: Path) -> int:
-    """The least 2ⁿ − 1 that no value of a sample exceeds, or 0 if there are no deep images."""
+    """Return the smallest 2ⁿ − 1 that bounds a sample's values, or 0 if no image exceeds 8 bits."""
     top = itertools.islice(_candidates(root), _FOLDERS)
-    if not any(_is_deep(x) for files in top for x in _spread(files, _HEADERS_IN_A_FOLDER)):
+    if not any(_is_deep(x) for files in top for x in _sample(files, _HEADERS_PER_FOLDER)):
         return 0
-    files = _spread([x for files in _candidates(root) for x in files], _FILES_READ)
+    files = _sample([x for files in _candidates(root) for x in files], _FILES_READ)
     return 2 ** min(max(max(map(_largest, files)).bit_length(), 8), 16) - 1
 
 
 def _candidates(root: Path) -> Iterator[list[str]]:
-    """Those of each folder, in a fixed order."""
-    for folder, inner, names in os.walk(root):
-        inner[:] = sorted(x for x in inner if x[0] != ".")
-        start = os.path.relpath(folder, root).lower()
+    """Yield each folder's files that may be 16-bit images and are not masks, in a fixed order."""
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(x for x in subfolders if x[0] != ".")
+        relative = os.path.relpath(folder, root).lower()
         names = [x for x in names if x.lower().endswith(_MAY_BE_DEEP) and x[0] != "."]
-        if not _OF_MASKS.search(start):
-            yield [f"{folder}/{x}" for x in sorted(names) if not _OF_MASKS.search(x.lower())]
+        if not _MASK_NAME.search(relative):
+            yield [f"{folder}/{x}" for x in sorted(names) if not _MASK_NAME.search(x.lower())]
 
 
-def _spread(files: list[str], count: int) -> list[str]:
+def _sample(files: list[str], count: int) -> list[str]:
     return files[:: max(-(-len(files) // count), 1)]
 
 
 def _is_deep(path: str) -> bool:
-    with contextlib.suppress(BadFile), decoding.opened_path(path) as image:  # Training names it.
+    with contextlib.suppress(BadFile), decoding.opened_path(path) as image:  # Reported later.
         return depth.is_deep(image)
     return False
 
 
 def _largest(path: str) -> int:
     with contextlib.suppress(BadFile), decoding.opened_path(path) as image:
-        return (
-            int(np.atleast_3d(depth.deep_values(image))[..., :3].max())
-            if depth.is_deep(image)
-            else 0
-        )
+        if depth.is_deep(image):
+            return int(np.atleast_3d(depth.deep_values(image))[..., :3].max())
     return 0

@@ -1,4 +1,4 @@
-"""Delimited text as rows of cells, and the one guess at what separates them."""
+"""Splitting delimited text into cells, and detecting its separator."""
 
 import contextlib
 import csv
@@ -12,7 +12,7 @@ from hornwork.data.tables.table import Rows
 
 
 def guess_separator(text: str, candidates: Sequence[str], fit: Callable[[list[str]], int]) -> str:
-    """The candidate under which the rows' cells `fit` best in all. Of equals, the first."""
+    """Return the candidate with the highest total `fit` over all rows. The first wins ties."""
 
     def total(separator: str) -> int:
         return sum(fit(cells) for _, cells in read_rows(Path(), text, separator, strict=False))
@@ -22,7 +22,7 @@ def guess_separator(text: str, candidates: Sequence[str], fit: Callable[[list[st
 
 @contextlib.contextmanager
 def _allowing_cells_of(length: int) -> Iterator[None]:
-    """A cell may be a whole document, and `csv` has only one limit for the whole process."""
+    """Raise `csv`'s process-wide field size limit for a block, as a cell may be a document."""
     previous = csv.field_size_limit(max(length, csv.field_size_limit()))
     try:
         yield
@@ -31,12 +31,12 @@ def _allowing_cells_of(length: int) -> Iterator[None]:
 
 
 def read_rows(path: Path, text: str, separator: str, strict: bool = True, **dialect: Any) -> Rows:
-    """Each with its first line's number, and without blank rows or empty cells at the end."""
+    """Return (line number, cells) for each nonblank row, without trailing empty cells."""
     return [(n, trimmed(x)) for n, x in whole_rows(path, text, separator, strict, **dialect)]
 
 
 def whole_rows(path: Path, text: str, separator: str, strict: bool = True, **dialect: Any) -> Rows:
-    """As `read_rows`, with the empty cells at the end."""
+    """Return the rows as `read_rows` does, but keep trailing empty cells."""
     if separator == "::":  # As in MovieLens, which quotes nothing. `csv` takes one character.
         text, separator, dialect = text.replace("::", "\0"), "\0", {"quoting": csv.QUOTE_NONE}
     reader = csv.reader(
@@ -50,8 +50,8 @@ def whole_rows(path: Path, text: str, separator: str, strict: bool = True, **dia
                 line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(
-            f"{path}, line {line}: a quoted cell is not closed as it should be ({error}). Inside "
-            'one, write a quote mark as "".'
+            f"{path}, line {line}: a quoted cell is not closed properly ({error}). Inside "
+            'a quoted cell, write a quote mark as "".'
         ) from None
     return [row for row in rows if any(row[1])]
 

@@ -1,4 +1,4 @@
-"""A column's dates and times, as seconds since 1970. One with no zone is in UTC."""
+"""Parsing of dates and times as Unix seconds. A time without a zone is read as UTC."""
 
 import contextlib
 import datetime
@@ -10,11 +10,11 @@ from collections.abc import Iterable
 import numpy as np
 from dateutil import parser
 
-from hornwork.data.tables.numbers import GAPS
+from hornwork.data.tables.numbers import MISSING_VALUES
 from hornwork.data.tables.table import Table
 
 ORDERS = ("day_first", "month_first", "year_first")
-_IN_DOUBT = re.compile(r"(?:[^\W\d]+,? )?(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_AMBIGUOUS = re.compile(r"(?:[^\W\d]+,? )?(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _LIKE_A_DATE = re.compile(
     rf"""(\d{{4}}([-/](0?[1-9]|1[0-2])([-/]\d\d?)?|\.\d\d?\.\d\d?)
@@ -25,76 +25,76 @@ _LIKE_A_DATE = re.compile(
     )([T\ ,].*)?""",
     re.IGNORECASE | re.VERBOSE,
 )
-_START = datetime.datetime(1970, 1, 1)
+_EPOCH = datetime.datetime(1970, 1, 1)
 
 
-def _spelled_out(cell: str) -> str:
+def _dashed(cell: str) -> str:
     return re.sub(r"^(\d{4})年(\d\d?)月(\d\d?)日 ?", r"\1-\2-\3 ", cell).strip()
 
 
 def _is_date(cell: str) -> bool:
-    return bool(_IN_DOUBT.match(cell) or _LIKE_A_DATE.fullmatch(_spelled_out(cell)))
+    return bool(_AMBIGUOUS.match(cell) or _LIKE_A_DATE.fullmatch(_dashed(cell)))
 
 
 def are_dates(cells: Iterable[str]) -> bool:
-    """Whether a column is meant to hold dates or times, even if some of it cannot be read."""
-    values = {x for x in cells if x.casefold() not in GAPS}
+    """Return whether most distinct values look like dates or times, parsable or not."""
+    values = {x for x in cells if x.casefold() not in MISSING_VALUES}
     return 2 * sum(map(_is_date, values)) > len(values)
 
 
 def order_of(table: Table, name: str, given: str, learned: str = "") -> str:
-    """Which of 01/02/2024 comes first: as `given`, or as the file shows, or else as `learned`."""
+    """Return the order for dates like 01/02/2024: `given`, else inferred, else `learned`."""
     if given != "auto":
         return given
     cells = table.whole_column(name)
-    doubtful = {x: match for x in set(cells) if (match := _IN_DOUBT.match(x))}
-    firsts, seconds = ([int(x[n]) for x in doubtful.values()] for n in (1, 3))
+    ambiguous = {x: match for x in set(cells) if (match := _AMBIGUOUS.match(x))}
+    firsts, seconds = ([int(x[n]) for x in ambiguous.values()] for n in (1, 3))
     if max(firsts, default=0) > 12:
         return "day_first"
     if max(seconds, default=0) > 12:
         return "month_first"
     if learned or firsts == seconds:
         return learned
-    row = next((n for n, x in enumerate(table.column(name)) if x in doubtful), 0)
+    row = next((n for n, x in enumerate(table.column(name)) if x in ambiguous), 0)
     raise table.error(
         row,
-        f"{min(doubtful)!r} in {name!r} may start with its day or with its month. Give "
+        f"{min(ambiguous)!r} in {name!r} may start with its day or with its month. Give "
         "--date_order=day_first or --date_order=month_first.",
     )
 
 
 def _seconds(cell: str, order: str) -> float | None:
-    """NaN for a gap, and None for what is no date."""
-    if cell.casefold() in GAPS:
+    """Parse a cell. Return NaN for a missing value, and None if the cell is not a date."""
+    if cell.casefold() in MISSING_VALUES:
         return math.nan
     try:
-        moment = _moment(cell, order)
+        moment = _parse(cell, order)
     except (ValueError, OverflowError, parser.UnknownTimezoneWarning):
         return None
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
-def _moment(cell: str, order: str) -> datetime.datetime:
+def _parse(cell: str, order: str) -> datetime.datetime:
     with contextlib.suppress(ValueError):
         return datetime.datetime.fromisoformat(cell)
     if not _is_date(cell):
         raise ValueError(cell)
-    doubtful = _IN_DOUBT.match(cell)
-    firsts = {f"{x}first": bool(doubtful) and order == f"{x}_first" for x in ("day", "year")}
+    ambiguous = _AMBIGUOUS.match(cell)
+    firsts = {f"{x}first": bool(ambiguous) and order == f"{x}_first" for x in ("day", "year")}
     with warnings.catch_warnings(action="error"):  # dateutil would drop a zone such as CST.
-        moment = parser.parse(_spelled_out(cell), default=_START, **firsts)
-    if doubtful and moment.month != int(doubtful[1 if order == "month_first" else 3]):
+        moment = parser.parse(_dashed(cell), default=_EPOCH, **firsts)
+    if ambiguous and moment.month != int(ambiguous[1 if order == "month_first" else 3]):
         raise ValueError(cell)  # dateutil swaps day and month where they do not fit.
     return moment
 
 
 def read_dates(table: Table, name: str, order: str, remedy: str = "") -> np.ndarray:
-    """Float64, with NaN for gaps. `order` is from `order_of`."""
+    """Return float64 seconds, with NaN for missing values. `order` comes from `order_of`."""
     cells = table.column(name)
-    known = {x: _seconds(x, order) for x in set(cells)}
-    form = f"with the {order.replace('_', ' ')}" if order else "such as 2024-12-31 23:59"
+    parsed = {x: _seconds(x, order) for x in set(cells)}
+    form = f"a {order.replace('_', '-')} date" if order else "a date such as 2024-12-31 23:59"
     table.refuse(
-        [known[x] is None for x in cells],
-        lambda row: f"{cells[row]!r} in {name!r} is no date {form}. {remedy}".strip(),
+        [parsed[x] is None for x in cells],
+        lambda row: f"Cannot parse {cells[row]!r} in column {name!r} as {form}. {remedy}".strip(),
     )
-    return np.array([known[x] for x in cells], float)
+    return np.array([parsed[x] for x in cells], float)

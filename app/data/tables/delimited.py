@@ -1,4 +1,4 @@
-"""Delimited text as a table: where its header is, and whether its rows fit under it."""
+"""Reading delimited text as a table: finding the header and checking the row lengths."""
 
 import csv
 import re
@@ -16,8 +16,8 @@ from hornwork.data.text import text_files
 
 SEPARATORS = (",", ";", "\t", "|", "::")
 LINES_ABOVE_HEADER = 50
-# With more short rows than this, the program that wrote them leaves out empty last cells.
-_RARE_SHARE = 0.05
+# If more rows than this are short, assume that the writer omits trailing empty cells.
+_RARE_FRACTION = 0.05
 ShortRows = Literal["refuse", "warn", "allow"]
 
 
@@ -28,13 +28,13 @@ def under_header(
     skips: bool | None,
     short_rows: ShortRows,
 ) -> Table | None:
-    """The header is the first of the widest lines that may be one, so a title is not."""
+    """Return the table under the first widest line that passes `is_header`, skipping any title."""
     lines = text.split("\n", LINES_ABOVE_HEADER)
-    if not (found := list(_headers(path, lines[:LINES_ABOVE_HEADER], is_header))):
+    if not (candidates := list(_headers(path, lines[:LINES_ABOVE_HEADER], is_header))):
         return None
-    above, separator, header = found[0]
-    for later in found[1:]:
-        # A row of data may hold a column's name too, but then it fits under the header.
+    above, separator, header = candidates[0]
+    for later in candidates[1:]:
+        # A data row may contain a column name too, but is then no wider than the header.
         if len(header) == 1 < len(later[2]) or (
             later[1] == separator and len(later[2]) > len(header)
         ):
@@ -44,7 +44,7 @@ def under_header(
     rows = (
         _tab_rows(path, below, len(header)) if may_be_bare else whole_rows(path, below, separator)
     )
-    rows = [row for row in rows if trimmed(row[1]) != header]  # Files that were joined repeat it.
+    rows = [row for row in rows if trimmed(row[1]) != header]  # Joined files repeat headers.
     width = len(header)
     problems = _too_short(path, rows, width, short_rows)
     for line in (line for line, cells in rows if any(cells[width:])):
@@ -68,20 +68,20 @@ def _headers(
 
 
 def _too_short(path: Path, rows: Rows, width: int, short_rows: ShortRows) -> dict[int, str]:
-    """The problem of each line that is refused."""
+    """Return the error message of each rejected short row, by line number."""
     lines = [line for line, cells in rows if len(cells) < width]
-    if short_rows == "refuse" and len(lines) <= max(_RARE_SHARE * len(rows), 1):
+    if short_rows == "refuse" and len(lines) <= max(_RARE_FRACTION * len(rows), 1):
         return dict.fromkeys(lines, "fewer cells than the header has, so some may be shifted.")
     if lines and short_rows != "allow":
         logger.warning(
             f"{len(lines):,} row(s) of {path} have fewer cells than the header, first on "
-            f"line {lines[0]}. Taking their last cells for empty."
+            f"line {lines[0]}. Treating their last cells as empty."
         )
     return {}
 
 
 def _tab_rows(path: Path, text: str, width: int) -> Rows:
-    """Spreadsheets quote the cells of such files. Corpora do not, and hold bare quote marks."""
+    """Parse tab-separated rows, with quoting (spreadsheets) or with literal quotes (corpora)."""
     bare = whole_rows(path, text, "\t", quoting=csv.QUOTE_NONE)
     try:
         quoted = whole_rows(path, text, "\t")
@@ -91,16 +91,18 @@ def _tab_rows(path: Path, text: str, width: int) -> Rows:
     return bare if is_row_a_line and len(quoted) != len(bare) else quoted
 
 
-def bare_rows(path: Path, text: str, fewest: int) -> tuple[str, Rows]:
-    """The separator and the rows of a file with no header, less any comments at its top."""
+def bare_rows(path: Path, text: str, min_columns: int) -> tuple[str, Rows]:
+    """Return the separator and rows of a file without a header, skipping leading comments."""
     text = re.sub(r"\A(\s*#.*\n)+", lambda comments: "\n" * comments[0].count("\n"), text)
-    separator = guess_separator(text, ("::", "\t", ";", "|", ",", " "), lambda x: len(x) >= fewest)
+    separator = guess_separator(
+        text, ("::", "\t", ";", "|", ",", " "), lambda x: len(x) >= min_columns
+    )
     return separator, read_rows(path, text, separator)
 
 
-def numbered(path: Path, separator: str, rows: Rows, fewest: int, skips: bool | None) -> Table:
-    """Rows with no header, whose columns are named by their numbers from 1."""
-    width = statistics.mode([len(cells) for _, cells in rows] or [fewest])
+def numbered(path: Path, separator: str, rows: Rows, min_columns: int, skips: bool | None) -> Table:
+    """Return a table of headerless rows, with columns named "1", "2" and so on."""
+    width = statistics.mode([len(cells) for _, cells in rows] or [min_columns])
     problems = [
         f"{path}, line {line}: {len(cells)} cell(s), where most rows have {width}."
         for line, cells in rows

@@ -14,7 +14,7 @@ _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
 
 
 def read_ids(table: Table, name: str) -> np.ndarray:
-    """Ids are text, and are compared exactly."""
+    """Return a column of ids, which stay text and are compared exactly."""
     ids = table.filled_column(name)
     table.refuse(
         [bool(_ROUNDED_ID.fullmatch(x)) for x in ids],
@@ -23,5 +23,5 @@ def read_ids(table: Table, name: str) -> np.ndarray:
     try:
         table_files.check_spelling(table.path, set(ids))
     except UserError as error:  # Some systems' ids do differ in case alone.
-        logger.warning(f"{error} As they are, they count as two.")
+        logger.warning(f"{error} Until then, they count as two ids.")
     return ids

@@ -1,4 +1,4 @@
-"""Numbers as the normal scores of their ranks among the training rows."""
+"""The quantile transform: numbers become the normal scores of their training-set ranks."""
 
 import statistics
 from typing import Any, TypeAlias
@@ -8,19 +8,21 @@ import tensorflow as tf
 
 _KNOTS = 256
 
-# Rising values, and the score of each.
+# Increasing values, and the score of each.
 Knots: TypeAlias = list[list[float]]
 
 
 def learn(values: np.ndarray) -> Knots:
-    shares = (np.arange(_KNOTS) + 0.5) / _KNOTS
-    knots, places = np.unique(np.quantile(values, shares), return_inverse=True)
-    middles = np.bincount(places, shares) / np.bincount(places)  # Ties share their ranks.
-    return [knots.tolist(), list(map(statistics.NormalDist().inv_cdf, middles.tolist()))]
+    levels = (np.arange(_KNOTS) + 0.5) / _KNOTS
+    knots, knot_of_level = np.unique(np.quantile(values, levels), return_inverse=True)
+    midranks = np.bincount(knot_of_level, levels) / np.bincount(
+        knot_of_level
+    )  # Ties share their ranks.
+    return [knots.tolist(), list(map(statistics.NormalDist().inv_cdf, midranks.tolist()))]
 
 
 def scores(knots: Knots, values: Any) -> Any:
-    """Straight lines between two knots or more, and level beyond them."""
+    """Interpolate linearly between two or more knots, and clamp outside them."""
     xs, ys = np.array(knots)
     inside = tf.clip_by_value(values, xs[0], xs[-1])
     left = tf.minimum(tf.searchsorted(xs[1:], inside), len(xs) - 2)

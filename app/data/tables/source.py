@@ -1,4 +1,4 @@
-"""A table's file of any form, and the ways to find the table in it."""
+"""A table file of any format, and the ways to locate the table in it."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ Test = Callable[[list[str]], bool]
 
 
 class TableFile:
-    """`skips` is that of `handle_bad_rows`."""
+    """A delimited, JSON, Parquet or Excel file. `skips` is as in `handle_bad_rows`."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class TableFile:
         self._is_text = not typed_files.is_typed(path)
         self._text = text_files.read_text(path, encoding) if self._is_text else ""
         self._sheets = {} if self._is_text else typed_files.sheets(path, encoding, skips)
-        self.has_names = "" in self._sheets  # The form itself names the columns.
+        self.has_names = "" in self._sheets  # JSON and Parquet name their columns.
 
     @property
     def start(self) -> str:
@@ -35,15 +35,15 @@ class TableFile:
         return (",".join(rows[0][1]) if rows else self._text).strip().partition("\n")[0][:100]
 
     def all_rows(self, fits: Test) -> Rows:
-        """Those of the first sheet, or under the separator with which most rows fit."""
+        """Return the first nonempty sheet's rows, or split text so that most rows pass `fits`."""
         if not self._is_text:
             return [(n, trimmed(x)) for n, x in next(filter(None, self._sheets.values()), [])]
         separator = guess_separator(self._text, delimited.SEPARATORS, fits)
         return read_rows(self.path, self._text, separator, strict=False)
 
     def with_columns(self, names: Sequence[str]) -> Table | None:
-        wanted = set(map(plain, names))
-        return self.under_header(lambda cells: wanted <= set(map(plain, cells)))
+        required = set(map(plain, names))
+        return self.under_header(lambda cells: required <= set(map(plain, cells)))
 
     def under_header(self, is_header: Test) -> Table | None:
         if self._is_text:
@@ -67,10 +67,10 @@ class TableFile:
         nameless = [""] * (max((len(cells) for _, cells in body), default=0) - len(header))
         return Table.of(self.path, "", header + nameless, body)
 
-    def without_header(self, fewest: int) -> Table:
+    def without_header(self, min_columns: int) -> Table:
         if self._is_text:
-            separator, rows = delimited.bare_rows(self.path, self._text, fewest)
+            separator, rows = delimited.bare_rows(self.path, self._text, min_columns)
         else:
             separator, rows = "", self.all_rows(bool)
-        table = delimited.numbered(self.path, separator, rows, fewest, self._skips)
+        table = delimited.numbered(self.path, separator, rows, min_columns, self._skips)
         return dataclasses.replace(table, skips=self._skips)

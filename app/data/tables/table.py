@@ -18,15 +18,15 @@ Rows: TypeAlias = list[tuple[int, list[str]]]
 
 
 class Typed(str):
-    """A cell that its file holds as a number, so that its decimal mark is in no doubt."""
+    """A cell stored as a number in its file, so that its decimal mark is unambiguous."""
 
 
 class Nested(str):
-    """A cell that its file holds as a list, an object or bytes."""
+    """A cell stored as a list, an object or bytes in its file."""
 
 
 def plain(name: str) -> str:
-    """What two spellings of a column's name have in common."""
+    """Normalize a column name, ignoring case, spacing and underscores."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
@@ -37,9 +37,9 @@ class Table:
     header: list[str]
     lines: np.ndarray
     cells: np.ndarray
-    all_cells: np.ndarray  # Of the whole file, if this is a part of it.
+    all_cells: np.ndarray  # The whole file's cells, even if this table is a subset.
     skips: bool | None = None  # As in `handle_bad_rows`.
-    # What was found out about `all_cells`. The parts of a table share it.
+    # Cached results about `all_cells`, shared by a table's subsets.
     findings: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
@@ -74,7 +74,7 @@ class Table:
         return cells
 
     def whole_column(self, name: str) -> np.ndarray:
-        """That of the whole file."""
+        """Return the column for all rows of the file, even if this table is a subset."""
         self.column(name)
         return self.all_cells[:, self._indices[plain(name)][0]]
 
@@ -88,19 +88,19 @@ class Table:
         return list(zip(self.lines.tolist(), cells.tolist(), strict=True))
 
     def refuse(self, is_bad: Sequence[bool] | np.ndarray, problem: Callable[[int], str]) -> None:
-        """Raise the `problem` of the first row that is bad, if any is."""
+        """Raise an error with the `problem` of the first bad row, if there is one."""
         if np.any(is_bad):
             row = int(np.argmax(is_bad))
             raise self.error(row, problem(row))
 
     def without(self, is_bad: Sequence[bool] | np.ndarray, problem: Callable[[int], str]) -> Self:
-        """As `refuse`, unless bad rows are to be skipped."""
+        """Drop the bad rows if they are to be skipped, and otherwise raise as `refuse` does."""
         rows = np.flatnonzero(is_bad).tolist()
         handle_bad_rows([str(self.error(row, problem(row))) for row in rows], self.skips)
         return self.subset(~np.asarray(is_bad, bool)) if rows else self
 
     def filled(self, *names: str) -> Self:
-        """`without` the rows in which one of these columns is empty."""
+        """Apply `without` to the rows in which any of these columns is empty."""
         is_empty = np.stack([self.column(name) == "" for name in names], axis=1)
         counts = is_empty.sum(axis=1)
         return self.without(counts > 0, lambda row: f"{names[is_empty[row].argmax()]!r} is empty.")

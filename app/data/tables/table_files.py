@@ -1,4 +1,4 @@
-"""The one reader of tables, as people type them or programs save them."""
+"""Entry points for reading tables, whether typed by hand or saved by programs."""
 
 import dataclasses
 import re
@@ -19,7 +19,7 @@ ENDINGS = (*DELIMITED, ".dat", *typed_files.ENDINGS)
 
 
 def endings_in(folder: Path, usual: Collection[str]) -> Collection[str]:
-    """The `usual` ones if the folder has such a file, since other kinds often lie beside those."""
+    """Return the `usual` extensions if `folder` has such a file, or else all table extensions."""
     return usual if text_files.files_in(folder, usual) else tuple(dict.fromkeys([*usual, *ENDINGS]))
 
 
@@ -30,14 +30,14 @@ def find_splits(
 
 
 def read_text(path: Path) -> str:
-    return unicodedata.normalize("NFC", text_files.read_text(path))  # As for the names of folders.
+    return unicodedata.normalize("NFC", text_files.read_text(path))  # Folder names are NFC too.
 
 
 def read_table(path: Path, columns: Sequence[str]) -> Rows:
-    """Each row's line number, and its cells in the order of `columns`. Cells may be empty.
+    """Return each row's line number and its cells, possibly empty, in the order of `columns`.
 
-    The header may have other columns or another order. A table with no header must have just these
-    columns.
+    The header may have extra columns or another order. A table without a header must have exactly
+    these columns.
     """
     source = TableFile(path, "", short_rows="allow")
     if (table := source.with_columns(columns)) is not None:
@@ -46,16 +46,16 @@ def read_table(path: Path, columns: Sequence[str]) -> Rows:
         rows = source.all_rows(lambda cells: len(cells) == len(columns))
         if source.has_names or max((len(x) for _, x in rows), default=0) != len(columns):
             raise UserError(f"{path} must be a table with the header {','.join(columns)}.")
-    spare = [""] * len(columns)  # Accents are composed, as in the names of folders.
+    padding = [""] * len(columns)
     return [
-        (n, [unicodedata.normalize("NFC", x) for x in row + spare[len(row) :]]) for n, row in rows
+        (n, [unicodedata.normalize("NFC", x) for x in row + padding[len(row) :]]) for n, row in rows
     ]
 
 
 def read_columns(
     path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
 ) -> Rows:
-    """The cells of `columns`, as in `read_whole`, none of which is empty."""
+    """Return the rows of `columns`, given as in `read_whole`. An empty cell makes a bad row."""
     names = list(columns.values())
     return _with_columns(TableFile(path, encoding, skips), columns).filled(*names).rows(names)
 
@@ -68,11 +68,11 @@ def read_whole(
     skips: bool | None = None,
     uses_all: bool = False,
 ) -> Table:
-    """The table whose header has `columns`, which are each under the flag that gives it.
+    """Return the table whose header has `columns`, a map from each flag to its column name.
 
-    Columns named by number are those of a table with no header. So is one that has just the first
-    `in_order` or more of `columns`, in that order. A last row of totals is left out. Where a task
-    `uses_all` columns, a row that is a cell short is an error.
+    The table has no header if the names are numbers, or if it holds just the first `in_order` or
+    more of `columns`, in that order. Trailing rows of totals are dropped. If the task `uses_all`
+    columns, an occasional short row is an error.
     """
     source = TableFile(path, encoding, skips, "refuse" if uses_all else "warn")
     return totals.without(_with_columns(source, columns, in_order))
@@ -98,7 +98,7 @@ def _with_columns(source: TableFile, columns: dict[str, str], in_order: int = 0)
 
 
 def check_spelling(path: Path | str, names: Iterable[str]) -> None:
-    """A name typed in two ways would silently become two."""
+    """Reject names that differ only trivially, as in case: they would silently count as two."""
     seen: dict[str, str] = {}
     for name in sorted(names):
         key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")

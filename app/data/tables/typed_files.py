@@ -1,4 +1,4 @@
-"""Tables whose cells have types: JSON, Parquet and workbooks. They become text like the others."""
+"""Reading typed tables (JSON, Parquet and workbooks) as text cells, like delimited files."""
 
 import bisect
 import datetime
@@ -20,7 +20,7 @@ JSON = (".jsonl", ".ndjson", ".json")
 WORKBOOKS = (".xlsx", ".xlsm")
 ENDINGS = (*JSON, ".parquet", *WORKBOOKS)
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
-# So many of a sheet's columns keep their numbers, even where some are empty.
+# This many leading columns of a sheet keep their positions, even if some are empty.
 _NUMBERED_COLUMNS = 128
 
 
@@ -29,20 +29,20 @@ def is_typed(path: Path) -> bool:
 
 
 def sheets(path: Path, encoding: str, skips: bool | None) -> dict[str, Rows]:
-    """The rows that are not blank, by the name of their sheet. Records get a header as row 0."""
+    """Return the nonblank rows by sheet name. JSON and Parquet are sheet "", with header row 0."""
     if (ending := text_files.ending(path)) in JSON:
         return {"": _json_rows(path, encoding, skips)}
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     if ending in _OTHER_WORKBOOKS:
-        raise UserError(f"{path} is a kind of workbook that is not read. Save it as .xlsx or .csv.")
+        raise UserError(f"{path} is in an unsupported workbook format. Save it as .xlsx or .csv.")
     try:
-        found = {"": _parquet_rows(path)} if ending == ".parquet" else _workbook(path)
+        by_sheet = {"": _parquet_rows(path)} if ending == ".parquet" else _workbook(path)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # Zip, XML and Arrow raise errors of many classes.
         raise UserError(f"Cannot read {path} as a {ending} file: {error}") from None
-    return {name: [x for x in rows if any(x[1])] for name, rows in found.items()}
+    return {name: [x for x in rows if any(x[1])] for name, rows in by_sheet.items()}
 
 
 def _cell(value: Any) -> str:
@@ -61,36 +61,36 @@ def _cell(value: Any) -> str:
     return Nested("…")
 
 
-def _whole_if_so(value: Any) -> Any:
-    """Ids with a gap among them are stored as floats."""
+def _int_if_whole(value: Any) -> Any:
+    """Convert a whole float to int, since id columns with missing values are stored as floats."""
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
     return int(value) if is_whole else value
 
 
 def _parquet_rows(path: Path) -> Rows:
     table = extras.require("pyarrow.parquet", "parquet", "A Parquet file").read_table(path)
-    names = [x for x in table.column_names if not x.startswith("__index_level_")]  # Of pandas.
-    columns = ([_cell(_whole_if_so(x)) for x in table[name].to_pylist()] for name in names)
+    names = [x for x in table.column_names if not x.startswith("__index_level_")]  # From pandas.
+    columns = ([_cell(_int_if_whole(x)) for x in table[name].to_pylist()] for name in names)
     return list(enumerate([names, *map(list, zip(*columns, strict=True))]))
 
 
 def _workbook(path: Path) -> dict[str, Rows]:
     import openpyxl
 
-    found = {}
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # Of styles.
+    by_sheet = {}
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # About styles.
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # Writers state wrong ones.
-                found[sheet.title] = _sheet_rows(sheet.iter_rows(values_only=True))
-    return found
+                sheet.reset_dimensions()  # Some writers store wrong dimensions.
+                by_sheet[sheet.title] = _sheet_rows(sheet.iter_rows(values_only=True))
+    return by_sheet
 
 
 def _sheet_rows(values: Iterable[Sequence[Any]]) -> Rows:
-    """Far to the right, empty columns are left out, or one stray cell would widen every row."""
+    """Return the rows without far-right empty columns, lest one stray cell widen every row."""
     rows = []
     for number, row in enumerate(values, 1):
-        if cells := {n: _cell(_whole_if_so(x)) for n, x in enumerate(row) if x is not None}:
+        if cells := {n: _cell(_int_if_whole(x)) for n, x in enumerate(row) if x is not None}:
             rows.append((number, cells))
     columns = sorted({n for _, cells in rows for n in cells}.union(range(_NUMBERED_COLUMNS)))
     return [
@@ -111,9 +111,9 @@ def _json_rows(path: Path, encoding: str, skips: bool | None) -> Rows:
         if broken := [
             x for x, cell in cells.items() if cell.encode(errors="ignore").decode() != cell
         ]:
-            problems.append(f"{path}, line {number}: {broken[0]!r} holds half of a surrogate pair.")
+            problems.append(f"{path}, line {number}: {broken[0]!r} holds an unpaired surrogate.")
             continue
-        # A name's spellings are one column, unless one record has both.
+        # Variant spellings of a key share a column, unless one record has both.
         keys = [plain(name) for name in cells]
         keys = keys if len(set(keys)) == len(keys) else list(cells)
         names |= {key: name for key, name in zip(keys, cells, strict=True) if key not in names}
@@ -124,7 +124,7 @@ def _json_rows(path: Path, encoding: str, skips: bool | None) -> Rows:
 
 
 def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
-    """Each with its line, or in an array with its place. What is no JSON is None."""
+    """Yield (line number or array position, record). A line of invalid JSON yields None."""
     text = text_files.read_text(path, encoding)
     if text.lstrip().startswith("["):
         try:

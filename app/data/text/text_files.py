@@ -16,7 +16,7 @@ _NOTES = ("readme", "license", "licence")
 
 
 def ending(path: Path) -> str:
-    """In lower case, and without any .gz."""
+    """Return the file's extension in lowercase, ignoring a final .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -25,9 +25,9 @@ def _is_gzipped(path: Path) -> bool:
 
 
 def read_text(path: Path, encoding: str = "", newline: str | None = None) -> str:
-    """Without a byte-order mark, and by default with any line end as \\n.
+    """Return the text without a byte-order mark, and by default with universal newlines.
 
-    `encoding` is the user's flag, and `newline` is that of `open`.
+    `encoding` is --encoding, or empty for UTF-8 where no flag applies. `newline` is as in `open`.
     """
     remedy = (
         "Give its encoding, as in --encoding=cp1252 or utf-16" if encoding else "Save it as UTF-8"
@@ -38,7 +38,7 @@ def read_text(path: Path, encoding: str = "", newline: str | None = None) -> str
         with opener(path, "rt", encoding=encoding or "utf-8", newline=newline) as file:
             text = file.read()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is no whole gzip file: {error}.") from None
+        raise UserError(f"{path} is not a valid gzip file: {error}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{problem} at line {line}. {remedy}.") from None
@@ -52,7 +52,7 @@ def read_text(path: Path, encoding: str = "", newline: str | None = None) -> str
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
-    """Up to the last that is not blank. Among line feeds, a carriage return is only a space.
+    """Return the lines up to the last nonblank one. Among LFs, a lone CR becomes a space.
 
     `splitlines` would also break at other separators inside a sentence.
     """
@@ -62,19 +62,19 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Gzipped ones count only where there are no others."""
+    """List the files with these suffixes. Gzipped files count only if there are no others."""
     found = sorted(x for x in folder.glob("[!.~]*") if ending(x) in suffixes and x.is_file())
     found = [x for x in found if x.stem.lower() not in _NOTES]
     return [x for x in found if not _is_gzipped(x)] or found
 
 
 def file_named(folder: Path, suffixes: Collection[str], words: Collection[str]) -> Path | None:
-    """The file that has one of the words in its name."""
+    """Return the file that has one of the words in its name, or None."""
     files = files_in(folder, suffixes)
     found = [x for x in files if set(words) & set(re.split(r"[\W_]", x.stem.lower()))]
     if len(found) > 1:
         raise UserError(
-            f"{folder} has both {found[0].name} and {found[1].name}. Name the files themselves, as "
+            f"{folder} has both {found[0].name} and {found[1].name}. Pass the files directly, as "
             "with --data and --validation_data."
         )
     return found[0] if found else None
@@ -83,9 +83,9 @@ def file_named(folder: Path, suffixes: Collection[str], words: Collection[str]) 
 def find_splits(
     data: Path, suffixes: Collection[str], or_named: Collection[str] = ()
 ) -> splits.Splits[Path]:
-    """A folder's files for training and validation, by a word in their names; or its only file.
+    """Find a folder's training and validation files by a word in their names, or its only file.
 
-    If there is neither, a file with one of the words `or_named` is for training.
+    Failing that, a file named with one of the words `or_named` is the training file.
     """
     if not data.exists():
         raise UserError(f"{data} does not exist.")
@@ -93,8 +93,8 @@ def find_splits(
         return splits.Splits(data, None)
     files, named = files_in(data, suffixes), functools.partial(file_named, data, suffixes)
     only = files[0] if len(files) == 1 else None
-    if any(parts := splits.find(named, whole=only, or_else=(splits.DEV, splits.TEST))):
-        return parts
+    if any(found := splits.find(named, whole=only, or_else=(splits.DEV, splits.TEST))):
+        return found
     if training := named(or_named):
         return splits.Splits(training, None)
     endings = ", ".join(suffixes)
@@ -102,21 +102,21 @@ def find_splits(
 
 
 def names_file(given: str) -> bool:
-    """Whether an input of `predict` is a file's name, and not itself the text."""
+    """Return whether an input of `predict` is a file name rather than literal text."""
     path = os.path.expanduser(given)  # noqa: PTH111, since pathlib raises on some texts.
     if re.search(r"\.\w+$|/", given) and os.path.isfile(path):  # noqa: PTH113
         return True
     if re.fullmatch(
         r"(?!\w+://)\S+\.(csv|tsv|txt|jsonl?|conllu?|xlsx?|parquet)(\.gz)?", given, re.IGNORECASE
     ):
-        raise UserError(f"{given} does not exist. To give such a text, put it in a file.")
+        raise UserError(f"{given} does not exist. To use it as literal text, put it in a file.")
     if given.encode(errors="ignore").decode() != given:
         raise UserError(f"The input {given!r} is not UTF-8 text.")
     return False
 
 
 def numbered_lines(path: Path, encoding: str) -> list[tuple[int, str]]:
-    """Those that are not blank."""
+    """Return (line number, line) for each nonblank line."""
     lines = enumerate(read_lines(path, encoding), 1)
     return [(number, line) for number, line in lines if line.strip()]
 

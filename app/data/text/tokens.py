@@ -29,12 +29,12 @@ class Record(TypedDict, total=False):
     layer: dict[str, Any]  # The config of a keras-nlp tokenizer,
     files: dict[str, str]  # and its assets in base 64.
     special_ids: list[int]
-    ends_between: int  # The end tokens between the texts of a pair, if not one.
-    bert_cleaning: dict[str, bool]  # The arguments of `_cleaned_as_by_bert`, if that comes first.
+    ends_between: int  # The number of end tokens between the texts of a pair. 1 if absent.
+    bert_cleaning: dict[str, bool]  # The arguments of `_bert_clean`, if it runs before tokenizing.
 
 
 class Characters:
-    """Needs nothing but TensorFlow."""
+    """A character tokenizer, which needs only TensorFlow."""
 
     pad, mask, start, end = PAD, UNKNOWN, START, END
     resources, ends_between = (), 1
@@ -55,7 +55,7 @@ class Characters:
 
 
 class Subwords:
-    """Its SavedModel needs tensorflow-text."""
+    """A keras-nlp subword tokenizer, whose SavedModel needs tensorflow-text."""
 
     def __init__(self, record: Record) -> None:
         extras.require("keras_nlp", "nlp", "A tokenizer of subwords")
@@ -69,11 +69,9 @@ class Subwords:
         self.pad, self.mask, self.start, self.end = record["special_ids"]
         self.ends_between = record.get("ends_between", 1)
         cleaning = record.get("bert_cleaning")
-        # Outside a graph, keras-nlp would tokenize by other code, in Python.
+        # Outside a graph, keras-nlp would use a different, Python implementation.
         self.encode = tf.function(
-            lambda texts: layer.tokenize(
-                _cleaned_as_by_bert(texts, **cleaning) if cleaning else texts
-            ),
+            lambda texts: layer.tokenize(_bert_clean(texts, **cleaning) if cleaning else texts),
             [tf.TensorSpec((None,), tf.string)],
             autograph=False,
         )
@@ -84,8 +82,8 @@ class Subwords:
         )
 
 
-def _cleaned_as_by_bert(texts: Any, lowercase: bool) -> Any:
-    """Without invisible characters, such as soft hyphens."""
+def _bert_clean(texts: Any, lowercase: bool) -> Any:
+    """Normalize whitespace and drop invisible characters such as soft hyphens, as BERT does."""
     texts = tf.strings.regex_replace(texts, r"[\t\n\r\p{Z}]", " ")
     texts = tf.strings.regex_replace(texts, r"[\p{Cc}\p{Cf}\p{Co}\x{fffd}]", "")
     return tf.strings.lower(texts, "utf-8") if lowercase else texts
@@ -95,11 +93,15 @@ Tokenizer: TypeAlias = Characters | Subwords
 
 
 def tokenizer(record: Record) -> Tokenizer:
-    return Characters(record["characters"]) if "characters" in record else _made(json.dumps(record))
+    return (
+        Characters(record["characters"])
+        if "characters" in record
+        else _cached_subwords(json.dumps(record))
+    )
 
 
 @functools.lru_cache(2)
-def _made(record: str) -> Subwords:
+def _cached_subwords(record: str) -> Subwords:
     return Subwords(json.loads(record))
 
 
@@ -112,13 +114,13 @@ def rows_of(ragged: tf.RaggedTensor) -> list[np.ndarray]:
 
 
 def learn_characters(texts: Sequence[str], size: int) -> Record:
-    """The most frequent first, as an adaptive softmax wants them."""
+    """Learn a character vocabulary, ordered by descending frequency for the adaptive softmax."""
     counts = collections.Counter("\n".join([*texts, ""]))
     return {"characters": "".join(x for x, _ in counts.most_common(size - RESERVED))}
 
 
 def learn_subwords(texts: Sequence[str], size: int, keep_spaces: bool) -> Record:
-    """A unigram model (Kudo, 2018). It spells a character that it has not seen in bytes."""
+    """Learn a unigram model (Kudo, 2018), with byte fallback for unseen characters."""
     hub, pieces = (
         extras.require(x, "nlp", "--tokens=subwords") for x in ("keras_nlp", "sentencepiece")
     )
@@ -148,7 +150,7 @@ def learn_subwords(texts: Sequence[str], size: int, keep_spaces: bool) -> Record
 
 
 def describe(layer: keras.Layer, special_ids: Sequence[int]) -> Record:
-    """`special_ids` are those of padding, a masked word, the start and the end."""
+    """Serialize a tokenizer. `special_ids` are the padding, mask, start and end ids."""
     with tempfile.TemporaryDirectory() as folder:
         layer.save_assets(folder)
         files = {x.name: base64.b64encode(x.read_bytes()).decode() for x in Path(folder).iterdir()}

@@ -1,4 +1,4 @@
-"""A damaged file is named or skipped when it is met, and strands no run."""
+"""A damaged file is reported or skipped at its first read, and the run can still resume."""
 
 import dataclasses
 import io
@@ -29,7 +29,7 @@ def batch_of_all(task, examples, metadata):
 
 
 @pytest.mark.parametrize(("format", "kept_share"), [("png", 0), ("png", 0.5), ("jpeg", 0.9)])
-def test_it_is_named_or_skipped_and_counted(format, kept_share, tmp_path, capsys):
+def test_a_bad_file_is_named_or_skipped_and_counted(format, kept_share, tmp_path, capsys):
     write_classes(tmp_path / "train", 4, ABC)
     write_classes(tmp_path / "val", 1, ABC)
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="uint8")
@@ -87,7 +87,7 @@ def task(tiny_tasks, data, tmp_path):
     return dataclasses.replace(tiny_tasks["classify"], data=copied, epochs=2)
 
 
-def test_a_run_saves_before_it_and_ends_as_if_it_had_been_whole(task, tmp_path):
+def test_a_run_saves_before_a_bad_file_and_resumes_exactly(task, tmp_path):
     expected = hornwork.train(task, tmp_path / "whole")
     examples, _, metadata = task.read_training(0)
     last = fitting.batches_of(task, examples, metadata, seed=0)._order(0)[-1][0]
@@ -110,11 +110,11 @@ def test_a_run_saves_before_it_and_ends_as_if_it_had_been_whole(task, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["classify", "segment"])
-def test_one_that_is_damaged_in_mid_run_can_be_skipped(name, runs, tiny_tasks, command, tmp_path):
+def test_a_file_damaged_in_mid_run_can_be_skipped(name, runs, tiny_tasks, command, tmp_path):
     shutil.copytree(runs(name), tmp_path / "run")
     data = shutil.copytree(tiny_tasks[name].data, tmp_path / "data")
-    for part in ("train", "val"):
-        sorted(data.glob(f"{part}/*/*.png"))[-1].write_bytes(b"")
+    for split in ("train", "val"):
+        sorted(data.glob(f"{split}/*/*.png"))[-1].write_bytes(b"")
     again = ["train", "--run_dir=run", "--resume", "--data=data", "--epochs=13"]
     assert command(*again)[0] == 2
     status, _, error = command(*again, "--skip_bad_files")
@@ -137,7 +137,7 @@ def test_a_run_that_left_bad_files_out_of_its_split_resumes(task, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["identify", "classify"])
-def test_predictions_leave_it_out(name, runs, data, tmp_path):
+def test_predictions_leave_out_a_bad_file(name, runs, data, tmp_path):
     paths = sorted(data.glob("val/*/*0.png"))
     (tmp_path / "bad.png").write_bytes(b"")
     mixed = [paths[0], tmp_path / "bad.png", *paths[1:]]

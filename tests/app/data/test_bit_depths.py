@@ -21,7 +21,7 @@ SCALED = [[[0, 100, 255], [150, 1, 255]]]
 
 
 @pytest.mark.parametrize("ending", ["png", "tif", "ppm"])
-def test_colours_keep_their_low_bits(ending, tmp_path):
+def test_colors_keep_their_low_bits(ending, tmp_path):
     cv2.imwrite(str(path := tmp_path / f"a.{ending}"), VALUES[..., ::-1])
     assert decoding.decode(path, 1023).tolist() == SCALED
     if ending == "png":

@@ -68,9 +68,9 @@ def test_a_class_missing_from_validation_renumbers_nothing(tmp_path):
     task = Classify(data=tmp_path, batch_size=2)
     _, validation, metadata = task.read_training(0)
 
-    by_colour = keras.layers.GlobalAveragePooling2D()
+    by_color = keras.layers.GlobalAveragePooling2D()
     assert validation.labels_among(metadata["class_names"]).tolist() == [0, 2]
-    assert task.score(by_colour, validation, metadata)["top1"] == 1
+    assert task.score(by_color, validation, metadata)["top1"] == 1
 
 
 def test_a_class_only_in_validation_suits_identify_alone(tmp_path):
@@ -148,7 +148,7 @@ def test_flips_and_orientations_move_pixels_exactly(tmp_path):
     np.testing.assert_array_equal(examples.augmented(rows, maps, np.ones((8, 3)))[0], expected)
 
 
-def test_colours_change_as_worked_out_on_paper():
+def test_colors_change_as_worked_out_on_paper():
     image = np.uint8([[[90, 30, 0], [200, 200, 200]]])  # Its mean is 120.
     assert recolor(image, np.array([1.5, 1, 1])).tolist() == [[[135, 45, 0], [255] * 3]]
     assert recolor(image, np.array([1, 0.5, 1])).tolist() == [[[105, 75, 60], [160] * 3]]

@@ -1,4 +1,4 @@
-"""Sizes that are not squares, the ways to reach them, and training's shorter way."""
+"""Non-square sizes, the resize modes, and the fast JPEG path of training."""
 
 import dataclasses
 

@@ -42,8 +42,8 @@ def test_other_modes_become_pillows_rgb(image, kind, options, save):
 def test_other_files_and_huge_ones_are_refused():
     png = encoded(noise(2, 2))
     for content, problem in [
-        (b"", "no JPEG or PNG"),
-        (encoded(noise(2, 2), "gif"), "no JPEG or PNG"),
+        (b"", "not a JPEG or PNG"),
+        (encoded(noise(2, 2), "gif"), "not a JPEG or PNG"),
         (png[:16] + (10_000).to_bytes(4) * 2 + png[24:], "over 80,000,000 pixels"),
     ]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=problem):

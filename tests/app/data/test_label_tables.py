@@ -21,7 +21,7 @@ def write_files(root, *folders, ending="png"):
     return root
 
 
-def parts(root, task=Classify, **flags):
+def labels_by_split(root, task=Classify, **flags):
     layout = labelled_images.layout(task(data=root, **flags))
     return [x and {e.key: e.class_name for e in layout.files_in(x)} for x in layout.find(str(root))]
 
@@ -49,15 +49,15 @@ def test_the_table_gives_the_classes_and_test_is_left_out(name, table, tmp_path)
     (tmp_path / "test.csv").write_text("id,width\n001,2\n002,2")
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text(table)
-    assert parts(tmp_path) == parts(tmp_path, Identify) == [EXPECTED, None]
+    assert labels_by_split(tmp_path) == labels_by_split(tmp_path, Identify) == [EXPECTED, None]
 
 
-def test_a_split_column_parts_one_folder_of_sounds(tmp_path):
+def test_a_split_column_divides_one_folder_of_sounds(tmp_path):
     write_files(tmp_path, "audio", ending="wav")
     (tmp_path / "a.csv").write_text("file,class,split\n001,a,train\n002,b,Valid\n003,a,test")
     layout = ClassifyAudio(data=tmp_path)._layout
     found = [
-        [Path(x.name).name for x in layout.files_in(part)] for part in layout.find(str(tmp_path))
+        [Path(x.name).name for x in layout.files_in(split)] for split in layout.find(str(tmp_path))
     ]
     assert found == [["001.wav"], ["002.wav"]]
 
@@ -76,20 +76,20 @@ def test_what_is_unclear_is_refused(table, message, tmp_path):
     if table:
         (tmp_path / "labels.csv").write_text(table)
     with pytest.raises(UserError, match=message):
-        parts(tmp_path)
+        labels_by_split(tmp_path)
 
 
 def test_class_folders_come_before_a_table_unless_it_is_named(tmp_path):
     write_files(tmp_path, "car", "train")
     (table := tmp_path / "labels.csv").write_text("id,label\ncar/001,a\ncar/002,b")
-    assert set(parts(tmp_path)[0].values()) == {"car", "train"}
-    assert parts(tmp_path, labels=table)[0] == {"car/001.png": "a", "car/002.png": "b"}
+    assert set(labels_by_split(tmp_path)[0].values()) == {"car", "train"}
+    assert labels_by_split(tmp_path, labels=table)[0] == {"car/001.png": "a", "car/002.png": "b"}
 
 
 def test_one_file_under_two_classes_is_warned_of(tmp_path, capsys):
     write_files(tmp_path / "flat", ".")
     (tmp_path / "flat/a.csv").write_text("id,label\n1,a\n1,a\n2,a\n2,b\n3,b")
-    assert parts(tmp_path / "flat")[0] == {"001.png": "a", "003.png": "b"}
+    assert labels_by_split(tmp_path / "flat")[0] == {"001.png": "a", "003.png": "b"}
     assert "002.png, which is both 'a' and 'b'" in capsys.readouterr().err
     Classify(data=write_files(tmp_path / "folders", "a", "b")).read_training(0)
     assert "3 file(s) are in two classes" in capsys.readouterr().err

@@ -71,15 +71,15 @@ FORMS = {
 }
 
 
-def write_shards(form, data, root, parts=(("train", "train"), ("validation", "val"))):
+def write_shards(form, data, root, splits=(("train", "train"), ("validation", "val"))):
     pattern, write, record = FORMS[form]
-    for part, folder in parts:
+    for split, folder in splits:
         records = [
             record(x.read_bytes(), x.parent.name) for x in sorted(data.glob(f"{folder}/*/*"))
         ]
-        for number, some in enumerate([records[:7], records[7:]]):
-            (path := root / pattern.format(part, number)).parent.mkdir(exist_ok=True, parents=True)
-            write(path, some)
+        for number, chunk in enumerate([records[:7], records[7:]]):
+            (path := root / pattern.format(split, number)).parent.mkdir(exist_ok=True, parents=True)
+            write(path, chunk)
     return root
 
 
@@ -138,7 +138,7 @@ def crane(number):
             "no label. Its fields are jpg, txt.*--label_column",
         ),
         ("a.tar", [{"cls": b"1"}], "x/0 of .* has no image"),
-        ("train-val.tar", [], "names two parts"),
+        ("train-val.tar", [], "names two splits"),
         ("a.tfrecord", [crane(1), crane(2)], "1 and 2 both 'crane'"),
         ("a.parquet", [{"image": b"x", "label": -1}], "Row 1 .* has no class"),
         ("a.parquet", [{"image": b"x", "label": 3}], "3 classes are named"),

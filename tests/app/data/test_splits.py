@@ -1,4 +1,4 @@
-"""Which part validates, in each kind of layout."""
+"""Which split validates, in each dataset format."""
 
 import json
 
@@ -13,24 +13,24 @@ TWO = {"a": (200, 30, 30), "b": (30, 30, 200)}
 SIZES = {"train": 10, "val": 3, "dev": 4, "test": 5}
 
 
-def text(root, part, count):
+def text(root, split, count):
     rows = [json.dumps({"text": "a", "label": label}) for label in TWO] * count
-    (root / f"My_{part.title()}.jsonl").write_text("\n".join(rows))
+    (root / f"My_{split.title()}.jsonl").write_text("\n".join(rows))
 
 
-def classes(root, part, count):
-    write_classes(root / part, count, TWO)
+def classes(root, split, count):
+    write_classes(root / split, count, TWO)
 
 
-def masks(root, part, count):
-    write_masks(root / part, [[[0, 1]]] * 2 * count)
+def masks(root, split, count):
+    write_masks(root / split, [[[0, 1]]] * 2 * count)
 
 
-def domains(root, part, count):
-    write_classes(root, count, {part + "A": TWO["a"], part + "B": TWO["b"]})
+def domains(root, split, count):
+    write_classes(root, count, {split + "A": TWO["a"], split + "B": TWO["b"]})
 
 
-@pytest.mark.parametrize("parts", [("val", "dev", "test"), ("dev", "test"), ("test",), ()])
+@pytest.mark.parametrize("splits", [("val", "dev", "test"), ("dev", "test"), ("test",), ()])
 @pytest.mark.parametrize(
     ("cls", "write", "may_validate"),
     [
@@ -41,13 +41,13 @@ def domains(root, part, count):
         (Segment, masks, ("val",)),
     ],
 )
-def test_the_first_part_that_may_validate_does(cls, write, may_validate, parts, tmp_path):
-    for part in ("train", *parts):
-        write(tmp_path, part, SIZES[part])
+def test_the_first_split_that_may_validate_does(cls, write, may_validate, splits, tmp_path):
+    for split in ("train", *splits):
+        write(tmp_path, split, SIZES[split])
     options = {"style": "builtin:flower"} if cls is Stylize else {}
     task = resolve(cls(data=tmp_path, validation_split=0.2, **options))
     training, validation, metadata = task.read_training(0)
-    named = [2 * SIZES[part] for part in parts if part in may_validate]
+    named = [2 * SIZES[split] for split in splits if split in may_validate]
     assert (len(training), len(validation)) == ((20, named[0]) if named else (16, 4))
     assert ("held_out" in metadata) == (not named)
     assert len(task.read_validation("", metadata)) == len(validation)

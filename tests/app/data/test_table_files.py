@@ -31,7 +31,7 @@ def test_a_csv_from_windows_keeps_every_row_whole(save):
         ("a.jsonl", '\ufeff{"Text": "a, b", "label": "x"}\r\n\r\n{"label": "y", "text": "NA"}'),
     ],
 )
-def test_habits_give_the_clean_result(name, content, save):
+def test_common_file_variants_give_the_same_rows(name, content, save):
     assert ClassifyText().read_file(save(name, content)) == ROWS
 
 
@@ -68,7 +68,7 @@ def test_a_labels_accents_may_be_composed_or_not(save):
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2: 'label' is empty"),
         ("a.json", '{\n"text": ["a"],\n"label": [1]}', "line 1: not a JSON object"),
         ("a.json", '[{"text": ["a"], "label": 1}]', "'text' must be a text or a number"),
-        ("a.csv.gz", "text,label\nok,x\n", "no whole gzip file"),
+        ("a.csv.gz", "text,label\nok,x\n", "not a valid gzip file"),
         ("a.xlsx", "text,label\nok,x\n", r"Cannot read .* as a \.xlsx file"),
         ("a.xls", "", r"Save it as \.xlsx"),
     ],
@@ -84,7 +84,7 @@ def test_the_encoding_flag(encoding, save):
     assert ClassifyText(encoding=encoding).read_file(path) == [["blé", "x"]]
 
 
-def test_a_cell_may_be_a_document_and_the_processs_own_limit_stays(save):
+def test_a_cell_may_be_a_document_and_the_global_csv_limit_is_restored(save):
     limit = csv.field_size_limit()
     path = save("a.csv", f"text,label\n{'a' * (limit + 1)},x\n")
     assert ClassifyText().read_file(path) == [["a" * (limit + 1), "x"]]

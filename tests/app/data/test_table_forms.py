@@ -1,4 +1,4 @@
-"""Every form of a table gives the same rows, and what is no example is not taken for one."""
+"""Every table format gives the same rows, and titles and totals are not read as examples."""
 
 import csv
 import datetime
@@ -140,13 +140,13 @@ def test_dates_as_people_write_them(cells, save):
     assert seconds(save, cells) == [first, first + 12 * 86400 + 14.5 * 3600]
 
 
-def test_dates_in_doubt_are_asked_about(save):
+def test_ambiguous_dates_need_an_order(save):
     with pytest.raises(UserError, match=r"line 2: '01/02/1970'.*--date_order"):
         seconds(save, ["01/02/1970"])
     assert seconds(save, ["01/02/1970"], "month_first") == [86400]
     assert seconds(save, ["01/02/1970"], "day_first") == [31 * 86400]
     for bad in ["02/13/1970", "30/02/1970", "14/02/1970 10:00 CST"]:
-        with pytest.raises(UserError, match=r"line 3: .* is no date with the day first"):
+        with pytest.raises(UserError, match=r"line 3: Cannot parse .* as a day-first date"):
             seconds(save, ["13/02/1970", bad])
 
 
