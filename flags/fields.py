@@ -22,7 +22,7 @@ _KINDS: dict[type, tuple[Any, str]] = {
     str: (str | os.PathLike, "one line of text"),
 }
 
-# Values of `also_for`: a flag may change when a run is resumed; also to predict; also to evaluate.
+# Values of `also_for`: the commands in which a flag may differ from the run's stored value.
 RESUME = ("resume",)
 PREDICT = ("predict", *RESUME)
 LATER = ("evaluate", *PREDICT)
@@ -50,17 +50,16 @@ def flag(
     found_by: Callable[[Any], Any] | None = None,
     **bounds: float,
 ) -> Any:
-    """A dataclass field that is also a flag.
+    """Return a dataclass field that is also a command-line flag.
 
     Args:
-        default: its value if none is given. The field's type is bool, int, float, str or a tuple
-            of one of them.
+        default: the default value. The field's type is bool, int, float, str or a tuple of one.
         help: a sentence for `--help`.
-        choices: the only values that it may have.
-        also_for: when it may differ from a run's own: "resume", "evaluate", "predict", "export".
-        is_path: it names a file or folder, so a run stores it as an absolute path. A function
-            decides that for each value.
-        found_by: gives the value from the task, if the flag is 0 or empty. The run stores it.
+        choices: the allowed values.
+        also_for: which of "resume", "evaluate", "predict" and "export" may override a run's value.
+        is_path: whether the value is a path, which a run stores as an absolute path. A function
+            decides this for each value.
+        found_by: computes the value from the task if the flag is 0 or empty. The run stores it.
         **bounds: any of `at_least`, `above`, `at_most` and `below`.
     """
     rules = {"choices": choices, "also_for": also_for, "is_path": is_path, "bounds": bounds}
@@ -69,13 +68,13 @@ def flag(
 
 
 def with_default(cls: type, name: str, default: Any) -> Any:
-    """The flag `name` of `cls` with another default, for a subclass."""
+    """Return the flag `name` of `cls` with another default, for use in a subclass."""
     (field,) = (x for x in dataclasses.fields(cls) if x.name == name)
     return dataclasses.field(default=default, metadata=field.metadata)
 
 
 def item_type(field: dataclasses.Field) -> type | None:
-    """T for a field of type tuple[T, ...], otherwise None."""
+    """Return T for a field of type tuple[T, ...], and otherwise None."""
     return typing.get_args(field.type)[0] if typing.get_origin(field.type) is tuple else None
 
 
@@ -116,10 +115,10 @@ def _checked(field: dataclasses.Field, kind: type, value: Any) -> Any:
 
 
 def _checked_size(field: dataclasses.Field, value: Any) -> Size:
-    given = value if isinstance(value, tuple | list) else [value]
-    if len(given) not in (1, 2):
-        raise FlagError(f"--{field.name} must be a side, or a height and a width, not {value!r}.")
-    height, width = (_checked(field, int, x) for x in (given[0], given[-1]))
+    sizes = value if isinstance(value, tuple | list) else [value]
+    if len(sizes) not in (1, 2):
+        raise FlagError(f"--{field.name} must be one size, or a height and a width, not {value!r}.")
+    height, width = (_checked(field, int, x) for x in (sizes[0], sizes[-1]))
     return height if height == width else (height, width)
 
 
@@ -132,7 +131,7 @@ def values_of(flags: Flags) -> dict[str, Any]:
 
 
 def paths_of(flags: Flags) -> dict[str, str]:
-    """The values that name a file or folder."""
+    """Return the values that name a file or folder, by flag name."""
     paths = {}
     for field in dataclasses.fields(flags):
         value, is_path = getattr(flags, field.name), field.metadata.get("is_path")
@@ -142,23 +141,23 @@ def paths_of(flags: Flags) -> dict[str, str]:
 
 
 def fields_of(*classes: type[Flags], command: str | None = None) -> list[dataclasses.Field]:
-    """The classes' fields, or with `command` those that it may change."""
+    """Return the fields of `classes`, or only those that `command` may override."""
     fields = [field for cls in classes for field in dataclasses.fields(cls)]
     return [field for field in fields if command in (None, *field.metadata["also_for"])]
 
 
 def pick(cls: type[Flags], values: dict[str, Any]) -> dict[str, Any]:
-    """Those of `values` that are fields of `cls`."""
+    """Return the items of `values` that are fields of `cls`."""
     return {field.name: values[field.name] for field in fields_of(cls) if field.name in values}
 
 
 def fixed_values(flags: Flags, cls: type[Flags]) -> dict[str, Any]:
-    """The values of those fields of `cls` that a resumed run must keep."""
-    free = {field.name for field in fields_of(cls, command="resume")}
-    return {name: x for name, x in pick(cls, values_of(flags)).items() if name not in free}
+    """Return the values of the fields of `cls` that must not change when a run resumes."""
+    changeable = {field.name for field in fields_of(cls, command="resume")}
+    return {name: x for name, x in pick(cls, values_of(flags)).items() if name not in changeable}
 
 
 def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> str:
-    """Which of the `old` values differ in `new`, in words; empty if none does."""
+    """Describe how `new` differs from `old`. Return an empty string if nothing changed."""
     changed = [name for name in old if old[name] != new[name]]
     return "; ".join(f"{prefix}{name} was {old[name]!r} and is {new[name]!r}" for name in changed)

@@ -1,7 +1,7 @@
 """Flagfiles and presets: one `--name=value` on a line, and comment lines that start with #.
 
-absl's own reader passes over a line without dashes, and looks for nested files in the working
-directory.
+absl's reader is not used, because it ignores lines without dashes, and resolves nested flagfiles
+against the working directory.
 """
 
 import csv
@@ -14,7 +14,7 @@ from typing import Any
 from hornwork.flags.fields import FlagError
 
 _FOLDER = Path(__file__).with_name("presets")
-# A preset's other forms are NAME/FORM.flags, named NAME_FORM. --task picks a form of its name.
+# NAME/TASK.flags is the preset NAME_TASK, which --preset=NAME --task=TASK also selects.
 PRESETS = {
     "_".join(path.relative_to(_FOLDER).with_suffix("").parts): path
     for path in sorted(_FOLDER.rglob("*.flags"))
@@ -22,11 +22,11 @@ PRESETS = {
 
 _LINE = re.compile(r"--?(?P<name>[\w-]+)(?:(?:\s*=\s*|\s+)(?P<value>.*))?")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
-_SECOND_THING = re.compile(r"\s(--\w|#)")
+_TRAILING_TEXT = re.compile(r"\s(--\w|#)")
 
 
 def read(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
-    """A file's flags as arguments, with those of the files that it names in their place."""
+    """Return a flagfile's flags as arguments, with nested flagfiles expanded in place."""
     if path.resolve() in parents:
         raise FlagError(f"The flagfile {path} includes itself.")
     try:
@@ -43,7 +43,7 @@ def read(path: Path, parents: tuple[Path, ...] = ()) -> list[str]:
         name, value = match["name"], match["value"]
         if value and (quoted := _QUOTED.fullmatch(value)):
             value = quoted[2]
-        elif value and _SECOND_THING.search(value):
+        elif value and _TRAILING_TEXT.search(value):
             raise FlagError(f"{path}, line {number}: put one flag on a line, and nothing after it.")
         if name == "flagfile":
             arguments += read(path.parent / (value or ""), (*parents, path.resolve()))
@@ -71,10 +71,10 @@ def as_text(value: Any) -> str:
         csv.writer(line := io.StringIO(), lineterminator="").writerow(value)  # As absl reads lists.
         value = line.getvalue()
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    needs_quotes = text != text.strip() or _QUOTED.fullmatch(text) or _SECOND_THING.search(text)
+    needs_quotes = text != text.strip() or _QUOTED.fullmatch(text) or _TRAILING_TEXT.search(text)
     return f'"{text}"' if needs_quotes else text
 
 
 def render(values: Mapping[str, Any]) -> str:
-    """The flagfile that gives these values."""
+    """Return the text of a flagfile that sets `values`."""
     return "".join(f"--{name}={as_text(value)}\n" for name, value in values.items())

@@ -1,4 +1,4 @@
-"""Arguments to values, on a private `FlagValues`."""
+"""Parses arguments with a private absl `FlagValues`, so that no global flag is defined."""
 
 import difflib
 import re
@@ -29,13 +29,13 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
 def parse(
     arguments: Sequence[str], fields: Sequence[Field], *, known_only: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
-    """Return the values of the flags that are given, the last one winning, and the other words."""
+    """Return the given flags' values (the last one wins) and the positional arguments."""
     values = flags.FlagValues()
     for field in fields:
         define = flags.DEFINE_list if item_type(field) else _DEFINERS[field.type]
         define(field.name, None, field.metadata["help"], flag_values=values)
     try:
-        words = values(["hornwork", *arguments], known_only=known_only)[1:]
+        positional = values(["hornwork", *arguments], known_only=known_only)[1:]
     except flags.UnrecognizedFlagError as error:
         hint = suggestion(error.flagname, (field.name for field in fields), "--")
         if not error.flagname[:1].isalpha():
@@ -44,7 +44,7 @@ def parse(
     except flags.Error as error:
         raise FlagError(f"Bad {error}" if str(error).startswith("flag") else str(error)) from None
     given = [field for field in fields if values[field.name].present]
-    return {field.name: _converted(field, values[field.name].value) for field in given}, words
+    return {field.name: _converted(field, values[field.name].value) for field in given}, positional
 
 
 def _converted(field: Field, value: Any) -> Any:
@@ -54,25 +54,22 @@ def _converted(field: Field, value: Any) -> Any:
     try:
         return value if item is None else tuple(map(item, value))
     except ValueError:
-        message = f"--{field.name} must be numbers between commas, not {','.join(value)!r}."
+        message = f"--{field.name} must be comma-separated numbers, not {','.join(value)!r}."
         raise FlagError(message) from None
 
 
 def refuse_words(words: Sequence[str]) -> None:
-    """absl would take `--flip false` for a true flag and a word, and say nothing."""
+    """Raise on positional arguments, since absl reads `--flip false` as true plus an argument."""
     if words:
         raise FlagError(f"Unexpected argument {words[0]!r}. Write flags as --name=value.")
 
 
 def describe(fields: Iterable[Field]) -> str:
-    """The help text of these flags."""
+    """Return the help text of `fields`."""
     lines = []
     for field in fields:
         choices = "|".join(filter(None, field.metadata["choices"]))
         text = field.metadata["help"] + (f" [{choices}]" if choices else "")
-        lines += [f"  --{field.name}={as_text(field.default)}", *_wrapped(text)]
+        lines.append(f"  --{field.name}={as_text(field.default)}")
+        lines += textwrap.wrap(text, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return "\n".join(lines)
-
-
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(text, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)

@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UserError, FlagError) as error:
         logger.error(f"hornwork: {error}")
         return 2
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:

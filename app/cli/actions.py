@@ -1,4 +1,4 @@
-"""Each command's arguments, turned into a call of the function that notebooks use too."""
+"""Turns each command's arguments into a call of the matching Python function."""
 
 import atexit
 import itertools
@@ -36,10 +36,8 @@ _SEARCH_DEFAULTS = ("--backbone=mobilenet", "--width=16", "--epochs=3")
 
 
 def train(arguments: Sequence[str]) -> None:
-    typed, arguments = (
-        _typed_task(arguments),
-        _with_stored_flags(files.expand(arguments, _read_flagfile)),
-    )
+    explicit_task = _explicit_task(arguments)
+    arguments = _with_stored_flags(files.expand(arguments, _read_flagfile))
     early, _ = parsing.parse(arguments, fields_of(TrainOptions, Runtime), known_only=True)
     options, runtime = TrainOptions(**pick(TrainOptions, early)), Runtime(**pick(Runtime, early))
     if not options.task:
@@ -51,18 +49,18 @@ def train(arguments: Sequence[str]) -> None:
 
     registry.check_name(options.task)
     if not usage.wants_help(arguments):
-        from hornwork.cli import early_checks  # It brings NumPy, which help does without.
+        from hornwork.cli import early_checks  # Imports NumPy, which --help does not need.
 
         early_checks.check_data(options.task, arguments)
     frameworks.start(runtime.backend)
-    if ":" in typed:
-        outside.admit(typed)
+    if ":" in explicit_task:
+        outside.admit(explicit_task)
     task_class = registry.find(options.task)
     fields = fields_of(TrainOptions, Runtime, task_class)
     if usage.wants_help(arguments):
         return usage.show_flags("train", fields)
-    values, words = parsing.parse(arguments, fields)
-    parsing.refuse_words(words)
+    values, positional = parsing.parse(arguments, fields)
+    parsing.refuse_words(positional)
     task = task_class(**pick(task_class, values))
     run_dir = options.run_dir or _default_run_dir(
         options.preset or options.task.rpartition(":")[2], options.resume
@@ -72,11 +70,13 @@ def train(arguments: Sequence[str]) -> None:
         with frameworks.output_on_stderr():
             scores = hornwork.train(task, run_dir, **keywords)
     except Stopped as stop:
-        again = f" --task={typed}" if ":" in typed else ""
-        stop.add_note(f"To go on: hornwork train --run_dir={shlex.quote(run_dir)} --resume{again}")
+        task_flag = f" --task={explicit_task}" if ":" in explicit_task else ""
+        stop.add_note(
+            f"To resume: hornwork train --run_dir={shlex.quote(run_dir)} --resume{task_flag}"
+        )
         raise
     except Exception:
-        if runtime.has_peers:  # The frameworks' own exit would wait for the other processes.
+        if runtime.has_peers:  # The frameworks' exit handlers would wait for the other processes.
             atexit.register(os._exit, 1)
         raise
     return _print_scores(scores, options.json) if scores else None
@@ -94,19 +94,19 @@ def predict(arguments: Sequence[str]) -> None:
     from hornwork.commands import stream_predictions
 
     options, flags, inputs = parsed
-    has_folder = stored.task_class(Run(options.run_dir)).writes_files
-    if has_folder:
+    writes_files = stored.task_class(Run(options.run_dir)).writes_files
+    if writes_files:
         flags.update(output=options.output, overwrite=options.overwrite)
     records = stream_predictions(options.run_dir, inputs, **flags)
     lines = (json.dumps(record) + "\n" for record in records)
-    if has_folder or not options.output:
+    if writes_files or not options.output:
         sys.stdout.writelines(lines)
         return
     output = Path(options.output).expanduser()
-    read = [*inputs, *filter(None, [flags.get("gallery")]), *Run(options.run_dir).own_files()]
+    sources = [*inputs, *filter(None, [flags.get("gallery")]), *Run(options.run_dir).own_files()]
     if output.suffix.lower() == ".jsonl":  # From a folder, tasks read only images and sounds.
-        read = [x for x in read if not os.path.isdir(x)]  # noqa: PTH112
-    ownership.refuse_inputs([output], read, "Name another --output.")
+        sources = [x for x in sources if not os.path.isdir(x)]  # noqa: PTH112
+    ownership.refuse_inputs([output], sources, "Name another --output.")
     if output.is_dir() or (output.exists() and not options.overwrite):
         raise UserError(f"{output} exists. Name a new file, or pass --overwrite to replace a file.")
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -115,8 +115,9 @@ def predict(arguments: Sequence[str]) -> None:
 
 
 def enrol(arguments: Sequence[str]) -> None:
+    # The parser would keep only the last --remove.
     if sum(x.lstrip("-").partition("=")[0] == "remove" for x in arguments if x[:1] == "-") > 1:
-        raise UserError("Give --remove once in each command.")  # Only the last would count.
+        raise UserError("Give --remove only once. Run one command for each identity.")
     if parsed := _parse_for_run("enrol", EnrolOptions, arguments):
         options, flags, inputs = parsed
         flags.update(identity=options.identity, remove=[options.remove] if options.remove else [])
@@ -135,14 +136,14 @@ def verify(arguments: Sequence[str]) -> None:
 def export(arguments: Sequence[str]) -> None:
     if parsed := _parse_for_run("export", ExportOptions, arguments):
         options, flags, _ = parsed
-        flags.pop("backend", None)  # Parsing has started it.
+        flags.pop("backend", None)  # `_parse_for_run` has started the backend.
         print(hornwork.export(options.run_dir, options.format, **flags))
 
 
 def search(arguments: Sequence[str]) -> None:
     arguments = files.expand(arguments, _read_flagfile)
     if "--resume" in arguments:
-        raise UserError("A search takes no --resume. To go on, run its command again.")
+        raise UserError("A search takes no --resume. To continue a search, run its command again.")
     arguments = [*_SEARCH_DEFAULTS, *_with_stored_flags(arguments)]
     early, _ = parsing.parse(arguments, fields_of(SearchOptions, Runtime), known_only=True)
     options = SearchOptions(**pick(SearchOptions, early))
@@ -150,9 +151,9 @@ def search(arguments: Sequence[str]) -> None:
     task_class = registry.find(options.task)
     fields = fields_of(SearchOptions, Search, Runtime, task_class)
     if usage.wants_help(arguments):
-        return usage.show_flags("search", fields, f"A search has {' '.join(_SEARCH_DEFAULTS)}.")
-    values, words = parsing.parse(arguments, fields)
-    parsing.refuse_words(words)
+        return usage.show_flags("search", fields, f"Search defaults: {' '.join(_SEARCH_DEFAULTS)}")
+    values, positional = parsing.parse(arguments, fields)
+    parsing.refuse_words(positional)
     if not options.run_dir:
         raise UserError("--run_dir is required.")
     task, flags = task_class(**pick(task_class, values)), pick(Search, values)
@@ -166,35 +167,36 @@ def _read_flagfile(path: Path) -> list[str]:
     return run.read_flags() if path == run.flags and run.record.is_file() else files.read(path)
 
 
-def _typed_task(arguments: Sequence[str]) -> str:
-    """The --task of the command line itself. A flagfile may have come with somebody's run."""
-    typed = [x for x in arguments if not x.lstrip("-").startswith("flagfile")]
-    return parsing.parse(typed, fields_of(OnRunOptions), known_only=True)[0].get("task", "")
+def _explicit_task(arguments: Sequence[str]) -> str:
+    """Return --task as given on the command line, ignoring flagfiles, which may be untrusted."""
+    direct = [x for x in arguments if not x.lstrip("-").startswith("flagfile")]
+    return parsing.parse(direct, fields_of(OnRunOptions), known_only=True)[0].get("task", "")
 
 
 def _with_stored_flags(arguments: list[str]) -> list[str]:
-    """Put the preset's flags first; or, to resume with no task named, the run's own."""
+    """Prepend the preset's flags, or the run's stored flags when resuming without --task."""
     options = TrainOptions(**parsing.parse(arguments, fields_of(TrainOptions), known_only=True)[0])
     if not (name := options.preset):
-        if options.resume and options.run_dir and (not options.task or _is_own_run(options)):
+        if options.resume and options.run_dir and (not options.task or _is_custom_run(options)):
             return [*Run(options.run_dir).read_flags(), *arguments]
         return arguments
     if name not in files.PRESETS:
         raise UserError(f"Unknown preset {name!r}. The presets are {', '.join(files.PRESETS)}.")
-    path = files.PRESETS.get(f"{name}_{options.task}", files.PRESETS[name])  # Its form for a task.
+    # A preset may have a variant for the task.
+    path = files.PRESETS.get(f"{name}_{options.task}", files.PRESETS[name])
     return [*files.read(path), *arguments]
 
 
-def _is_own_run(options: TrainOptions) -> bool:
-    """A task of the user's own is named just to allow it, so its run's flags still apply."""
+def _is_custom_run(options: TrainOptions) -> bool:
+    """Return whether --task only permits importing a custom task, so stored flags still apply."""
     return ":" in options.task and Run(options.run_dir).flags.exists()
 
 
 def _parse_for_run(
     command: str, cls: type[OnRunOptions], arguments: Sequence[str]
 ) -> tuple[Any, dict[str, Any], list[str]] | None:
-    """Return the command's options, the flags that it changes and its inputs; or show its help."""
-    typed, arguments = _typed_task(arguments), files.expand(arguments, _read_flagfile)
+    """Return (options, flag overrides, inputs), or show the help and return None."""
+    task_name, arguments = _explicit_task(arguments), files.expand(arguments, _read_flagfile)
     kind = "predict" if command in ("enrol", "verify") else command
     fields = fields_of(cls) + fields_of(Runtime, command=kind)
     early, _ = parsing.parse(arguments, fields, known_only=True)
@@ -207,22 +209,22 @@ def _parse_for_run(
     run = Run(early["run_dir"])
     run.read_record()
     frameworks.start(Runtime(**pick(Runtime, early)).backend)
-    taken = {x.name for x in fields}
+    names = {x.name for x in fields}
     fields += [
-        x for x in fields_of(stored.task_class(run, typed), command=kind) if x.name not in taken
+        x for x in fields_of(stored.task_class(run, task_name), command=kind) if x.name not in names
     ]
     if usage.wants_help(arguments):
         usage.show_flags(command, fields)
         return None
-    values, words = parsing.parse(arguments, fields)
+    values, inputs = parsing.parse(arguments, fields)
     if kind != "predict":
-        parsing.refuse_words(words)
-    own = pick(cls, values)
-    return cls(**own), {name: x for name, x in values.items() if name not in own}, words
+        parsing.refuse_words(inputs)
+    options = pick(cls, values)
+    return (cls(**options), {name: x for name, x in values.items() if name not in options}, inputs)
 
 
 def _default_run_dir(name: str, resume: bool) -> str:
-    """The first free one of runs/NAME, runs/NAME-2, …; or to resume, the one before that."""
+    """Return the first unused of runs/NAME, runs/NAME-2, …, or the one before it to resume."""
 
     def path(number: int) -> Path:
         return Path("runs", name if number <= 1 else f"{name}-{number}")

@@ -1,4 +1,4 @@
-"""Each command's own flags, beside those of the task and the runtime."""
+"""The flags of each command, apart from those of the task and the runtime."""
 
 from dataclasses import dataclass
 
@@ -9,24 +9,26 @@ from hornwork.flags.fields import Flags, flag
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(Flags):
     task: str = flag(
-        "", "What to learn; `hornwork tasks` lists the choices. Or package.module:Class."
+        "", "The task to train: a name from `hornwork tasks`, or your own package.module:Class."
     )
-    preset: str = flag("", "A named set of flags, which those you give override.")
-    run_dir: str = flag("", "Where to write the run. By default, a new folder under runs/.")
+    preset: str = flag("", "A named set of flags from `hornwork tasks`. Your flags override it.")
+    run_dir: str = flag("", "Where to write the run. Empty means a new folder under runs/.")
     overwrite: bool = flag(False, "Replace the run that is in --run_dir.")
-    resume: bool = flag(False, "Go on from the run's latest checkpoint, or start if it has none.")
+    resume: bool = flag(False, "Resume from the run's latest checkpoint, or start if it has none.")
     json: bool = flag(False, "Print the metrics as one JSON object.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class OnRunOptions(Flags):
-    run_dir: str = flag("", "The run, as `hornwork train` wrote it.")
-    task: str = flag("", "The run's task, if that is your own. It is imported only if named here.")
+    run_dir: str = flag("", "The run directory that `hornwork train` wrote.")
+    task: str = flag(
+        "", "The run's custom task, as package.module:Class. It is imported only if named here."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(OnRunOptions):
-    data: str = flag("", "What to score. By default, the run's own validation examples.")
+    data: str = flag("", "The data to evaluate on. Empty means the run's validation set.")
     json: bool = flag(False, "Print the metrics as one JSON object.")
 
 
@@ -34,27 +36,30 @@ class EvaluateOptions(OnRunOptions):
 class PredictOptions(OnRunOptions):
     output: str = flag(
         "",
-        "The folder for masks and pictures, if the task gives any; or else a file for its lines.",
+        "The output folder, for tasks that write masks or images (empty means a new predictions "
+        "folder). For other tasks, a JSON Lines file (empty means standard output).",
     )
     overwrite: bool = flag(False, "Replace --output if it exists.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnrolOptions(OnRunOptions):
-    gallery: str = flag("", "The file that keeps the embeddings. It is made if there is none.")
-    identity: str = flag("", "Whose images the inputs are, if they are no folders of identities.")
-    remove: str = flag("", "An identity to take out first, with all its images.")
+    gallery: str = flag("", "The gallery file of embeddings. It is created if missing.")
+    identity: str = flag(
+        "", "The identity in all input images. Empty means that each identity has a folder."
+    )
+    remove: str = flag("", "Remove this identity and all its images before adding the inputs.")
     json: bool = flag(False, "Print the counts as one JSON object.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(OnRunOptions):
-    format: str = flag("saved_model", "The kind of model to write.", choices=tuple(FORMATS))
+    format: str = flag("saved_model", "The format of the exported model.", choices=tuple(FORMATS))
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchOptions(Flags):
-    task: str = flag("classify", "What the networks learn.", choices=("classify",))
-    preset: str = flag("", "A named set of flags, which those you give override.")
-    run_dir: str = flag("", "Where the search is kept. Give it again to go on, or to add a worker.")
-    json: bool = flag(False, "Print the best network's figures as one JSON object.")
+    task: str = flag("classify", "The task that each trial trains.", choices=("classify",))
+    preset: str = flag("", "A named set of flags from `hornwork tasks`. Your flags override it.")
+    run_dir: str = flag("", "The search's directory. Reuse it to continue, or to add a worker.")
+    json: bool = flag(False, "Print the best network's metrics as one JSON object.")

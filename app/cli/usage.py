@@ -14,11 +14,11 @@ Hornwork trains, evaluates and exports Keras models on your own files.
 
   hornwork train    --preset=digits                      built-in data, no download
   hornwork train    --task=TASK --data=DIR [--run_dir=RUN] [--preset=NAME] [--flagfile=FILE] ...
-  hornwork train    --run_dir=RUN --resume               go on from the latest checkpoint
+  hornwork train    --run_dir=RUN --resume               resume from the latest checkpoint
   hornwork evaluate --run_dir=RUN [--data=PATH] [--json]
   hornwork predict  --run_dir=RUN [--output=PATH] INPUT...
   hornwork enrol    --run_dir=RUN --gallery=FILE [--identity=NAME] [--remove=NAME] INPUT...
-  hornwork verify   --run_dir=RUN IMAGE IMAGE            whether they show one identity
+  hornwork verify   --run_dir=RUN IMAGE IMAGE            test for the same identity
   hornwork export   --run_dir=RUN [--format=saved_model|onnx|litert]
   hornwork search   --data=DIR --run_dir=DIR [--max_flops=N] [--trials=N] ...
   hornwork tasks                                         tasks, their presets and their data

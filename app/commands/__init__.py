@@ -1,4 +1,4 @@
-"""The commands, written once for all tasks and for notebooks."""
+"""The commands, shared by all tasks, the command line and the Python API."""
 
 from hornwork.commands.identities import enrol, verify
 from hornwork.commands.new_run import train

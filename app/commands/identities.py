@@ -1,4 +1,4 @@
-"""The commands that only a run of `identify` has."""
+"""The commands that need a run of the `identify` task."""
 
 import os
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ from hornwork.training.loading import load
 def verify(
     run_dir: str | Path, first: str | Path, second: str | Path, **flags: Any
 ) -> dict[str, Any]:
-    """Whether two images show one identity: `same`, with their `similarity` and the `threshold`.
+    """Return whether two images show the same identity, as `same`, `similarity` and `threshold`.
 
     `flags` are those of `predict`, such as `threshold`.
     """
@@ -28,12 +28,12 @@ def verify(
     if (threshold := threshold_of(task, metadata)) is None:
         raise UserError(NO_THRESHOLD)
     if any(Path(x).expanduser().is_dir() for x in (first, second)):
-        raise UserError("`verify` takes two images, and no folder.")
+        raise UserError("`verify` takes two images, but one of the inputs is a folder.")
     entries = folders.list_inputs([str(first), str(second)], layouts.IMAGES)
     with connected.scope():
         rows, embeddings = embedding.embed_readable(task, load(run_dir), entries)
     if len(rows) < 2:
-        raise UserError("`verify` cannot skip an image.")
+        raise UserError("`verify` needs both images, but one is unreadable. Fix or replace it.")
     similarity = float(embeddings[0] @ embeddings[1])
     return {"same": similarity >= threshold, "similarity": similarity, "threshold": threshold}
 
@@ -47,11 +47,11 @@ def enrol(
     remove: str | Iterable[str] = (),
     **flags: Any,
 ) -> dict[str, int]:
-    """Make or change the file `gallery`, which `predict` then matches against.
+    """Create or update the gallery file that `predict` matches against.
 
-    `inputs` are folders of identities, or else images of the one `identity`. Those to `remove` go
-    first. It returns how many `identities` and `images` the file has, and how many images were
-    `added` and `removed`. `flags` are those of `predict`.
+    `inputs` hold one folder for each identity, or are images of `identity`. The identities in
+    `remove` are removed first. `flags` are those of `predict`. Return the numbers of `identities`
+    and `images` in the gallery, and of images `added` and `removed`.
     """
     task, _, connected = _open(run_dir, "enrol", flags)
     if not os.fspath(gallery):

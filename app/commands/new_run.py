@@ -1,4 +1,4 @@
-"""Training: from a task to a whole run directory."""
+"""The `train` command, which turns a task into a complete run directory."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ class _Request(NamedTuple):
     run: Run
     overwrite: bool
     resume: bool
-    resumed: stored.StoredTask | None  # The run as it is stored, if it has a checkpoint to resume.
+    resumed: stored.StoredTask | None  # The stored run, if it has a checkpoint to resume from.
 
 
 class _Data(NamedTuple):
@@ -46,7 +46,7 @@ class _Data(NamedTuple):
 class _Trained(NamedTuple):
     weights: list
     history: list[dict[str, float]]
-    evaluation: dict[str, float] | None  # Of these weights, if the last epoch has made one.
+    evaluation: dict[str, float] | None  # The last epoch's metrics, if they apply to `weights`.
 
 
 def train(
@@ -59,8 +59,8 @@ def train(
 ) -> dict[str, float]:
     """Train `task`, write the run directory, and return the final validation metrics.
 
-    `runtime_flags` are those of the command line, such as `seed`, `precision` and `devices`. Of
-    several processes, the first writes the files and returns the metrics, and the others none.
+    `runtime_flags` are those of the command line, such as `seed`, `precision` and `devices`. With
+    several processes, only the first writes files and returns metrics. The others return {}.
     """
     refuse_unknown(runtime_flags, fields_of(Runtime), "train")
     if not isinstance(task, Task):
@@ -82,13 +82,13 @@ def train(
 
 def _read(request: _Request) -> _Data:
     task, runtime, active = request.task, request.runtime, devices.current()
-    if active.is_chief:  # Reading may take long, so a taken directory is refused first.
+    if active.is_chief:  # Reading can be slow, so check the run directory first.
         _check_directory(request, {})
     stored_metadata = request.resumed.metadata if request.resumed else None
     data = _Data(*fitting.read_training(task, runtime.seed, stored_metadata))
     active.check_same(
         [fixed_values(task, type(task)), runtime.precision, data.metadata, len(data.validation)],
-        "The processes differ in their flags or their data.",
+        "The processes differ in their flags or their data. Give all of them the same.",
     )
     active.announce(runtime.precision)
     logger.info(
@@ -98,14 +98,14 @@ def _read(request: _Request) -> _Data:
 
 
 def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> _Trained:
-    """Train the model. The run directory stays locked until `lock` ends."""
+    """Train the model. The run directory stays locked until `lock` is closed."""
     task, runtime, run, active = request.task, request.runtime, request.run, devices.current()
     model, training_model, batches, setup = fitting.prepare(
         task, data.training, data.metadata, runtime.seed
     )
-    _report_split(model, runtime)
+    _log_sharding(model, runtime)
     loop.check_monitor(task, lambda: task.score(model, data.validation, data.metadata))
-    if active.is_chief:  # Another run may have come here while this one read its data.
+    if active.is_chief:  # Another run may have taken the directory while the data was read.
         lock.enter_context(run.locked())
         _check_directory(request, data.metadata)
 
@@ -125,14 +125,14 @@ def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> _Trained
             run.samples.mkdir(exist_ok=True)
             with atomic.replacing(run.sample_at(next(epochs))) as draft:
                 picture.save(draft)
-        evaluation = None  # The last epoch's predictions are freed before the next are made.
+        evaluation = None  # Free the previous epoch's predictions first.
         evaluation = task.score(model, data.validation, data.metadata)
         return evaluation
 
     history = loop.train(training_model, task, batches, validate, run, start)
-    # The stored model computes in float32 on one device, and its scores must be its own.
-    is_as_stored = runtime.precision == "float32" and active.replicas == runtime.model_parallel == 1
-    is_final = is_as_stored and Selection(task).best_epoch(history) == history[-1]["epoch"]
+    # The saved model runs in float32 on one device, so reuse only metrics computed that way.
+    is_as_saved = runtime.precision == "float32" and active.replicas == runtime.model_parallel == 1
+    is_final = is_as_saved and Selection(task).best_epoch(history) == history[-1]["epoch"]
     return _Trained(state.read(model.weights), history, evaluation if is_final else None)
 
 
@@ -145,16 +145,16 @@ def _write_record(
         stored.write(run, task, runtime, metadata)
         return
     old = request.resumed or stored.read(run)
-    if is_over:  # The new recipe and devices would train no step.
+    if is_over:  # No step remains, so keep the recipe and runtime that trained the model.
         task = dataclasses.replace(task, **pick(Recipe, values_of(old.task)))
         write_json(run.record, old.metadata)
         stored.write_flags(run, task, old.runtime)
-    else:  # A threshold belongs to the stored model, which stays until this training has finished.
+    else:  # Keep the saved model's threshold until this training replaces the model.
         stored.write(run, task, runtime, {**old.metadata, **metadata})
 
 
 def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
-    """Refuse one that is taken, or whose run had other flags or data than this one."""
+    """Raise if the directory is in use, or if the run to resume had other flags or data."""
     run = request.run
     if not request.resume:
         run.check_free(request.overwrite)
@@ -163,8 +163,8 @@ def _check_directory(request: _Request, metadata: Mapping[str, Any]) -> None:
         _check_unchanged(request.resumed or stored.read(run), request, metadata)
     elif run.model.exists():
         raise UserError(
-            f"{run.path} has finished and has no checkpoints. To train its model further, give it "
-            "as --init_from to a new run."
+            f"{run.path} has finished and has no checkpoints to resume from. To train its model "
+            f"further, start a new run with --init_from={run.path}."
         )
     else:
         run.check_free(overwrite=True)
@@ -180,30 +180,33 @@ def _check_unchanged(old: stored.StoredTask, new: _Request, metadata: Mapping[st
     if changed := changes(fixed(old.task, old.runtime), fixed(new.task, new.runtime), "--"):
         raise UserError(f"Cannot resume with other flags: {changed}.")
     if names := [name for name in metadata if metadata[name] != old.metadata.get(name)]:
-        raise UserError(f"Cannot resume: the data has changed, and with it the run's {names[0]}.")
+        raise UserError(
+            f"Cannot resume: the data has changed, and {names[0]} no longer matches run.json. "
+            "Restore the data, or start a new run."
+        )
 
 
-def _report_split(model: keras.Model, runtime: Runtime) -> None:
+def _log_sharding(model: keras.Model, runtime: Runtime) -> None:
     if by_class := [x.path for x in model.weights if row_layout(x)]:
-        logger.info(f"Split by class over all devices: {', '.join(by_class)}.")
+        logger.info(f"Sharded by class over all devices: {', '.join(by_class)}.")
     if (shards := runtime.model_parallel) > 1:
         others = (x for x in model.weights if not row_layout(x))
-        split = [x.path for x in others if split_axis(x, shards) is not None]
-        if split or not by_class:
-            logger.info(f"Split {shards} ways: {', '.join(split) or 'no weight'}.")
+        sharded = [x.path for x in others if split_axis(x, shards) is not None]
+        if sharded or not by_class:
+            logger.info(f"Sharded {shards} ways: {', '.join(sharded) or 'no weights'}.")
 
 
 def _weights_to_start_from(task: Task, metadata: Mapping[str, Any]) -> dict[str, Any]:
-    source, _, known = stored.read(Run(task.init_from))
-    is_same_head = all(known.get(x) == metadata.get(x) for x in source.head_metadata)
-    # Loading gives weights other paths than building does.
-    built = source.build_model(known)
+    source, _, source_metadata = stored.read(Run(task.init_from))
+    is_same_head = all(source_metadata.get(x) == metadata.get(x) for x in source.head_metadata)
+    # A loaded model's weight paths differ from those of a freshly built one.
+    built = source.build_model(source_metadata)
     values = state.read(load(task.init_from).weights)
     return transfer.by_path(built, "" if is_same_head else source.head, values)
 
 
 def _store(request: _Request, data: _Data, trained: _Trained) -> dict[str, float]:
-    """What is stored and served is float32, on one device, and free of the optimizer."""
+    """Save the model in float32, unsharded and without its optimizer, then report and export."""
     task, run = request.task, request.run
     with numerics("float32", seed=0):
         model = task.build_model(data.metadata)
@@ -212,7 +215,7 @@ def _store(request: _Request, data: _Data, trained: _Trained) -> dict[str, float
     with devices.current().scope():
         with atomic.replacing(run.model) as draft:
             model.save(draft)
-            # A stop while it is scored must not leave the new model with the old threshold.
+            # Score before the rename, so a stop cannot pair the new model with the old threshold.
             scores = trained.evaluation or task.score(model, data.validation, data.metadata)
         evaluation = scores if isinstance(scores, Evaluation) else Evaluation(scores)
         if evaluation.metadata:
@@ -223,5 +226,5 @@ def _store(request: _Request, data: _Data, trained: _Trained) -> dict[str, float
         write_report(run, scores, trained.history, evaluation.report_sections())
     export(run.path)
     run.finish()
-    logger.info(f"Wrote {run.path}. Open {run.report} to see how it went.")
+    logger.info(f"Wrote {run.path}. Open {run.report} for the results.")
     return dict(scores)

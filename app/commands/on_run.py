@@ -18,9 +18,9 @@ from hornwork.training.runtime import Runtime
 
 
 def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[str, float]:
-    """Score a run on its own validation examples, or on those in `data`.
+    """Return a run's metrics on its validation set, or on `data`.
 
-    `flags` are the task's and the runtime's. A task of your own must be named again as `task`.
+    `flags` are task and runtime flags. A custom task must be named again as `task`.
     """
     task, metadata, connected = open_run(run_dir, "evaluate", flags)
     with connected.scope():
@@ -30,10 +30,10 @@ def evaluate(run_dir: str | Path, data: str | Path = "", **flags: Any) -> dict[s
 def predict(
     run_dir: str | Path, inputs: str | Path | Iterable[str | Path] = (), **flags: Any
 ) -> list[dict[str, Any]]:
-    """Return one JSON-ready record for each input.
+    """Return one JSON-serializable record for each input.
 
-    `flags` are the task's, such as `gallery`. A task that writes pictures takes their folder as
-    `output`, and `overwrite`.
+    `flags` are task flags, such as `gallery`. A task that writes images also takes `output`, the
+    folder to write to, and `overwrite`.
     """
     return list(stream_predictions(run_dir, inputs, **flags))
 
@@ -54,8 +54,8 @@ def stream_predictions(
         yield from task.predict(load(run_dir), texts, metadata, files)
 
 
-def as_texts(given: str | Path | Iterable[str | Path]) -> list[str]:
-    return [str(x) for x in ([given] if isinstance(given, str | Path) else given)]
+def as_texts(values: str | Path | Iterable[str | Path]) -> list[str]:
+    return [str(x) for x in ([values] if isinstance(values, str | Path) else values)]
 
 
 def open_run(run_dir: str | Path, command: str, flags: dict[str, Any]) -> tuple[Task, Any, Devices]:

@@ -1,1 +1,1 @@
-"""Errors, the console, files and the run directory. It imports nothing else of the runner."""
+"""Errors, logging, files and the run directory. Imports no other package of `app/`."""

@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Atomic writes of files and folders."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ SCRATCH_PREFIX = ".writing-"
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A write that fails, as on a full disk, names no file, or a scratch one. Name `path`."""
+    """Add `path` to an OSError that names no file or only a temporary one, as on a full disk."""
     try:
         yield
     except OSError as error:
@@ -23,9 +23,9 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path to write to, which becomes `path` if the block succeeds.
+    """Yield a temporary path, which replaces `path` if the block succeeds.
 
-    It takes the permissions of what it replaces. Until then, only its owner can read it.
+    The new file inherits the permissions of the old one. Until then, only its owner can read it.
     """
     with (
         naming(path),
@@ -45,7 +45,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_scratch(folder: Path, name: str = "") -> None:
-    """Remove what killed writers left behind, or only their drafts of the file `name`."""
+    """Remove the temporary folders that killed writers left, or only those that hold `name`."""
     for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
         if not name or os.path.lexists(scratch / name):
             shutil.rmtree(scratch, ignore_errors=True)

@@ -36,7 +36,7 @@ class _LoggedBar:
 def progress(description: str, total: int | None = None, initial: int = 0) -> tqdm:
     """Return a progress bar with the time left, which appears only if the work takes a while.
 
-    Outside a terminal or a notebook, it is logged as a line twice a minute.
+    Outside a terminal or a notebook, the bar is logged as a line twice a minute.
     """
     is_silenced = not logger.isEnabledFor(logging.INFO)
     options = {"total": total, "initial": initial, "leave": False, "disable": is_silenced}
@@ -55,7 +55,7 @@ def progress(description: str, total: int | None = None, initial: int = 0) -> tq
 
 
 def printable(text: str) -> str:
-    """Escape what would break the line or drive the terminal; a file's name may hold either."""
+    """Escape newlines and terminal control characters, which a file name may contain."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

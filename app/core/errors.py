@@ -2,15 +2,15 @@
 
 
 class UserError(ValueError):
-    """A bad path, file or option, which the user can mend."""
+    """A bad path, file or option, which the user can fix."""
 
 
 class BadFile(UserError):
-    """An image or a sound that cannot be used, and that --skip_bad_files may skip."""
+    """An unusable image or audio file, which --skip_bad_files may skip."""
 
 
 class PeerError(RuntimeError):
-    """Another process of the run has died or fallen silent."""
+    """Another process of the run has died or stopped responding."""
 
     def __init__(self, cause: Exception) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""Libraries that come with an extra."""
+"""Imports of optional dependencies, and loading of keras-nlp presets."""
 
 import contextlib
 import importlib
@@ -17,7 +17,7 @@ from hornwork.flags.parsing import suggestion
 def require(module: str, extra: str, needed_by: str) -> ModuleType:
     try:
         return importlib.import_module(module)
-    except (ImportError, AttributeError) as error:  # The latter under too new a Keras.
+    except (ImportError, AttributeError) as error:  # AttributeError: Keras is too new.
         is_absent = isinstance(error, ModuleNotFoundError) and module.startswith(error.name or "")
         cause = f"does not import under Keras {importlib.metadata.version('keras')} ({error})"
         raise UserError(
@@ -30,7 +30,7 @@ def require(module: str, extra: str, needed_by: str) -> ModuleType:
 def loading_preset(
     flag: str, preset: str, built_in: Sequence[str], purpose: str = ""
 ) -> Iterator[ModuleType]:
-    """Give keras-nlp, to load the `preset` that `flag` names. A failure becomes one line."""
+    """Yield keras-nlp to load the `preset` that `flag` names. Turn any failure into a UserError."""
     hint = suggestion(preset, built_in)
     hub = require("keras_nlp", "nlp", f"{flag}={preset} is not built in.{hint} A preset")
     try:
@@ -38,14 +38,14 @@ def loading_preset(
             yield hub
     except Exception as error:  # The hubs' clients raise errors of many classes.
         others = f" The built-in ones are {', '.join(built_in)}.{hint}" if built_in else ""
-        cause = _hubs_refusal(preset) or " ".join(str(error).split())[:300]
+        cause = _hub_error(preset) or " ".join(str(error).split())[:300]
         if "Unknown preset identifier" in cause:
-            cause = "it is no folder, no preset of keras-nlp, and no hf://OWNER/NAME."
+            cause = "it is not a folder, a keras-nlp preset or an hf://OWNER/NAME address."
         raise UserError(f"Cannot load {flag}={preset}{purpose}: {cause}{others}") from None
 
 
 def transformers_config(preset: str, name: str) -> dict[str, Any] | None:
-    """A JSON file that Hugging Face's Transformers keeps with a model, if the preset has it."""
+    """Return the preset's Hugging Face Transformers JSON file `name`, or None if it has none."""
     from huggingface_hub import errors, hf_hub_download
 
     try:
@@ -58,17 +58,17 @@ def transformers_config(preset: str, name: str) -> dict[str, Any] | None:
         return None
 
 
-def _hubs_refusal(preset: str) -> str:
-    """Asked anew, since keras-nlp blames a missing file where the hub did not answer."""
+def _hub_error(preset: str) -> str:
+    """Ask the hub why loading failed, since keras-nlp reports no answer as a missing file."""
     from huggingface_hub import errors, hf_hub_download
 
     try:
         if preset.startswith("hf://"):
             hf_hub_download(preset.removeprefix("hf://"), "config.json")
     except errors.GatedRepoError:
-        return "it is gated. Ask for access on its page, and set HF_TOKEN."
+        return "the model is gated. Request access on its Hugging Face page, and set HF_TOKEN."
     except errors.RepositoryNotFoundError:
-        return "the hub has no such model, or none that you may read."
+        return "the hub has no such model, or you do not have access to it."
     except (OSError, ValueError, errors.EntryNotFoundError) as error:
         responses = (getattr(x, "response", None) for x in (error, error.__cause__))
         if status := max(getattr(x, "status_code", 0) for x in responses):

@@ -1,4 +1,4 @@
-"""The command's first import of Keras: on the chosen backend, and without start-up noise."""
+"""Imports Keras for the command, on the chosen backend and without start-up logs."""
 
 import contextlib
 import gc
@@ -17,9 +17,9 @@ def start(backend: str) -> None:
     if backend:
         os.environ["KERAS_BACKEND"] = backend
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # TensorFlow leaves oneDNN off on older CPUs, where its convolutions are the faster too.
+    # TensorFlow leaves oneDNN off on older CPUs, although its convolutions are faster there too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    # TensorFlow's C++ writes to the descriptor before it reads its own log level.
+    # TensorFlow's C++ code writes to stderr before it reads its log level.
     with silenced(), _freeze_gc():
         _import_keras()
         leave_gpus_to_the_backend()
@@ -29,7 +29,7 @@ def start(backend: str) -> None:
 
 
 def leave_gpus_to_the_backend() -> None:
-    """On JAX and torch, TensorFlow only reads data, yet would take nearly all of a GPU's memory."""
+    """On JAX and torch, hide GPUs from TensorFlow, which only reads data but would fill them."""
     import keras
     import tensorflow as tf
 
@@ -48,7 +48,7 @@ def leave_gpus_to_the_backend() -> None:
 
 @contextlib.contextmanager
 def _freeze_gc() -> Iterator[None]:
-    """The frameworks' objects live to the end, so the collector need never walk them."""
+    """Exempt the frameworks' objects from garbage collection, since they live until exit."""
     if "keras" in sys.modules:
         yield
         return
@@ -78,14 +78,14 @@ def _import_keras() -> None:
 
 @contextlib.contextmanager
 def output_on_stderr() -> Iterator[None]:
-    """Keep standard output for results. Keras draws its bar there, and Gloo's C++ logs there."""
+    """Redirect stdout to stderr, so that Keras' bars and Gloo's logs do not mix with results."""
     with _redirected(1, 2), contextlib.redirect_stdout(sys.stderr):
         yield
 
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """For libraries that write from Python and from C++."""
+    """Discard stdout and stderr, including what C++ code writes."""
     with (
         open(os.devnull, "w") as nowhere,  # noqa: PTH123
         _redirected(1, nowhere.fileno()),

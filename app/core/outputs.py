@@ -1,4 +1,4 @@
-"""The folder that `predict` writes masks and pictures to."""
+"""The folder that `predict` writes masks and images to."""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ from hornwork.core.errors import UserError
 class Outputs:
     """The folder that a task's `predict` writes to, if the task `writes_files`.
 
-    It is made with its first file. By default it is the first free `predictions-N`.
+    The folder is created with its first file. The default is the first unused `predictions-N`.
     """
 
     def __init__(
@@ -33,10 +33,10 @@ class Outputs:
         self._taken: set[str] = set()
         self._inputs = ownership.Inputs(inputs)
 
-    def _path(self, stem: str, ending: str) -> Path:
-        """Inputs may share a name, and some file systems ignore its case. No input is replaced."""
+    def _path(self, stem: str, suffix: str) -> Path:
+        """Return a path that is neither an input nor already used, even if case is ignored."""
         stem = re.sub(r"[/\\\0]", "_", stem)
-        names = (f"{stem}{f'-{n}' if n > 1 else ''}{ending}" for n in itertools.count(1))
+        names = (f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1))
         free = (x for x in names if x.casefold() not in self._taken)
         name = next(x for x in free if self.folder / x not in self._inputs)
         self._taken.add(name.casefold())
@@ -51,6 +51,6 @@ class Outputs:
         return str(path)
 
     def save_json(self, stem: str, value: Any) -> str:
-        """Write STEM.json likewise."""
+        """Write STEM.json, with a number if that name is taken, and return its path."""
         atomic.write_text(path := self._path(stem, ".json"), json.dumps(value) + "\n")
         return str(path)

@@ -19,7 +19,7 @@ from hornwork.flags import files as flagfiles
 FORMAT_VERSION = 2
 FORMATS = {"saved_model": "SavedModel", "onnx": "ONNX model", "litert": "LiteRT model"}
 
-# The names of all that Hornwork writes into a run. Anything else there is the user's.
+# Every file that Hornwork writes into a run. Any other file there belongs to the user.
 SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets/*")
 EVENT_FILES = "events.out.tfevents.*.hornwork"
 _OWN_FILES = (
@@ -33,14 +33,14 @@ _OWN_FILES = (
     *(f"saved_model/{pattern}" for pattern in SAVED_MODEL_FILES),
     "model.onnx",
     "model.tflite",
-    # These go last, so that the directory is a run for as long as it holds any of the others.
+    # These are removed last, so that a partly cleared directory is still recognized as a run.
     "run.flags",
     "run.json",
 )
 
 
 class Header(TypedDict):
-    """What every run.json holds. The rest of it is the `Metadata` of the run's task."""
+    """The keys that every run.json has. The other keys are the `Metadata` of the run's task."""
 
     format_version: int
     task: str
@@ -70,13 +70,15 @@ class Run:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the only writer. The system frees the lock when a process dies."""
+        """Hold the directory's write lock. The system releases the lock if the process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
-            raise UserError(f"Another run is writing to {self.path}.") from None
-        with held:
+            raise UserError(
+                f"Another run is writing to {self.path}. Wait for it, or use another directory."
+            ) from None
+        with lock:
             atomic.remove_scratch(self.path)
             atomic.remove_scratch(self.checkpoints)
             yield
@@ -88,7 +90,7 @@ class Run:
             if not overwrite:
                 raise UserError(
                     f"{self.path} already holds a run. Choose another --run_dir, or pass --resume "
-                    "to go on with it, or --overwrite to replace it."
+                    "to continue it, or --overwrite to replace it."
                 )
         elif self.path.exists() and (not self.path.is_dir() or self._holds_other_files()):
             raise UserError(f"{self.path} exists and is not a run. Choose a new --run_dir.")
@@ -101,7 +103,7 @@ class Run:
         return any(self.checkpoints.glob("step-*.npz"))
 
     def set_aside(self) -> None:
-        """Clear the way. A run with any weights waits in `replaced` until a new one succeeds."""
+        """Clear the directory. A run with weights stays in `replaced` until a new run succeeds."""
         with tempfile.TemporaryDirectory(prefix=atomic.SCRATCH_PREFIX, dir=self.path) as scratch:
             old = Path(scratch)
             if self.model.exists() or self.has_checkpoints:
@@ -120,7 +122,7 @@ class Run:
     def refuse_inputs(self, paths: Mapping[str, str]) -> None:
         """Refuse flags that name a file of this run, which a new run here would replace."""
         folder = self.path.resolve()
-        # The run's files are not read through a folder above it, or as the data that lies in it.
+        # A parent folder, or the run directory itself as --data, does not read the run's files.
         inputs = [
             path
             for name, path in paths.items()
@@ -147,14 +149,14 @@ class Run:
         ownership.remove_empty_parents(files, self.path)
 
     def read_record(self) -> Any:
-        """Return run.json in today's format: the `Header` and the task's metadata, in one dict."""
+        """Return run.json, upgraded: the `Header` and the task's metadata, in one dict."""
         record = self._stored_record()
         is_current = record["format_version"] == FORMAT_VERSION
         flags = [] if is_current or not self.flags.exists() else flagfiles.read(self.flags)
         return upgrade_run(record, flags)[0]
 
     def read_flags(self) -> list[str]:
-        """Return the arguments in run.flags, in today's format."""
+        """Return the arguments in run.flags, in the current format."""
         return upgrade_run(self._stored_record(), flagfiles.read(self.flags))[1]
 
     def _stored_record(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What older formats of runs and checkpoints mean today. No other module knows of them.
+"""Upgrades older run and checkpoint formats. No other module knows of those formats.
 
 An upgrade happens in memory, each time a file is opened.
 """
@@ -14,8 +14,8 @@ _BACKBONES = (*_CLASSES, "segment", "keypoints", "stylize", "detect_text")
 _IMAGES = (*_BACKBONES, "generate", "translate_images")
 _ROWS = ("classify_text", "tag", "translate", "regress", "recommend_social", "recommend_next")
 
-# What format 1 meant by leaving a flag out of run.flags, for these tasks. Its first runs were
-# written before the flags existed.
+# By task, the value that a flag has when a format 1 run.flags omits it. The earliest runs were
+# written before these flags existed.
 _FORMAT_1_DEFAULTS = {
     _CLASSES: (
         "repeats=1 backbone=resnet expansions= widths= kernel_sizes= stem_stride=0 stages=0 "
@@ -52,13 +52,13 @@ _RENAMED_KEYS = {
 
 
 def upgrade_run(record: dict[str, Any], flags: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """Return the contents of run.json and the arguments of run.flags in today's format."""
+    """Return the contents of run.json and the arguments of run.flags in the current format."""
     if record["format_version"] > 1:
         return record, list(flags)
     task = record.get("task", "")
     record = {**_renamed(record, _RENAMED_KEYS.get(task, {})), "format_version": 2}
     values = dict(flag.removeprefix("--").partition("=")[::2] for flag in flags)
-    # Before files were read lazily, and so before --check_files, bad ones were left out at once.
+    # Runs that predate --check_files read all files up front, and dropped the bad ones then.
     if values.get("skip_bad_files") == "true" and "check_files" not in values:
         record["omits_bad_files"] = True
     if task == "identify":
@@ -91,14 +91,14 @@ class _UnnamedArrays:
     def in_order(self, names: Sequence[str]) -> list:
         if len(names) != len(self.arrays):
             raise UserError(
-                f"The checkpoint is of another model or optimizer: it has {len(self.arrays)} "
+                f"The checkpoint belongs to another model or optimizer: it has {len(self.arrays)} "
                 f"arrays for {len(names)} variables."
             )
         return self.arrays
 
 
 def upgrade_checkpoint(record: dict[str, Any], archive: Any) -> dict[str, Any] | None:
-    """Return the groups of arrays of an older checkpoint, or None for one of today's format."""
+    """Return an older checkpoint's groups of arrays, or None if its format is current."""
     if record["format_version"] > 1:
         return None
     return {

@@ -1,1 +1,1 @@
-"""A finished run as a SavedModel, or for ONNX or LiteRT."""
+"""Export of a finished run as a SavedModel, an ONNX model or a LiteRT model."""

@@ -1,4 +1,4 @@
-"""Exports: each is written under the TensorFlow backend, and kept only if it matches the model."""
+"""The `export` command. It writes under TensorFlow, and keeps only exports that match the model."""
 
 import dataclasses
 import errno
@@ -23,9 +23,9 @@ from hornwork.tasks import registry, stored
 from hornwork.tasks.base import Task
 from hornwork.training.loading import load
 
-# Relative to the largest output. A GPU's default matrix products keep only ten bits.
+# Relative to the largest output. A GPU's default matrix products keep only ten mantissa bits.
 _TOLERANCE = 5e-3
-_REFUSED = 2
+_USER_ERROR_STATUS = 2
 
 
 def export(
@@ -33,12 +33,12 @@ def export(
 ) -> Path:
     """Write the run as a `saved_model`, `onnx` or `litert`, check it, and return its path.
 
-    `task` names the run's task again, if that is your own. `flags` are the task's.
+    A custom task must be named again as `task`. `flags` are task flags.
     """
     if format not in FORMATS:
         raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}.")
     run, name = Run(run_dir), FORMATS[format]
-    served, path = _served(run, format, task, flags), run.exported(format)
+    served, path = _load_for_export(run, format, task, flags), run.exported(format)
     logger.info(f"Exporting the {name}.")
     with atomic.replacing(path) as draft:
         if keras.backend.backend() == "tensorflow":
@@ -55,13 +55,13 @@ def export(
                 f"kept. {run.model} is intact."
             )
         if format == "saved_model":
-            _keep_the_users_files(path, draft)
+            _copy_user_files(path, draft)
     logger.info(f"The {name} matches the Keras model within {difference:.1e}.")
     return path
 
 
-def _keep_the_users_files(old: Path, new: Path) -> None:
-    """Such as the warm-up requests in assets.extra."""
+def _copy_user_files(old: Path, new: Path) -> None:
+    """Copy files that the user added to the old export, such as those in assets.extra."""
     for file in ownership.other_files(old, SAVED_MODEL_FILES):
         (copy := new / file.relative_to(old)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(file, copy, follow_symlinks=False)
@@ -70,24 +70,26 @@ def _keep_the_users_files(old: Path, new: Path) -> None:
 def check_exportable(task: Task) -> None:
     if registry.name_of(task).startswith("__main__:") and keras.backend.backend() != "tensorflow":
         raise UserError(
-            f"On this backend a second process writes the SavedModel, and must import "
-            f"{type(task).__name__}. Put the class in a module."
+            "On this backend a subprocess writes the SavedModel, and it cannot import "
+            f"{type(task).__name__} from __main__. Put the class in a module."
         )
 
 
-def _served(run: Run, format: str, named: str | type[Task], flags: dict[str, Any]) -> Any:
-    task, _, metadata = stored.read(run, named)
+def _load_for_export(
+    run: Run, format: str, custom_task: str | type[Task], flags: dict[str, Any]
+) -> Any:
+    task, _, metadata = stored.read(run, custom_task)
     refuse_unknown(flags, fields_of(type(task), command="export"), "export")
     task = dataclasses.replace(task, **flags)
     if format == "saved_model":
         return task.serving(load(run.path), metadata)
-    if (network := task.export_spec(load(run.path), metadata)) is None:
+    if (spec := task.export_spec(load(run.path), metadata)) is None:
         raise UserError(
-            f"--format={format} is for identify, classify, segment and keypoints. A run of "
-            f"{metadata['task']} has its SavedModel."
+            f"--format={format} is for identify, classify, segment and keypoints. For a run of "
+            f"{metadata['task']}, use --format=saved_model."
         )
     portable.require(format)
-    return network
+    return spec
 
 
 def _write(format: str, served: Any, path: Path) -> None:
@@ -98,30 +100,30 @@ def _write(format: str, served: Any, path: Path) -> None:
 
 
 def _write_in_new_process(run: Run, format: str, flags: dict[str, Any], path: Path) -> None:
-    """Export from JAX or torch fails on free sizes, and a process has one backend for good."""
+    """Export in a TensorFlow subprocess, since JAX and torch cannot export dynamic shapes."""
     request = json.dumps([str(run.path), format, run.read_record()["task"], flags, str(path)])
     backend = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
     process = subprocess.run(
-        [sys.executable, "-P", "-c", f"from {__name__} import _answer; _answer()", request],
+        [sys.executable, "-P", "-c", f"from {__name__} import _main; _main()", request],
         env={**os.environ, **backend, "PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         text=True,
     )
     if process.returncode == errno.ENOSPC:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if process.returncode == _REFUSED:
+    if process.returncode == _USER_ERROR_STATUS:
         raise UserError(process.stderr.splitlines()[-1])
     if process.returncode:
         raise RuntimeError(f"Writing the {FORMATS[format]} failed:\n{process.stderr}")
 
 
-def _answer() -> None:
+def _main() -> None:
     run_dir, format, task, flags, path = json.loads(sys.argv[1])
     try:
-        _write(format, _served(Run(run_dir), format, task, flags), Path(path))
+        _write(format, _load_for_export(Run(run_dir), format, task, flags), Path(path))
     except UserError as error:
         logger.error(str(error))
-        sys.exit(_REFUSED)
+        sys.exit(_USER_ERROR_STATUS)
     except OSError as error:
         if error.errno == errno.ENOSPC:
             sys.exit(errno.ENOSPC)

@@ -1,4 +1,4 @@
-"""ONNX and LiteRT: how they are written, and how far they are from the Keras model."""
+"""Writes ONNX and LiteRT models, and compares their outputs with the Keras model's."""
 
 import contextlib
 import tempfile
@@ -21,12 +21,12 @@ _MODULES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert.inter
 
 
 def require(format: str) -> list[Any]:
-    """The format's libraries. The last is its runtime."""
+    """Import and return the format's libraries. The last one is its runtime."""
     return [extras.require(name, format, f"--format={format}") for name in _MODULES[format]]
 
 
 @contextlib.contextmanager
-def _refusing(format: str) -> Iterator[None]:
+def _as_user_error(format: str) -> Iterator[None]:
     try:
         with frameworks.silenced():
             yield
@@ -34,18 +34,18 @@ def _refusing(format: str) -> Iterator[None]:
         raise
     except Exception as error:  # The converters and runtimes raise errors of many classes.
         raise UserError(
-            f"This run cannot be exported as {format}, so nothing was written. Its SavedModel has "
-            f"no such limit. The cause: {' '.join(str(error).split())[:300]}"
+            f"This run cannot be exported as {format}, so nothing was written. Use "
+            f"--format=saved_model instead. The cause: {' '.join(str(error).split())[:300]}"
         ) from None
 
 
-def write(format: str, network: ExportSpec, path: Path) -> None:
+def write(format: str, spec: ExportSpec, path: Path) -> None:
     def serve(call: Call, pixels: Any) -> dict[str, Any]:
-        return {network.output: network.function(call, pixels)}
+        return {spec.output: spec.function(call, pixels)}
 
-    endpoint = Endpoint([tf.TensorSpec((None, *network.size, 3), tf.float32, "pixels")], serve)
+    endpoint = Endpoint([tf.TensorSpec((None, *spec.size, 3), tf.float32, "pixels")], serve)
     # The loops of the tiled kernels do not convert.
-    with _refusing(format), settings.always_dense():
+    with _as_user_error(format), settings.always_dense():
         path.write_bytes(_as_onnx(endpoint) if format == "onnx" else _as_litert(endpoint))
 
 
@@ -56,7 +56,8 @@ def _as_onnx(endpoint: Endpoint) -> bytes:
 
 
 def _as_litert(endpoint: Endpoint) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:  # Only from there does it freeze Keras' weights.
+    # The converter freezes Keras' weights only when it reads them from a SavedModel.
+    with tempfile.TemporaryDirectory() as folder:
         saved_model.write({"serve": endpoint}, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"])
         return converter.convert()
@@ -71,12 +72,12 @@ def _open(format: str, path: Path, output: str) -> Callable[[np.ndarray], np.nda
     return lambda pixels: runner(pixels=pixels)[output]
 
 
-def largest_difference(format: str, network: ExportSpec, path: Path) -> float:
+def largest_difference(format: str, spec: ExportSpec, path: Path) -> float:
     rng = np.random.default_rng(0)
-    probes = [rng.uniform(0, 255, (n, *network.size, 3)).astype("float32") for n in _BATCH_SIZES]
-    probes[-1][0] = np.linspace(0, 255, network.size[1])[:, None]  # Noise is alike everywhere.
-    with _refusing(format):
-        answers = list(map(_open(format, path, network.output), probes))
+    probes = [rng.uniform(0, 255, (n, *spec.size, 3)).astype("float32") for n in _BATCH_SIZES]
+    probes[-1][0] = np.linspace(0, 255, spec.size[1])[:, None]  # A ramp, as noise is uniform.
+    with _as_user_error(format):
+        actual = list(map(_open(format, path, spec.output), probes))
     with devices.current().scope():
-        expected = [np.asarray(network.function(inference.call, x)) for x in probes]
-    return float(np.max(list(map(saved_model.difference, expected, answers))))
+        expected = [np.asarray(spec.function(inference.call, x)) for x in probes]
+    return float(np.max(list(map(saved_model.difference, expected, actual))))

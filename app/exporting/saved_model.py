@@ -1,4 +1,4 @@
-"""The SavedModel: how it is written, and how far it is from the Keras model."""
+"""Writes the SavedModel, and compares its outputs with the Keras model's."""
 
 import errno
 import math
@@ -25,12 +25,12 @@ def write(endpoints: Mapping[str, Endpoint], path: Path) -> None:
         traced[name] = archive.add_endpoint(name, function, list(endpoint.signature))
     try:
         archive.write_out(str(path), verbose=False)
-    except tf.errors.ResourceExhaustedError:  # TensorFlow's name for a full disk.
+    except tf.errors.ResourceExhaustedError:  # TensorFlow raises this for a full disk.
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
 
 
 def _with_metadata(endpoints: Mapping[str, Endpoint]) -> Mapping[str, Endpoint]:
-    """TensorFlow Serving's REST API refuses a signature with no input, so one gives them all."""
+    """Add `metadata`, which returns all constants: TensorFlow Serving's REST API needs an input."""
     if not (constants := {name: x for name, x in endpoints.items() if not x.signature}):
         return endpoints
 
@@ -54,11 +54,11 @@ def largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
     with devices.current().scope():
         for name, endpoint in endpoints.items():
             for probe in endpoint.probes:
-                answer = getattr(served, name)(*probe)
+                actual = getattr(served, name)(*probe)
                 if endpoint.is_compared and not endpoint.builds_on:
-                    results = endpoint.function(inference.call, *probe), answer
-                    parts = zip(*map(tf.nest.flatten, results), strict=True)
-                    differences += [_difference(endpoint, *pair) for pair in parts]
+                    results = endpoint.function(inference.call, *probe), actual
+                    pairs = zip(*map(tf.nest.flatten, results), strict=True)
+                    differences += [_difference(endpoint, *pair) for pair in pairs]
     return float(np.max(differences))
 
 
@@ -70,7 +70,7 @@ def _difference(endpoint: Endpoint, expected: Any, actual: Any) -> float:
 
 
 def difference(expected: np.ndarray, actual: np.ndarray, rounding: float = 0) -> float:
-    """Relative to the largest expected value."""
+    """Return the largest error beyond `rounding`, relative to the largest expected magnitude."""
     if actual.shape != expected.shape:
         return math.inf
     error = np.maximum(np.abs(actual - expected).max() - rounding, 0)

@@ -1,1 +1,1 @@
-"""`hornwork search`: which MobileNetV2 stages classify best under a limit of FLOPs."""
+"""`hornwork search`: architecture search over MobileNetV2 stages under a FLOP limit."""

@@ -1,4 +1,4 @@
-"""Simulated annealing (Kirkpatrick et al., 1983) that keeps no state but its trials."""
+"""Simulated annealing (Kirkpatrick et al., 1983), whose only state is its finished trials."""
 
 import math
 from collections.abc import Iterable
@@ -18,11 +18,11 @@ class Result(NamedTuple):
 def current(
     results: Iterable[Result], temperature: float, cooling: float, seed: int
 ) -> Result | None:
-    """Where the chain stands. Replaying it lets any worker, at any time, take the next step."""
+    """Replay `results` and return the chain's state, so that any worker can take the next step."""
     state = None
     for result in results:
-        luck = 1 - np.random.default_rng([seed, result.number, 1]).random()
-        if state is None or result.score - state.score >= temperature * math.log(luck):
+        uniform = 1 - np.random.default_rng([seed, result.number, 1]).random()
+        if state is None or result.score - state.score >= temperature * math.log(uniform):
             state = result
         temperature *= cooling
     return state
@@ -31,6 +31,6 @@ def current(
 def propose(
     space: Space, near: Result | None, tried: list[Candidate], rng: np.random.Generator
 ) -> Candidate | None:
-    """A neighbour; failing that any network; and under a tight limit, one near the smallest."""
+    """Return a neighbor of `near`, or else any network, or else a neighbor of the smallest."""
     starts = [*([near.candidate] if near else []), None, space.smallest]
     return next(filter(None, (space.draw(start, tried, rng) for start in starts)), None)

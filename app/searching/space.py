@@ -14,11 +14,11 @@ Candidate: TypeAlias = dict[str, int]
 
 SEARCHED = ("expansions", "widths", "blocks", "kernel_sizes")
 _WIDTH_FACTORS = (0.5, 0.75, 1, 1.5, 2)
-_MOST_DRAWS = 5000
+_MAX_DRAWS = 5000
 
 
 class Space:
-    """It has as many stages as `task` has, whose widths lie around a doubling of `task.width`."""
+    """The search space. It has the stages of `task`, with widths that roughly double per stage."""
 
     def __init__(self, task: Classify, max_flops: float) -> None:
         self._task, self._max_flops = task, max_flops
@@ -50,9 +50,9 @@ class Space:
     def draw(
         self, near: Candidate | None, tried: list[Candidate], rng: np.random.Generator
     ) -> Candidate | None:
-        """An untried network that fits: any, or one with two of the choices of `near` redrawn."""
+        """Return an untried network that fits: a random one, or `near` with two choices redrawn."""
         names = list(self.choices)
-        for _ in range(_MOST_DRAWS):
+        for _ in range(_MAX_DRAWS):
             changed = rng.choice(names, 2, replace=False).tolist() if near else names
             candidate = {**(near or {}), **{x: int(rng.choice(self.choices[x])) for x in changed}}
             if candidate not in tried and self.fits(candidate):

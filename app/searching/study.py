@@ -1,4 +1,4 @@
-"""Searching: from a `Classify` task to the flags of its best network."""
+"""The `search` command, which finds the flags of the best network for a `Classify` task."""
 
 import csv
 import functools
@@ -36,16 +36,21 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
     """Search for the best MobileNet for `task`, and return its `top1` and `flops`.
 
     `flags` are those of the command line, such as `max_flops`, `trials` and `seed`. A second call
-    with the same directory goes on with the search, or shares it if the first still runs.
+    with the same directory continues the search, or joins it if the first is still running.
     """
     refuse_unknown(flags, fields_of(Search, Runtime), "search")
     options, runtime = Search(**pick(Search, flags)), Runtime(**pick(Runtime, flags)).resolved()
     if not isinstance(task, Classify) or task.backbone != "mobilenet" or task.init_from:
         raise UserError("A search needs --task=classify, --backbone=mobilenet and no --init_from.")
     if task.expansions or task.widths or task.kernel_sizes:
-        raise UserError("A search chooses --expansions, --widths and --kernel_sizes itself.")
+        raise UserError(
+            "A search chooses --expansions, --widths and --kernel_sizes. Leave them out."
+        )
     if runtime.has_peers:
-        raise UserError("Start each worker of a search as a command of its own.")
+        raise UserError(
+            "A search cannot use torchrun or --num_processes. Start each worker as a separate "
+            "command with the same --run_dir."
+        )
     optuna, task = extras.require("optuna", "search", "A search"), resolve(task)
     space, folder = Space(task, options.max_flops), Path(run_dir).expanduser()
     with runtime.connect().scope():
@@ -66,7 +71,9 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
             rng = np.random.default_rng([runtime.seed, trial.number])
             if (candidate := annealing.propose(space, near, tried, rng)) is None:
                 study.tell(trial, state=optuna.trial.TrialState.FAIL)
-                logger.info("No untried network under --max_flops was found, so the search ends.")
+                logger.warning(
+                    "The search ends early: it found no untried network under --max_flops."
+                )
                 break
             trial.set_user_attr("network", candidate)
             logger.info(
@@ -89,11 +96,11 @@ def search(task: Task, run_dir: str | Path, **flags: Any) -> dict[str, float]:
 
 
 def _holds_other_files(folder: Path) -> bool:
-    """A table of trials is a search's own only if it has the header, and then so are the flags."""
-    own, table = [f"{_JOURNAL}*", ".*"], folder / _TRIALS
+    """Return whether `folder` holds files that no search wrote, going by the CSV's header."""
+    patterns, table = [f"{_JOURNAL}*", ".*"], folder / _TRIALS
     if table.is_file() and table.read_bytes().startswith(",".join(_COLUMNS).encode()):
-        own += [_TRIALS, _BEST]
-    return any(not any(map(x.match, own)) for x in folder.glob("*"))
+        patterns += [_TRIALS, _BEST]
+    return any(not any(map(x.match, patterns)) for x in folder.glob("*"))
 
 
 def _open_study(optuna: Any, folder: Path, url: str, settings: dict[str, Any]) -> Any:
@@ -116,12 +123,12 @@ def _open_study(optuna: Any, folder: Path, url: str, settings: dict[str, Any]) -
     if "settings" not in study.user_attrs:
         study.set_user_attr("settings", settings)
     if changed := changes(study.user_attrs["settings"], settings, "--"):
-        raise UserError(f"Cannot go on with the search in {folder} with other flags: {changed}.")
+        raise UserError(f"Cannot continue the search in {folder} with other flags: {changed}.")
     return study
 
 
 def _results(study: Any) -> list[Result]:
-    """In the order of their ends. A trial whose worker was killed has none."""
+    """Return the finished trials in order of completion. Killed trials have no result."""
     done = sorted((x for x in study.trials if x.values), key=lambda x: x.datetime_complete)
     return [Result(x.number, x.user_attrs["network"], x.value) for x in done]
 
@@ -141,7 +148,7 @@ def _train_briefly(
 
 
 def _write_results(folder: Path, space: Space, results: list[Result]) -> Result:
-    """Return the best. Of equals, that is the cheapest."""
+    """Write trials.csv and best.flags, and return the best result. Ties go to fewer FLOPs."""
     writer = csv.writer(table := io.StringIO())
     writer.writerow(_COLUMNS)
     for number, candidate, score in results:

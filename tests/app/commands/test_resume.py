@@ -64,7 +64,7 @@ def test_after_kills_and_signals_the_weights_are_those_of_a_run_never_stopped(co
     assert status == 128 + signal.SIGTERM
     assert error.splitlines()[-1] == (
         f"hornwork: Stopped by SIGTERM, and saved after step {steps(run)[-1]}. "
-        f"To go on: hornwork train --run_dir={run} --resume"
+        f"To resume: hornwork train --run_dir={run} --resume"
     )
     assert steps(run)[-1] < 88
 
@@ -137,7 +137,7 @@ def test_other_data_is_refused(command, run, data, tmp_path):
     next((other / "train").glob("*/*.png")).unlink()
     again = ["train", "--run_dir=run", "--resume", "--data=other"]
     assert "training examples was 24 and is 23" in command(*again)[2]
-    write_classes(other / "train", 1, {"grey": (99, 99, 99)})
+    write_classes(other / "train", 1, {"gray": (99, 99, 99)})
     assert "class_names" in command(*again)[2]
 
 

@@ -44,7 +44,7 @@ def test_a_worse_network_is_accepted_by_metropolis_rule():
     assert moves(0.1, 0.5) == pytest.approx(np.exp(-2), abs=0.04)
 
 
-def test_proposals_are_new_neighbours_under_the_limit():
+def test_proposals_are_new_neighbors_under_the_limit():
     space, rng = Space(TASK, 60_000), np.random.default_rng(0)
     tried = [annealing.propose(space, None, [], rng)]
     for _ in range(5):
