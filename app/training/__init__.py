@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# The command reads Recipe and Runtime before it may import Keras, which the other modules do.
+# Imports are lazy, because the command reads Recipe and Runtime before it may import Keras.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

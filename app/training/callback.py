@@ -1,4 +1,4 @@
-"""The callback that validates, records, saves and stops a training."""
+"""The callback that validates, logs, checkpoints and stops training."""
 
 import math
 import time
@@ -19,7 +19,7 @@ from hornwork.training.recipe import Recipe
 from hornwork.training.selection import Selection
 from hornwork.training.signals import Stopped
 
-# Processes must stop at the same step, and asking each other costs a round trip.
+# Processes must stop at the same step, and agreeing on a stop costs a round trip.
 _STEPS_BETWEEN_VOTES = 10
 _RATE = "learning_rate"
 
@@ -29,7 +29,7 @@ class Restored(Exception):
 
 
 class TrainingCallback(keras.callbacks.Callback):
-    """Carries a training on from `start`. `signals` fills up when it is asked to stop."""
+    """Continues training from `start`. `signals` is the list that receives stop signals."""
 
     prefetcher: BatchPrefetcher
 
@@ -93,7 +93,7 @@ class TrainingCallback(keras.callbacks.Callback):
         if not math.isfinite(logs["loss"]):
             raise self._diverged("The loss is")
         if not self.step % self._batches.steps:
-            return  # The epoch's end follows, and does the rest.
+            return  # `on_epoch_end` runs next, and saves.
         if self._progress:
             self._progress.step(lambda: self._with_speed(logs))
         is_vote = self._devices.processes == 1 or self.step % _STEPS_BETWEEN_VOTES == 0
@@ -108,7 +108,7 @@ class TrainingCallback(keras.callbacks.Callback):
         logs.update(self.finish_epoch(self._with_speed(logs)))
 
     def finish_epoch(self, row: dict[str, float]) -> dict[str, float]:
-        """Validate, record and save. Return the training metrics `row` with those of validation."""
+        """Validate, log and save. Return `row`, the training metrics, plus the validation ones."""
         epoch, arrays = self.step // self._batches.steps, self._snapshot(with_metrics=False)
         try:
             with state.evaluating(self.model):
@@ -119,7 +119,7 @@ class TrainingCallback(keras.callbacks.Callback):
         row = {**row, **as_scalars({f"val_{name}": x for name, x in scores.items()})}
         self.history.append({"epoch": epoch, **row})
         if self._selection.metric and self._selection.best_epoch(self.history) == epoch:
-            self.best_weights = []  # The old and the new ones are not held together.
+            self.best_weights = []  # Free the old copy before reading the new one.
             self.best_weights += state.read(state.evaluated_variables(self.model))
         if self._progress:
             self._progress.finish(row)
@@ -131,7 +131,7 @@ class TrainingCallback(keras.callbacks.Callback):
         return row
 
     def save_a_new_rate(self, *_: Any) -> None:
-        """Other callbacks set it after an epoch's checkpoint, since they need its validation."""
+        """Save again if a later callback changed the learning rate after the epoch's checkpoint."""
         if self.step == self._saved_step and self._rate.to_store() != self._saved_rate:
             self._save(self._snapshot(with_metrics=False), signal=0)
 
@@ -148,7 +148,7 @@ class TrainingCallback(keras.callbacks.Callback):
         return max(self._devices.gather(max(self._signals, default=0)))
 
     def _snapshot(self, with_metrics: bool) -> dict[str, NamedArrays]:
-        model = self.model  # On JAX this hands the step's values back to the variables.
+        model = self.model  # On JAX, this syncs the step's values back to the variables.
         arrays = {
             "model": state.named_snapshot(self._variables),
             "optimizer": state.named_snapshot(self._optimizer_state),
@@ -156,7 +156,7 @@ class TrainingCallback(keras.callbacks.Callback):
                 variable_names.of_metrics(model) if with_metrics else {}
             ),
         }
-        # A step's loss comes before its update, and so does not vouch for it.
+        # The loss is computed before the update, so a finite loss does not imply finite weights.
         if not all(
             map(state.is_finite, [*arrays["model"].values(), *arrays["optimizer"].values()])
         ):
@@ -164,9 +164,9 @@ class TrainingCallback(keras.callbacks.Callback):
         return arrays
 
     def _save_before_failing(self, with_metrics: bool, unvalidated: dict | None = None) -> None:
-        if self._run and self._devices.processes == 1:  # The others would not know to join in.
+        if self._run and self._devices.processes == 1:  # Other processes would not join the save.
             self._save(self._snapshot(with_metrics), 0, unvalidated)
-            logger.info(f"Saved after step {self.step:,}, from where the run can resume.")
+            logger.info(f"Saved a checkpoint after step {self.step:,}, so the run can resume.")
 
     def _save(
         self, arrays: dict[str, NamedArrays], signal: int, unvalidated: dict | None = None

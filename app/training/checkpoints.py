@@ -26,11 +26,11 @@ class NamedArrays(dict[str, Value]):
     """The values of one group of variables, by the names that `variable_names` gives them."""
 
     def in_order(self, names: Sequence[str]) -> list[Value]:
-        """Return the values for `names`, and refuse if any name is missing or extra."""
+        """Return the values for `names`. Raise if any name is missing or extra."""
         missing, extra = [x for x in names if x not in self], sorted(self.keys() - set(names))
         if missing or extra:
             raise UserError(
-                "The checkpoint is of another model or optimizer. Missing from it: "
+                "The checkpoint belongs to another model or optimizer. Missing from it: "
                 f"{listed(missing, 5) or 'nothing'}. Extra in it: {listed(extra, 5) or 'nothing'}."
             )
         return [self[name] for name in names]
@@ -38,10 +38,11 @@ class NamedArrays(dict[str, Value]):
 
 @dataclasses.dataclass
 class Checkpoint:
-    """
-    step: the batches trained on so far.
+    """The state that training resumes from.
+
+    step: the number of batches trained on so far.
     history: a row for each finished epoch.
-    settings: what must be the same for training to go on from here.
+    settings: the values that must not change when training resumes.
     arrays: the values of "model", "optimizer", "metrics", the "best" weights, and the
         "rate" if a callback has set it.
     unvalidated: the last epoch's training metrics, if a bad file stopped its validation.
@@ -55,7 +56,7 @@ class Checkpoint:
 
 
 def saved(folder: Path) -> list[Path]:
-    """The checkpoints in `folder`, oldest first."""
+    """Return the checkpoints in `folder`, oldest first."""
     return sorted((x for x in folder.glob("*") if _NAME.fullmatch(x.name)), key=_step)
 
 
@@ -79,14 +80,14 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
         for name, value in {"record": np.array(json.dumps(record)), **arrays}.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 _write_array(file, value)
-    # Any later ones were passed over as damaged, and must not push good ones out.
+    # Any later checkpoints were skipped as damaged, and must not displace good ones.
     kept = [x for x in saved(folder) if _step(x) <= checkpoint.step][-keep:]
     for path in set(saved(folder)) - set(kept):
         path.unlink()
 
 
 def _write_array(file: IO[bytes], value: Value) -> None:
-    """A split array goes from its devices to the file in blocks, and is never whole on the host."""
+    """Write one .npy entry. A sharded array is streamed in blocks, to save host memory."""
     if not isinstance(value, SplitArray):
         np.save(file, value, allow_pickle=False)
         return
@@ -97,7 +98,7 @@ def _write_array(file: IO[bytes], value: Value) -> None:
 
 
 def send_to_writer(groups: dict[str, NamedArrays]) -> None:
-    """Take part in reading the split arrays, in a process other than the one that calls `save`."""
+    """Join the reads of sharded arrays, in every process except the one that calls `save`."""
     for value in (
         x for group in groups.values() for x in group.values() if isinstance(x, SplitArray)
     ):
@@ -106,7 +107,7 @@ def send_to_writer(groups: dict[str, NamedArrays]) -> None:
 
 
 def latest(folder: Path) -> Checkpoint | None:
-    """The newest that is whole, or None if there is no checkpoint at all."""
+    """Return the newest undamaged checkpoint, or None if there are no checkpoints."""
     paths = saved(folder)
     for path in reversed(paths):
         try:
@@ -114,9 +115,9 @@ def latest(folder: Path) -> Checkpoint | None:
         except (UserError, MemoryError, PermissionError):
             raise
         except Exception as error:  # zipfile, zlib and NumPy raise errors of many classes.
-            logger.warning(f"Passing over {path}, which is damaged ({error}).")
+            logger.warning(f"Skipping {path}, which is damaged ({error}).")
     if paths:
-        raise UserError(f"No checkpoint in {folder} can be read. Start afresh with --overwrite.")
+        raise UserError(f"No checkpoint in {folder} can be read. Start over with --overwrite.")
     return None
 
 

@@ -1,4 +1,4 @@
-"""The outputs and the metrics of a model of your own, with each example counted once."""
+"""Prediction and evaluation for a custom model, with each example counted once."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,45 +18,47 @@ from hornwork.training.history import as_scalars
 
 
 def predict(model: keras.Model, x: Any, batch_size: int = 64) -> Any:
-    """Each example's outputs, once and in order, on all devices. Half floats become float32.
+    """Return each example's outputs, in order, using all devices. Half floats become float32.
 
-    `x` is arrays, or a dataset as for `fit`, which keeps its own batches.
+    `x` is arrays, or a dataset as in `fit`. A dataset ignores `batch_size`.
     """
-    parts = [outputs for _, outputs in _outputs(model, arrays.packed(x), batch_size)]
-    return keras.tree.map_structure(lambda *x: np.concatenate(x), *parts)
+    batches = [outputs for _, outputs in _outputs(model, arrays.packed(x), batch_size)]
+    return keras.tree.map_structure(lambda *x: np.concatenate(x), *batches)
 
 
 def evaluate(
     model: keras.Model, x: Any, y: Any = None, sample_weight: Any = None, batch_size: int = 64
 ) -> dict[str, float]:
-    """The compiled loss and metrics, with each example counted once on any number of devices.
+    """Return the compiled loss and metrics, counting each example once on any number of devices.
 
-    `x` is arrays, or a dataset as for `fit`, which keeps its own batches. The loss has the
-    weights' regularisers in it, but not what layers add during a call.
+    `x` is arrays, or a dataset as in `fit`. A dataset ignores `batch_size`. The loss includes
+    weight regularizers, but not losses that layers add during a call.
     """
     if isinstance(model, GAN):
-        raise UserError("A GAN has no validation loss. Validate it by a function of your own.")
-    data, counting, count, total = arrays.packed(x, y, sample_weight), None, 0, 0.0
+        raise UserError(
+            "A GAN has no validation loss. Pass a function of your own as `validation`."
+        )
+    data, metric_scope, count, total = arrays.packed(x, y, sample_weight), None, 0, 0.0
     for batch, outputs in _outputs(model, data, batch_size, _with_masks):
-        counting = counting or _new_counts(model)
+        metric_scope = metric_scope or _new_metric_scope(model)
         inputs, targets, weights, outputs = keras.tree.map_structure(
             _to_tensor, (*keras.utils.unpack_x_y_sample_weight(batch), outputs)
         )
-        with devices.current().undistributed(), counting:
+        with devices.current().undistributed(), metric_scope:
             arguments, rows = (inputs, targets, _masked(*outputs), weights), datasets.rows_in(batch)
             replica_share = batch_mean(keras.ops.ones((1,)))
             total += float(model.compute_loss(*arguments, training=False) / replica_share) * rows
             model.compute_metrics(*arguments)
         count += rows
-    assert counting is not None
-    with counting:
+    assert metric_scope is not None
+    with metric_scope:
         return {**_results(model), "loss": total / count}
 
 
 def _outputs(
     model: keras.Model, data: Any, batch_size: int, method: Callable | None = None
 ) -> Iterator[tuple[tuple, Any]]:
-    """Each batch, with the outputs for it."""
+    """Yield each batch with the model's outputs for it."""
     checks.integer("batch_size", batch_size)
     if not datasets.is_dataset(data):
         bar = progress("Running the model", count := arrays.count(data))
@@ -68,7 +70,7 @@ def _outputs(
     size = 0
     for batch in batches:
         arrays.build(model, batch[0])
-        # Repeats fill the last batch, so that one shape is compiled.
+        # Pad the last batch with repeated rows, so that only one shape is compiled.
         size = max(size, rows := datasets.rows_in(batch))
         outputs = inference.forward(model, datasets.filled(batch[0], size), method)
         yield batch, inference.first_rows(rows, outputs)
@@ -77,8 +79,8 @@ def _outputs(
         raise UserError("The dataset has no batches.")
 
 
-def _new_counts(model: keras.Model) -> keras.StatelessScope:
-    """A scope keeps the metrics' counts out of their variables, which span the devices."""
+def _new_metric_scope(model: keras.Model) -> keras.StatelessScope:
+    """Return a scope with reset metrics, which leaves their distributed variables untouched."""
     scope = keras.StatelessScope([(variable, variable.value) for variable in model.variables])
     with scope:
         model.reset_metrics()
@@ -98,14 +100,14 @@ def _to_tensor(x: Any) -> Any:
 
 
 def _with_masks(model: keras.Model, x: Any) -> tuple[Any, dict[int, Any]]:
-    """The outputs, and their masks by index among them, since arrays cannot carry masks."""
+    """Return the outputs, and their masks by flat index, since NumPy arrays cannot carry masks."""
     outputs = model(x, training=False)
     masks = enumerate(map(keras_mask, keras.tree.flatten(outputs)))
     return outputs, {index: mask for index, mask in masks if mask is not None}
 
 
 def _masked(outputs: Any, masks: dict[int, Any]) -> Any:
-    parts = keras.tree.flatten(outputs)
+    flat = keras.tree.flatten(outputs)
     for index, mask in masks.items():
-        parts[index] = with_keras_mask(parts[index], mask)
-    return keras.tree.pack_sequence_as(outputs, parts)
+        flat[index] = with_keras_mask(flat[index], mask)
+    return keras.tree.pack_sequence_as(outputs, flat)

@@ -1,4 +1,4 @@
-"""A callback that shows which layers learn."""
+"""A callback that logs each layer's gradient norm."""
 
 import collections
 import math
@@ -9,10 +9,10 @@ from hornwork.training.optimizer import exact_optimizers
 
 
 class GradientNorms(keras.callbacks.Callback):
-    """Adds `gradient_norm/LAYER` to each epoch's logs, for the callbacks after it and the history.
+    """Adds `gradient_norm/LAYER` to each epoch's logs, for later callbacks and the history.
 
-    They are those of the epoch's last update: of the global batch, free of the loss scale, and
-    before clipping. The model's optimizer must be an `ExactOptimizer`, which sees the gradients.
+    The norms are those of the epoch's last update, over the global batch, without loss scaling and
+    before clipping. The model's optimizer must be an `ExactOptimizer`, which records them.
     """
 
     def set_model(self, model: keras.Model) -> None:
@@ -23,7 +23,7 @@ class GradientNorms(keras.callbacks.Callback):
         for optimizer in self._optimizers:
             if not optimizer.records_norms:
                 optimizer.records_norms = True
-                model.train_function = None  # It was traced without them.
+                model.train_function = None  # It was traced without the norms.
 
     def on_epoch_end(self, epoch: int, logs: dict) -> None:
         totals: dict[str, float] = collections.defaultdict(float)

@@ -19,7 +19,7 @@ _Event = tf.compat.v1.Event
 
 
 def as_scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """A metric with a value for each class, such as Keras' `F1Score`, gives `name/0` and so on."""
+    """Return metrics as floats. A per-class metric, such as `F1Score`, becomes `name/0`, …."""
     scalars = {}
     for name, value in metrics.items():
         values = np.ravel(
@@ -31,7 +31,7 @@ def as_scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 
 class HistoryWriter:
-    """Starts again from a checkpoint's history, so that no epoch is missing or there twice."""
+    """Rewrites the logs from a checkpoint's history, so that no epoch is missing or repeated."""
 
     def __init__(self, run: Run, history: History) -> None:
         self._table = run.history

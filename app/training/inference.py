@@ -14,7 +14,7 @@ from hornwork.training.batching import datasets
 
 
 def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
-    """`layer(x)` or `method(layer, x)`, for one batch of any size that is a nest of arrays."""
+    """Return `layer(x)` or `method(layer, x)` for a nest of arrays with any batch size."""
     active, x = devices.current(), keras.tree.map_structure(np.asarray, x)
     count = datasets.rows_in(x)
     fewest = active.fewest_images if keras.tree.flatten(x)[0].ndim == 4 else 0
@@ -23,14 +23,14 @@ def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
 
 
 def own_rows(count: int) -> np.ndarray:
-    """Those of a batch that `forward` gives to this process's devices."""
+    """Return the rows of a batch of `count` that `forward` gives to this process."""
     active = devices.current()
     rows = active.own_share(np.arange(count + -count % active.replicas))
     return rows[rows < count]
 
 
 def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
-    """`forward`, refusing outputs that are not finite. An `Endpoint` gets this outside a graph."""
+    """Run `forward`, and raise on non-finite outputs. An `Endpoint` uses this outside a graph."""
     outputs = forward(layer, x, method)
     if not all(np.isfinite(x).all() for x in keras.tree.flatten(outputs)):
         raise UserError("The model's outputs are not finite. Train with a lower --learning_rate.")
@@ -45,10 +45,10 @@ def batches(
     groups: Sequence[Hashable] | None = None,
     phase: str = "Running the model",
 ) -> Iterator[tuple[np.ndarray, Any]]:
-    """Give each batch's rows, out of 0 to `count` − 1, with what `function(rows)` makes of them.
+    """Yield (rows, `function(rows)`) for batches that cover the rows 0 to `count` − 1.
 
-    The function returns a nest of arrays, or yields one item for each row. Examples of like
-    `lengths` share a batch, which then needs little padding. Those of different `groups` never do.
+    `function` returns a nest of arrays, or yields one item for each row. Examples of similar
+    `lengths` share a batch, to reduce padding. Examples of different `groups` never share one.
     """
     order = range(count) if lengths is None else np.argsort(lengths, kind="stable")
     members, bar = collections.defaultdict(list), progress(phase, count)
@@ -56,7 +56,7 @@ def batches(
         members[None if groups is None else groups[row]].append(row)
     for group in map(np.array, members.values()):
         for rows in (group[x] for x in batch_rows(len(group), batch_size)):
-            # Repeats fill the last batch, so that one shape is compiled. Padded ones differ anyway.
+            # Repeat rows in the last batch to compile one shape, unless shapes vary anyway.
             is_padded = lengths is not None or groups is not None
             outputs = function(rows if is_padded else np.resize(rows, min(batch_size, count)))
             if isinstance(outputs, Iterator):
@@ -65,11 +65,13 @@ def batches(
             bar.update(len(rows))
 
 
-def collect(function: Callable[[np.ndarray], Any], count: int, batch_size: int, **by: Any) -> Any:
-    """The outputs of all `batches`, joined in the examples' order."""
-    rows, parts = zip(*batches(function, count, batch_size, **by), strict=True)
-    order = np.argsort(np.concatenate(rows)) if by.keys() - {"phase"} else slice(None)
-    return keras.tree.map_structure(lambda *x: np.concatenate(x)[order], *parts)
+def collect(
+    function: Callable[[np.ndarray], Any], count: int, batch_size: int, **options: Any
+) -> Any:
+    """Return the outputs of all `batches`, concatenated in the examples' order."""
+    rows, outputs = zip(*batches(function, count, batch_size, **options), strict=True)
+    order = np.argsort(np.concatenate(rows)) if options.keys() - {"phase"} else slice(None)
+    return keras.tree.map_structure(lambda *x: np.concatenate(x)[order], *outputs)
 
 
 def batch_rows(count: int, batch_size: int) -> Iterator[np.ndarray]:

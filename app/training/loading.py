@@ -1,4 +1,4 @@
-"""Stored models, with all of Hornwork's classes registered."""
+"""Loads saved models, with all of Hornwork's classes registered."""
 
 import zipfile
 from pathlib import Path
@@ -25,10 +25,10 @@ def load(path: str | Path, compile: bool = True) -> keras.Model:
     if not file.is_file():
         raise UserError(f"{file} does not exist.")
     if not zipfile.is_zipfile(file):
-        raise UserError(f"{file} is damaged: it is not a whole .keras file.")
+        raise UserError(f"{file} is damaged: it is not a complete .keras file.")
     try:
         model = keras.saving.load_model(file, compile=compile, safe_mode=True)
-    except (ImportError, KeyError, TypeError, ValueError) as error:  # As for an unknown class.
+    except (ImportError, KeyError, TypeError, ValueError) as error:  # Such as an unknown class.
         cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
         if "keras_nlp" in cause or "keras_hub" in cause:
             extras.require("keras_nlp", "nlp", str(file))

@@ -1,4 +1,4 @@
-"""`model.fit` by a recipe, from a checkpoint if there is one. Tasks and notebooks share it."""
+"""Runs `model.fit` by a recipe, from a checkpoint if there is one, for tasks and custom models."""
 
 import contextlib
 import functools
@@ -53,7 +53,7 @@ def compile_model(
 
 
 def _over_global_batch(loss: Any) -> keras.Loss | None:
-    """Keras' own losses average over a mask within each replica."""
+    """Wrap a Keras loss, which would otherwise average over its mask within each replica."""
     if loss is None or isinstance(loss, Float32Loss):
         return loss
     return WeightedSum([loss], name=loss if isinstance(loss, str) else getattr(loss, "name", None))
@@ -62,7 +62,7 @@ def _over_global_batch(loss: Any) -> keras.Loss | None:
 def starting_point(
     model: keras.Model, recipe: Recipe, batches: BatchSource, run: Run | None, resume: bool
 ) -> Checkpoint:
-    """Put the compiled model in the state of the run's latest checkpoint, if it is to resume."""
+    """Return the checkpoint to start from. When resuming, also restore the model from it."""
     settings = {
         **fixed_values(recipe, Recipe),
         "monitor": Selection(recipe).metric,
@@ -70,24 +70,24 @@ def starting_point(
         "seed": batches.seed,
         "training examples": batches.count,
     }
-    found = checkpoints.latest(run.checkpoints) if run and resume else None
+    checkpoint = checkpoints.latest(run.checkpoints) if run and resume else None
     devices.current().check_same(
-        [settings, found and found.step],
+        [settings, checkpoint and checkpoint.step],
         "The processes differ in their flags, data or checkpoints. To resume, all of them must "
         "see the same --run_dir.",
     )
-    if found is None:
+    if checkpoint is None:
         return Checkpoint(0, [], settings, {})
-    if changed := changes(found.settings, settings):
+    if changed := changes(checkpoint.settings, settings):
         raise UserError(f"Cannot resume with other settings: {changed}.")
-    state.restore(variable_names.of_model(model), found.arrays.pop("model"))
-    state.restore(rates.optimizer_state(model), found.arrays.pop("optimizer"))
-    logger.info(f"Resuming after step {found.step:,}.")
-    return found
+    state.restore(variable_names.of_model(model), checkpoint.arrays.pop("model"))
+    state.restore(rates.optimizer_state(model), checkpoint.arrays.pop("optimizer"))
+    logger.info(f"Resuming after step {checkpoint.step:,}.")
+    return checkpoint
 
 
 def is_over(recipe: Recipe, batches: BatchSource, start: Checkpoint) -> bool:
-    """Whether a training from this checkpoint would take no step."""
+    """Return whether training from `start` would take no step."""
     is_last_step = start.step >= recipe.epochs * batches.steps
     return is_last_step or Selection(recipe).should_stop(start.history)
 
@@ -107,14 +107,14 @@ def train(
         callback = TrainingCallback(model, recipe, batches, validate, run, start, received)
         norms = [GradientNorms()] if recipe.log_gradient_norms else []
         last = keras.callbacks.LambdaCallback(on_epoch_end=callback.save_a_new_rate)
-        in_order = [*norms, callback, *callbacks, last]
-        fit = functools.partial(model.fit, callbacks=in_order, shuffle=False, verbose=0)
+        all_callbacks = [*norms, callback, *callbacks, last]
+        fit = functools.partial(model.fit, callbacks=all_callbacks, shuffle=False, verbose=0)
         if isinstance(model, Objective):
             fit = functools.partial(fit, even_batches=True)
         model.stop_training = selection.should_stop(start.history)
         if start.unvalidated:
             callback.finish_epoch(start.unvalidated)
-        # Keras' epochs are all of one length, so the rest of a broken one takes its own call.
+        # Keras' epochs have a fixed length, so finishing an interrupted one takes a separate call.
         while (step := callback.step) < recipe.epochs * steps and not model.stop_training:
             epoch, done = divmod(step, steps)
             end = epoch + 1 if done else recipe.epochs
@@ -126,7 +126,7 @@ def train(
                     epochs=end,
                     steps_per_epoch=steps - done,
                 )
-            if callback.step == step:  # A callback has restored a training that was over.
+            if callback.step == step:  # A callback has restored a finished training.
                 break
 
     history = callback.history

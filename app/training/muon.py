@@ -13,12 +13,12 @@ from hornwork.ops.types import Tensor
 # The Newton-Schulz polynomial that raises small singular values fastest.
 _A, _B, _C = 3.4445, -4.7750, 2.0315
 _ROUNDS = 4
-# An update has about the size of Adam's, so the same rates serve (Liu et al., 2025).
+# An update has about the size of Adam's, so the same learning rates work (Liu et al., 2025).
 _ROOT_MEAN_SQUARE = 0.2
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values moved near 1. It is cheapest on a tall one."""
+def _orthogonalize(matrix: Tensor) -> Tensor:
+    """Return the matrix with its singular values moved near 1. Tall matrices are cheapest."""
     matrix = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-7)
     for _ in range(_ROUNDS):
         gram = ops.matmul(ops.transpose(matrix), matrix)
@@ -28,16 +28,17 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class ConvMuon(keras.optimizers.AdamW):
-    """Keras' AdamW, with its arguments, but for the kernels of 2-D convolutions.
+    """Muon for the kernels of 2-D convolutions, and AdamW for all other weights.
 
-    Those move along their Nesterov momentum, of `beta_1`, made orthogonal over the filters.
+    It takes AdamW's arguments. A kernel's update is its Nesterov momentum, with coefficient
+    `beta_1`, orthogonalized over the filters.
     """
 
     def add_optimizer_variables(self, variables: Sequence, name: Any, **options: Any) -> Any:
-        made = super().add_optimizer_variables(variables, name, **options)
+        added = super().add_optimizer_variables(variables, name, **options)
         if name[0] == "momentum":
-            self._first_moments = deque(made[0])  # Keras would track a list's items again.
-        return made
+            self._first_moments = deque(added[0])  # Keras would track a list's items again.
+        return added
 
     def _momentum_of(self, variable: Tensor) -> keras.Variable:
         # Keras has no public way from a replica's variable to its index.
@@ -45,14 +46,14 @@ class ConvMuon(keras.optimizers.AdamW):
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         shape = tuple(variable.shape)
-        if len(shape) != 4 or shape[-1] == 1:  # A depthwise kernel has no filters to tell apart.
+        if len(shape) != 4 or shape[-1] == 1:  # A depthwise kernel has no filters to orthogonalize.
             super().update_step(gradient, variable, learning_rate)
             return
         momentum = self._momentum_of(variable)
         gradient = ops.cast(gradient, variable.dtype)
         self.assign(momentum, ops.multiply(momentum, self.beta_1) + gradient)
-        ahead = gradient + ops.multiply(momentum, self.beta_1)
+        nesterov = gradient + ops.multiply(momentum, self.beta_1)
         sides = math.prod(shape[:-1]), shape[-1]
-        direction = ops.reshape(_orthogonalised(ops.reshape(ahead, sides)), shape)
+        direction = ops.reshape(_orthogonalize(ops.reshape(nesterov, sides)), shape)
         size = ops.cast(learning_rate, variable.dtype) * _ROOT_MEAN_SQUARE * max(sides) ** 0.5
         self.assign_sub(variable, size * direction)

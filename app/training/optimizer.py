@@ -1,4 +1,4 @@
-"""Clipping, accumulation and averaging that mean the same on any number of devices."""
+"""Clipping, accumulation and weight averaging that do not depend on the number of devices."""
 
 import re
 from collections import deque
@@ -24,7 +24,7 @@ _OWN_OPTIONS = {
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class ExactOptimizer(OptimizerWrapper):
-    """Wraps a Keras optimizer, whose weight decay then skips biases and norms, also after a reload.
+    """Wraps a Keras optimizer, and exempts biases and norms from weight decay, even once reloaded.
 
     Keras' own options clip and accumulate each replica's gradient under `MirroredStrategy`, run the
     schedule by batches rather than updates, and break a second `fit` with an average on JAX.
@@ -34,7 +34,7 @@ class ExactOptimizer(OptimizerWrapper):
         clip_norm: the largest global norm of an update's gradient.
         accumulate: how many batches' gradients are averaged for each update.
         average: keep `averages`, a moving average of the trainable weights, with this momentum.
-            After t updates it is at most t / (t + 9), so that the first weights do not linger.
+            After t updates the momentum is at most t / (t + 9), so early weights fade quickly.
     """
 
     def __init__(
@@ -66,21 +66,21 @@ class ExactOptimizer(OptimizerWrapper):
         self._rate_scales: dict[int, float] = {}
 
     def scale_rate(self, variables: Sequence[keras.Variable], scale: float) -> None:
-        """Give these variables a share of the learning rate. A saved optimizer forgets that."""
+        """Multiply the learning rate of `variables` by `scale`. Saving does not keep this."""
         if scale != 1:
             self._rate_scales.update(dict.fromkeys(map(id, variables), scale))
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
             return
-        spared = [x for x in variables if x.ndim < 2 or _BIAS_OR_NORM.search(x.name)]
-        self.inner_optimizer.exclude_from_weight_decay(spared)
+        no_decay = [x for x in variables if x.ndim < 2 or _BIAS_OR_NORM.search(x.name)]
+        self.inner_optimizer.exclude_from_weight_decay(no_decay)
         self.inner_optimizer.build(variables)
 
         def like_weights(name: str, is_used: bool) -> deque:
             return deque(self.add_variable_from_reference(x, name) for x in variables if is_used)
 
-        # Keras would take the items of a list for the optimizer's own variables.
+        # Keras would track the items of a list as optimizer variables.
         self.model_variables = deque(variables)
         self.squared_norms = self.add_variable((len(variables),), name="squared_norms")
         self._sums = like_weights("sum", self.accumulate > 1)
@@ -93,7 +93,7 @@ class ExactOptimizer(OptimizerWrapper):
             if list(map(id, trainable_variables)) != list(map(id, self.model_variables)):
                 raise ValueError("The trainable weights have changed. Make a new optimizer.")
         variables = list(self.model_variables)
-        # JAX gives zeros for an unused weight, and so decays it. The others give None.
+        # JAX gives zeros for an unused weight, and so decays it. Other backends give None.
         grads = [
             ops.zeros(x.shape, x.dtype) if grad is None else grad
             for grad, x in zip(grads, variables, strict=True)
@@ -121,17 +121,17 @@ class ExactOptimizer(OptimizerWrapper):
             grads = [grad * ops.cast(factor, grad.dtype) for grad in grads]
         updates = ops.cast(self.inner_optimizer.iterations, "float32")
         grads = grads if copies == 1 else [grad / copies for grad in grads]
-        slower = [(x, ops.copy(x)) for x in self.model_variables if id(x) in self._rate_scales]
+        scaled = [(x, ops.copy(x)) for x in self.model_variables if id(x) in self._rate_scales]
         self.inner_optimizer.apply(grads, list(self.model_variables))
-        for weight, before in slower:  # Keras' optimizers have one rate, so a step is shortened.
+        for weight, before in scaled:  # Keras has one learning rate, so rescale the step instead.
             weight.assign(before + self._rate_scales[id(weight)] * (weight - before))
         if self.average is not None:
-            share = 1 - ops.minimum(self.average, updates / (updates + 9))
+            step_size = 1 - ops.minimum(self.average, updates / (updates + 9))
             for average, weight in zip(self.averages, self.model_variables, strict=True):
-                average.assign(average + ops.cast(share, weight.dtype) * (weight - average))
+                average.assign(average + ops.cast(step_size, weight.dtype) * (weight - average))
 
     def use_averages(self) -> None:
-        """Overwrite the weights with their averages, as you would once training is over."""
+        """Overwrite the weights with their moving averages. Call this after training."""
         if self.averages and int(self.inner_optimizer.iterations.numpy()):
             for average, weight in zip(self.averages, self.model_variables, strict=True):
                 weight.assign(ops.copy(average))
@@ -142,5 +142,5 @@ class ExactOptimizer(OptimizerWrapper):
 
 
 def exact_optimizers(optimizer: Any) -> list[ExactOptimizer]:
-    """Those inside a model's optimizer, which may scale the loss or drive a GAN's two."""
+    """Return the `ExactOptimizer`s in `optimizer`, which may wrap one or hold a GAN's two."""
     return [x for x in nested_optimizers(optimizer) if isinstance(x, ExactOptimizer)]

@@ -1,4 +1,4 @@
-"""The runner around a model of your own."""
+"""`fit`, which runs Hornwork's training loop on a custom model."""
 
 import contextlib
 import functools
@@ -46,22 +46,21 @@ def fit(
     if it keeps an average.
 
     Args:
-        model: made inside the same `Runtime.scope()`, if any.
+        model: a model created inside the same `Runtime.scope()`, if any.
         x: a NumPy array, which may be mapped from disk, or a nest of them. Or a
             `tf.data.Dataset`, `keras.utils.PyDataset` or torch `DataLoader` of global batches x,
-            (x, y) or (x, y, sample_weight), which then stand in for the recipe's `batch_size`.
+            (x, y) or (x, y, sample_weight), whose size then replaces the recipe's `batch_size`.
         y: the targets, if `x` is arrays.
-        sample_weight: likewise.
+        sample_weight: the examples' weights, if `x` is arrays.
         recipe: by default `Recipe()`.
         validation: (x, y), (x, y, sample_weight), a dataset, or a function that returns metrics
             by name.
         validation_data: Keras' name for `validation`.
-        class_weight: the weight of an example by its class, if that is not 1. The targets are
-            class ids or one-hot.
+        class_weight: weights by class id, 1 by default. The targets must be class ids or one-hot.
         steps_per_epoch: the batches of a dataset in an epoch. By default a whole pass.
         run_dir: a folder for checkpoints, history.csv and TensorBoard's scalars.
-        resume: go on from the folder's latest checkpoint, if it has one.
-        seed: for the order of arrays, of a `PyDataset`'s batches and of a shuffling `DataLoader`.
+        resume: continue from the folder's latest checkpoint, if it has one.
+        seed: seeds the order of arrays, of a `PyDataset`'s batches and of a shuffling `DataLoader`.
         callbacks: more Keras callbacks. Their own state is not in the checkpoints. With a
             constant schedule, they may set the learning rate.
         **compile_options: for `model.compile`, such as `loss` and `metrics`.
@@ -78,7 +77,7 @@ def fit(
 
     run, active = None if run_dir is None else Run(run_dir), devices.current()
     with active.scope(), contextlib.ExitStack() as stack:
-        weigh = functools.partial(_weighed_by_class, class_weight)
+        weigh = functools.partial(_with_class_weights, class_weight)
         batches = _batches(model, data, recipe.batch_size, steps_per_epoch, seed, weigh)
         active.announce(model.dtype_policy.name)
         sets_rate = _may_set_rate(callbacks, recipe)
@@ -96,7 +95,7 @@ def fit(
 def _batches(
     model: keras.Model, data: Any, size: int, steps: int | None, seed: int, weigh: Callable
 ) -> BatchSource:
-    """The model is built for them."""
+    """Return the batch source for `data`, and build the model for its batches."""
     if datasets.is_dataset(data):
         steps = None if steps is None else checks.integer("steps_per_epoch", steps)
         stream = Stream(data, steps, seed, weigh)
@@ -122,7 +121,7 @@ def _validate(model: keras.Model, validation: Any, batch_size: int) -> dict[str,
     return evaluate(model, x, y, sample_weight, batch_size)
 
 
-def _weighed_by_class(class_weight: Mapping[int, float] | None, batch: tuple) -> tuple:
+def _with_class_weights(class_weight: Mapping[int, float] | None, batch: tuple) -> tuple:
     if not class_weight:
         return batch
     if len(batch) != 2 or not isinstance(y := batch[1], np.ndarray):
@@ -138,7 +137,7 @@ def _may_set_rate(callbacks: Sequence[Callback], recipe: Recipe) -> bool:
     setters = [x for x in callbacks if isinstance(x, ReduceLROnPlateau | LearningRateScheduler)]
     if setters and recipe.schedule != "constant":
         name = type(setters[0]).__name__
-        logger.warning(f'{name} will fail to set the rate. It needs Recipe(schedule="constant").')
+        logger.warning(f'{name} cannot set the learning rate without Recipe(schedule="constant").')
     return bool(callbacks) and recipe.schedule == "constant"
 
 

@@ -28,6 +28,6 @@ class EpochProgress:
 
 
 def _described(metrics: Mapping[str, float]) -> str:
-    # Names with a slash come by the dozen, and are for TensorBoard.
+    # Names with a slash are per class or per layer, and too many for one line.
     shown = {_SHORT_NAMES.get(name, name): x for name, x in metrics.items() if "/" not in name}
     return " - ".join(f"{name}: {x:.5g}" for name, x in shown.items())

@@ -13,7 +13,7 @@ _NAME = "with_a_variable_rate"
 
 
 def with_rate_in_a_variable(optimizer: Any, rate: float) -> keras.optimizers.Optimizer:
-    """Keras lets nothing set the rate of an optimizer that has a schedule."""
+    """Rebuild the optimizer with a variable learning rate, since a schedule cannot be set."""
     if not isinstance(optimizer, ExactOptimizer):
         return optimizer
     config = optimizer.get_config()
@@ -22,15 +22,15 @@ def with_rate_in_a_variable(optimizer: Any, rate: float) -> keras.optimizers.Opt
 
 
 class Rate:
-    """The learning rate. If it is a variable, this walks it through the schedule's warm-up.
+    """The learning rate. If it is a variable, this class applies the schedule's warm-up to it.
 
-    Once a callback has set it, it is the callback's, and checkpoints hold it as `stored`.
-    `model()` gives the model, whose variables on JAX hold no values during an epoch until then.
+    Once a callback sets the rate, the warm-up ends and checkpoints hold the value as `stored`.
+    `model` is a function because, on JAX, calling it syncs the model's variables during an epoch.
     """
 
     def __init__(self, model: Callable[[], keras.Model], schedule: Any, stored: list) -> None:
         self._model, self._schedule = model, schedule
-        self._variable = rate_variable(model().optimizer)
+        self._variable = _rate_variable(model().optimizer)
         self._is_warming = self._variable is not None and not stored
         self._last_set = self._read() if self._is_warming else None
         if self._variable is not None and stored:
@@ -57,8 +57,8 @@ class Rate:
         return state.read([self._variable])[0]
 
 
-def rate_variable(optimizer: Any) -> Any:
-    """The one that `with_rate_in_a_variable` made, or None."""
+def _rate_variable(optimizer: Any) -> Any:
+    """Return the variable that `with_rate_in_a_variable` created, or None."""
     inner = _innermost(optimizer)
     return inner.learning_rate if inner.name == _NAME else None
 
@@ -70,7 +70,7 @@ def _innermost(optimizer: Any) -> Any:
 
 
 def optimizer_state(model: keras.Model) -> variable_names.Named:
-    """Return the optimizer's variables but the rate, which is one only if callbacks may set it."""
-    rate = rate_variable(model.optimizer)
+    """Return the optimizer's variables except the learning rate, which is not always a variable."""
+    rate = _rate_variable(model.optimizer)
     variables = [x for x in model.optimizer.variables if x is not rate]
     return variable_names.of_optimizer(model, variables)

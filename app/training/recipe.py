@@ -1,4 +1,4 @@
-"""The flags that say how any model is optimised. Keras is imported late, as for the runtime."""
+"""The flags that control optimization. Keras is imported lazily, as in `runtime`."""
 
 import dataclasses
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ class Recipe(Flags):
     )
     batch_size: int = flag(
         64,
-        "The examples in one step, over all devices.",
+        "The global batch size: the number of examples in one step, over all devices.",
         at_least=1,
         also_for=("evaluate", "predict"),
     )
@@ -30,61 +30,64 @@ class Recipe(Flags):
         choices=("sgd", "adam", "adamw", "adadelta", "conv_muon"),
     )
     momentum: float = flag(0.9, "SGD's momentum, or Adam's β₁.", at_least=0, below=1)
-    learning_rate: float = flag(0.003, "The highest learning rate.", above=0, also_for=RESUME)
+    learning_rate: float = flag(0.003, "The peak learning rate.", above=0, also_for=RESUME)
     schedule: str = flag(
         "cosine",
-        "How the learning rate changes from update to update.",
+        "The learning rate schedule.",
         choices=("cosine", "linear", "one_cycle", "noam", "constant"),
         also_for=RESUME,
     )
     warmup: float = flag(
         0.1,
-        "The share of the updates over which the learning rate rises.",
+        "The fraction of all updates over which the learning rate warms up.",
         at_least=0,
         below=1,
         also_for=RESUME,
     )
     weight_decay: float = flag(
         0.05,
-        "The decoupled weight decay, which leaves out biases and norms.",
+        "The decoupled weight decay. Biases and normalization layers are exempt.",
         at_least=0,
         also_for=RESUME,
     )
     clip_norm: float = flag(
         0.0,
-        "The largest global norm of a gradient, or 0 for no limit.",
+        "Clip gradients to this global norm. 0 turns clipping off.",
         at_least=0,
         also_for=RESUME,
     )
-    accumulate: int = flag(1, "Average this many batches for each update.", at_least=1)
+    accumulate: int = flag(1, "Average this many batches' gradients per update.", at_least=1)
     ema_momentum: float = flag(
         0.0,
-        "Above 0, validate and store a moving average of the weights, with this momentum.",
+        "Validate and save a moving average of the weights, with this momentum. 0 turns it off.",
         at_least=0,
         below=1,
     )
     monitor: str = flag(
-        "", "Store the epoch that is best by this validation metric, rather than the last."
+        "",
+        "Keep the weights of the epoch that is best on this validation metric. Empty keeps the "
+        "last epoch, or the lowest loss with --patience.",
     )
     monitor_mode: str = flag(
         "auto",
-        "Whether less or more of --monitor is better. auto goes by its name.",
+        "Whether to minimize or maximize --monitor. auto decides by the metric's name.",
         choices=("auto", "min", "max"),
     )
     patience: int = flag(
         0,
-        "Above 0, stop after this many epochs with no better --monitor, or else loss.",
+        "Early stopping: stop after this many epochs without improvement in --monitor, or in the "
+        "validation loss if that is empty. 0 turns it off.",
         at_least=0,
         also_for=RESUME,
     )
     checkpoint_steps: int = flag(
-        0, "Above 0, also save a checkpoint after this many steps.", at_least=0, also_for=RESUME
+        0, "Also save a checkpoint every N steps. 0 turns it off.", at_least=0, also_for=RESUME
     )
     keep_checkpoints: int = flag(3, "How many checkpoints to keep.", at_least=1, also_for=RESUME)
     log_gradient_norms: bool = flag(False, "Record each layer's gradient norm.", also_for=RESUME)
 
     def build_schedule(self, steps: int) -> "keras.optimizers.schedules.LearningRateSchedule":
-        """The schedule for a training of `steps` batches in all."""
+        """Return the learning rate schedule for a training of `steps` batches."""
         import keras
 
         from hornwork.training import schedules
@@ -103,7 +106,7 @@ class Recipe(Flags):
         return schedules.Linear(rate, updates, warmup, rate if self.schedule == "constant" else 0)
 
     def build_optimizer(self, steps: int) -> "ExactOptimizer":
-        """A new optimizer for a training of `steps` batches in all."""
+        """Return a new optimizer for a training of `steps` batches."""
         import keras
 
         from hornwork.training.muon import ConvMuon

@@ -1,4 +1,4 @@
-"""Where and how a run computes. Keras is imported late, since this names its backend."""
+"""Where and how a run computes. Keras is imported lazily, since these flags choose its backend."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from hornwork.training.devices import Devices
 
 
-# These describe one start of one process, so a run does not store them.
+# These describe one launch of one process, so a run does not store them.
 CLUSTER_FLAGS = ("coordinator_address", "num_processes", "process_id", "peer_timeout")
 
 
@@ -28,28 +28,29 @@ class Runtime(Flags):
 
     backend: str = flag(
         "",
-        "The framework to compute in. By default Keras' own setting, which is tensorflow.",
+        "The Keras backend. Empty uses Keras' setting, which defaults to tensorflow.",
         choices=("", "tensorflow", "jax", "torch"),
         also_for=(*LATER, "export"),
     )
     precision: str = flag(
         "float32",
-        "The number format in training. The stored model is float32.",
+        "The dtype policy for training. The saved model is always float32.",
         choices=("float32", "mixed_float16", "mixed_bfloat16"),
     )
     seed: int = flag(
-        0, "Seeds the weights, split, order and augmentation.", at_least=0, below=2**31
+        0, "Seeds the weights, data split, shuffling and augmentation.", at_least=0, below=2**31
     )
     devices: int = flag(
         0,
-        "How many of this host's GPUs to use, or 0 for all. With no GPU, logical CPU devices.",
+        "The number of this host's GPUs to use. 0 means all. Without a GPU, the number of logical "
+        "CPU devices to create.",
         at_least=0,
         at_most=64,
         also_for=LATER,
     )
     model_parallel: int = flag(
         1,
-        "How many devices share one copy of the large weights. It needs JAX.",
+        "Shard the large weights over this many devices. Values above 1 need JAX.",
         at_least=1,
         at_most=64,
         also_for=LATER,
@@ -63,22 +64,25 @@ class Runtime(Flags):
     )
     tile_megabytes: float = flag(
         0.0,
-        "Each tiled kernel's scratch memory. 0 means 512 on a GPU, and small tiles on a CPU.",
+        "The scratch memory of each tiled kernel, in megabytes. 0 means 512 on a GPU, and small "
+        "tiles on a CPU.",
         at_least=0,
         also_for=LATER,
     )
     fused_attention: bool = flag(
-        True, "Use PyTorch's and cuDNN's attention kernels where they apply.", also_for=LATER
+        True, "Use PyTorch's and cuDNN's fused attention kernels where they apply.", also_for=LATER
     )
     coordinator_address: str = flag(
         "",
-        "For several hosts on JAX: the IP:PORT at which process 0 listens.",
+        "For several hosts on JAX: the IP:PORT where process 0 listens.",
         also_for=RESUME,
     )
-    num_processes: int = flag(1, "The number of hosts that train.", at_least=1, also_for=RESUME)
-    process_id: int = flag(0, "This host's number, from 0.", at_least=0, also_for=RESUME)
+    num_processes: int = flag(
+        1, "The number of hosts in multi-host training on JAX.", at_least=1, also_for=RESUME
+    )
+    process_id: int = flag(0, "This host's index, starting from 0.", at_least=0, also_for=RESUME)
     peer_timeout: int = flag(
-        300, "How many seconds to wait for a silent process.", at_least=1, also_for=RESUME
+        300, "How many seconds to wait for an unresponsive process.", at_least=1, also_for=RESUME
     )
 
     def __post_init__(self) -> None:
@@ -100,7 +104,7 @@ class Runtime(Flags):
         return self.num_processes > 1 or torchrun_processes() > 1
 
     def resolved(self) -> Self:
-        """The same runtime with its backend named, if that backend supports it."""
+        """Return a copy with `backend` filled in. Raise if that backend cannot honor the flags."""
         import keras
 
         backend = keras.backend.backend()
@@ -124,14 +128,14 @@ class Runtime(Flags):
         return dataclasses.replace(self, backend=backend)
 
     def connect(self) -> "Devices":
-        """Set up the devices, and meet the other processes."""
+        """Set up the devices, and connect to the other processes."""
         from hornwork.training import devices
 
         return devices.connect(self.resolved())
 
     @contextlib.contextmanager
     def kernels(self) -> Iterator[None]:
-        """Apply the flags for the kernels. Defaults leave what `hornwork.ops` was told as it is."""
+        """Apply the kernel flags. A flag at its default leaves the `hornwork.ops` setting as is."""
         from hornwork.ops import settings
 
         with settings.restoring():
@@ -145,7 +149,10 @@ class Runtime(Flags):
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Logical CPU devices and other hosts can be set up only before anything is computed."""
+        """Activate the devices, precision and seed.
+
+        To use logical CPU devices or several hosts, enter this before anything is computed.
+        """
         with self.connect().scope(), numerics(self.precision, self.seed):
             yield
 

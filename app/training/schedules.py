@@ -1,4 +1,4 @@
-"""Learning rates by update, counted from 0. For a cosine, Keras' `CosineDecay` serves."""
+"""Learning rate schedules over updates, counted from 0. For a cosine, use Keras' `CosineDecay`."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ class _Schedule(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def _progress(step: Tensor, start: float, end: float) -> Tensor:
-    """0 up to `start`, 1 from `end` on, and linear between them."""
+    """Return 0 up to `start`, 1 from `end` on, and a linear ramp between them."""
     step = ops.cast(step, "float32")
     if end <= start:
         return ops.cast(step >= end, "float32")
@@ -27,14 +27,14 @@ def _progress(step: Tensor, start: float, end: float) -> Tensor:
 class OneCycle(_Schedule):
     """Half a cosine up to `peak_rate` and half a cosine down (Smith and Topin, 2019).
 
-    It equals PyTorch's `OneCycleLR` without the cycle of the momentum.
+    It equals PyTorch's `OneCycleLR` without momentum cycling.
 
     Args:
         peak_rate: the highest rate.
         steps: the number of updates.
-        warmup: the share of them over which the rate rises.
-        start_divisor: the first rate is `peak_rate` over this.
-        end_divisor: the last rate is the first over this.
+        warmup: the fraction of the updates over which the rate rises.
+        start_divisor: the first rate is `peak_rate` divided by this.
+        end_divisor: the last rate is the first rate divided by this.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class OneCycle(_Schedule):
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class Linear(_Schedule):
-    """From 0 up to `peak_rate` at `warmup_steps`, then straight to `final_rate` at `steps`."""
+    """Linear warm-up from 0 to `peak_rate`, then linear decay to `final_rate` at `steps`."""
 
     def __init__(
         self, peak_rate: float, steps: int, warmup_steps: int = 0, final_rate: float = 0.0
@@ -92,5 +92,5 @@ class Noam(_Schedule):
         self.warmup_steps = checks.integer("warmup_steps", warmup_steps)
 
     def __call__(self, step: Tensor) -> Tensor:
-        share = (ops.cast(step, "float32") + 1) / self.warmup_steps
-        return self.peak_rate * ops.minimum(share, ops.rsqrt(share))
+        ratio = (ops.cast(step, "float32") + 1) / self.warmup_steps
+        return self.peak_rate * ops.minimum(ratio, ops.rsqrt(ratio))

@@ -1,4 +1,4 @@
-"""Which epoch is the best, and when to give up on a better one."""
+"""Best-epoch selection and early stopping."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _LESS_IS_BETTER = re.compile(
 
 
 class Selection:
-    """It reads only the history, so a resumed run chooses as one that never stopped."""
+    """Chooses from the history alone, so that a resumed run agrees with an uninterrupted one."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.metric = recipe.monitor.removeprefix("val_") or ("loss" if recipe.patience else "")
@@ -26,12 +26,12 @@ class Selection:
 
     def check(self, metrics: Collection[str]) -> None:
         if self.metric not in metrics:
-            known = f"Validation gives {', '.join(metrics) or 'nothing'}."
+            available = f"Validation gives {', '.join(metrics) or 'nothing'}."
             hint = suggestion(self.metric, metrics)
-            raise UserError(f"--monitor cannot watch {self.metric!r}. {known}{hint}")
+            raise UserError(f"--monitor cannot watch {self.metric!r}. {available}{hint}")
 
     def best_epoch(self, history: History) -> int:
-        """Counted from 1. Of equals, the first; with no metric to watch, the last."""
+        """Return the best epoch, counted from 1: the first of a tie, or the last if no metric."""
         if not self.metric:
             return int(history[-1]["epoch"])
         costs = [row[f"val_{self.metric}"] * (1 if self.mode == "min" else -1) for row in history]

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, held back until the run has been saved."""
+"""Defers SIGTERM and Ctrl-C until the run has been saved."""
 
 import contextlib
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 
 class Stopped(KeyboardInterrupt):
-    """Training was asked to stop, by the signal `number`, and has saved its state."""
+    """Raised after the signal `number` has stopped training and a checkpoint has been saved."""
 
     def __init__(self, number: int, step: int) -> None:
         super().__init__(
@@ -18,7 +18,7 @@ class Stopped(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def deferred() -> Iterator[list[int]]:
-    """Give a list, which the signals' numbers join. A second Ctrl-C takes effect at once."""
+    """Yield a list that collects the received signals. A second Ctrl-C takes effect at once."""
     received: list[int] = []
 
     def note(number: int, frame: object) -> None:
@@ -26,7 +26,7 @@ def deferred() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    is_main = threading.current_thread() is threading.main_thread()  # No other may set handlers.
+    is_main = threading.current_thread() is threading.main_thread()  # Only it may set handlers.
     previous = {x: signal.signal(x, note) for x in (signal.SIGINT, signal.SIGTERM) if is_main}
     try:
         yield received

@@ -1,4 +1,4 @@
-"""A model's variables to arrays and back, in a form that no device count or backend shows in."""
+"""Converts variables to and from arrays that do not depend on the backend or device count."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ def read(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
 
 
 def snapshot(variables: Sequence[keras.Variable]) -> list[Value]:
-    """As `read`, but split variables stay on their devices, until the next training step."""
+    """Read like `read`, but leave sharded variables on their devices, valid until the next step."""
     return [SplitArray(x) if row_layout(x) else devices.current().read(x) for x in variables]
 
 
@@ -27,13 +27,13 @@ def named_snapshot(variables: Mapping[str, keras.Variable]) -> NamedArrays:
 
 
 def restore(variables: Mapping[str, keras.Variable], arrays: NamedArrays) -> None:
-    """Give each variable the checkpoint's value of its name."""
+    """Assign each variable the checkpoint's value of the same name."""
     values = arrays.in_order(list(variables))
     for (name, variable), value in zip(variables.items(), values, strict=True):
         if stored_shape(variable) != value.shape:
             raise UserError(
-                f"The checkpoint is of another model or optimizer: {name} has the shape "
-                f"{value.shape} there, and {stored_shape(variable)} here."
+                f"The checkpoint belongs to another model or optimizer: {name} has shape "
+                f"{value.shape} in the checkpoint, and {stored_shape(variable)} in this model."
             )
     write(list(variables.values()), values)
 
@@ -46,12 +46,12 @@ def write(variables: Sequence[keras.Variable], values: Sequence[Value]) -> None:
     for variable, value in zip(variables, values, strict=True):
         if row_layout(variable):
             variable.assign(with_padding(variable, value))
-        else:  # Seeds' types vary.
+        else:  # The dtype of seeds differs between backends.
             devices.current().write(variable, np.array(value, variable.dtype))
 
 
 def evaluated_variables(model: keras.Model) -> list[keras.Variable]:
-    """The model's weights, with their moving averages in their place where there are any."""
+    """Return the model's weights, each replaced by its moving average if it has one."""
     averages = {
         id(weight): average
         for optimizer in exact_optimizers(model.optimizer)
@@ -67,7 +67,7 @@ def use_evaluated_weights(model: keras.Model) -> None:
 
 @contextlib.contextmanager
 def evaluating(model: keras.Model) -> Iterator[None]:
-    """In this, the model has the values of its `evaluated_variables`."""
+    """Temporarily give the model the values of its `evaluated_variables`."""
     has_averages = any(optimizer.averages for optimizer in exact_optimizers(model.optimizer))
     if not has_averages and devices.current().processes == 1:
         yield

@@ -10,19 +10,19 @@ from hornwork.training import state
 
 
 def by_path(model: keras.Model, head: str, values: list[np.ndarray]) -> dict[str, np.ndarray]:
-    """`values`, by their weights' paths. Layers whose names begin with `head` are left out."""
+    """Return `values` by weight path, leaving out layers whose names start with `head`."""
     pairs = zip(model.weights, values, strict=True)
     return {x.path: value for x, value in pairs if not (head and f"/{head}" in f"/{x.path}")}
 
 
 def start_from(model: keras.Model, values: dict[str, np.ndarray], source: str) -> None:
-    """Copy `values` into the weights that have their paths. The others stay as they were made."""
+    """Copy `values` into the weights with matching paths. Other weights keep their values."""
     shared = [weight for weight in model.weights if weight.path in values]
     for weight in shared:
         if values[weight.path].shape != stored_shape(weight):
             raise UserError(
                 f"{weight.path} is {values[weight.path].shape} in {source}, and would be "
-                f"{stored_shape(weight)} here. Give the flags that shape its network, as "
+                f"{stored_shape(weight)} here. Use that run's architecture flags, as "
                 f"--flagfile={source}/run.flags does."
             )
     if not shared:
@@ -32,8 +32,9 @@ def start_from(model: keras.Model, values: dict[str, np.ndarray], source: str) -
     def layers(paths: set[str]) -> str:
         return ", ".join(sorted({path.partition("/")[0] for path in paths})) or "none"
 
-    own = {weight.path for weight in model.weights}
+    model_paths = {weight.path for weight in model.weights}
     logger.info(
         f"Starting from {len(shared)} weights of {source}. "
-        f"New layers: {layers(own - set(values))}. Not used: {layers(set(values) - own)}."
+        f"New layers: {layers(model_paths - set(values))}. Not used: "
+        f"{layers(set(values) - model_paths)}."
     )

@@ -1,8 +1,8 @@
 """Names for a model's variables that are the same in every process and on every backend.
 
-Keras' own paths are not: they may repeat, and hold counters such as the 7 of "dense_7", which
-depend on what the process has built before. Here a layer that Keras named goes by its class, and
-equal names are told apart by their order: "dense", "dense#2".
+Keras' paths may repeat, and contain counters, such as the 7 in "dense_7", that depend on what the
+process built earlier. Here an automatically named layer is called after its class, and duplicate
+names are numbered in order: "dense", "dense#2".
 """
 
 import collections

@@ -1,1 +1,1 @@
-"""From examples to batches, and from batches to the training step."""
+"""Builds batches from examples and feeds them to the training step."""

@@ -10,15 +10,17 @@ from hornwork.training.batching.datasets import is_dataset
 
 
 def packed(x: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    """A dataset as it is, or else a tuple of those that are given."""
+    """Return a dataset unchanged, or a tuple of those of x, y and sample_weight that are given."""
     if is_dataset(x):
         if y is not None or sample_weight is not None:
-            raise UserError("A dataset gives its own targets and weights, so it takes no `y`.")
+            raise UserError(
+                "A dataset supplies its targets and weights, so it takes no `y` or `sample_weight`."
+            )
         return x
     if y is None and sample_weight is not None:
         raise UserError("`sample_weight` needs `y`.")
     # tf.data takes no lists.
-    return keras.tree.lists_to_tuples([part for part in (x, y, sample_weight) if part is not None])
+    return keras.tree.lists_to_tuples([item for item in (x, y, sample_weight) if item is not None])
 
 
 def count(data: Any) -> int:
@@ -31,20 +33,22 @@ def count(data: Any) -> int:
             )
     counts = sorted({array.shape[0] for array in arrays})
     if len(counts) != 1 or not counts[0]:
-        raise UserError(f"The arrays must have one length above 0. They have {counts}.")
+        raise UserError(
+            f"The arrays must all have one length, above 0, but their lengths are {counts}."
+        )
     return counts[0]
 
 
 def take(data: Any, rows: np.ndarray) -> Any:
-    def of(array: np.ndarray) -> np.ndarray:
-        part = np.asarray(array[rows])
-        return part.astype(keras.config.floatx()) if part.dtype == np.float64 else part
+    def take_rows(array: np.ndarray) -> np.ndarray:
+        batch = np.asarray(array[rows])
+        return batch.astype(keras.config.floatx()) if batch.dtype == np.float64 else batch
 
-    return keras.tree.map_structure(of, data)
+    return keras.tree.map_structure(take_rows, data)
 
 
 def build(model: keras.Model, x: Any) -> None:
-    """Make the model's weights for a batch like `x`, if it has none."""
+    """Build the model for inputs like `x`, unless it is already built."""
 
     def symbolic(array: np.ndarray) -> keras.KerasTensor:
         dtype = "string" if array.dtype.kind in "OSU" else array.dtype.name

@@ -1,4 +1,4 @@
-"""Training batches, each a function of the seed and its step, so that any step can come first."""
+"""Training batches that depend only on the seed and the step, so that any step can come first."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,15 +10,15 @@ from hornwork.training import devices
 from hornwork.training.batching.prefetcher import BatchSource
 from hornwork.training.batching.samplers import BatchSampler
 
-_MOST_ROWS_IN_A_PART = 32
+_MAX_PART_SIZE = 32
 
 
 class Batches(BatchSource):
-    """Each epoch visits `count` examples in `order`, which by default is a new shuffle.
+    """Batches of `count` examples, in the sampler's `order` or else reshuffled every epoch.
 
-    `make(rows, rng)` gives the arrays (x, y) or (x, y, sample_weight) of a global batch. If it
-    works `in_parts`, `make(rows, rng, part)` gives only that slice of them. The cores then share
-    the work on a batch, and a process reads no other's examples.
+    `make(rows, rng)` returns the arrays (x, y) or (x, y, sample_weight) of a global batch. With
+    `in_parts`, `make(rows, rng, batch_slice)` returns only that slice of the batch. The cores then
+    build a batch in parallel, and each process reads only its own examples.
     """
 
     def __init__(
@@ -47,10 +47,10 @@ class Batches(BatchSource):
             lambda epoch: order.rows(count, self.size, np.random.default_rng([seed, epoch]))
         )
         if in_parts:
-            share = self.size // self._devices.processes
-            sizes = [x for x in range(1, _MOST_ROWS_IN_A_PART + 1) if share % x == 0]
+            local_size = self.size // self._devices.processes
+            sizes = [x for x in range(1, _MAX_PART_SIZE + 1) if local_size % x == 0]
             self._part_size = max([x for x in sizes if x % 2 == 0] or sizes)  # MixUp takes pairs.
-            self.parts, self.is_parallel = share // self._part_size, True
+            self.parts, self.is_parallel = local_size // self._part_size, True
 
     def part(self, step: int, index: int) -> tuple:
         epoch, step = divmod(step, self.steps)

@@ -24,7 +24,7 @@ def _is_loader(data: Any) -> bool:
 
 
 def length(dataset: Any) -> float | None:
-    """The batches in a pass: a number, infinity, or None if only a pass would tell."""
+    """Return the number of batches in a pass: infinity if endless, or None if unknown."""
     if isinstance(dataset, tf.data.Dataset):
         count = int(dataset.cardinality())
         unusual = {tf.data.INFINITE_CARDINALITY: np.inf, tf.data.UNKNOWN_CARDINALITY: None}
@@ -38,11 +38,11 @@ def length(dataset: Any) -> float | None:
 
 
 def one_pass(dataset: Any, rng: np.random.Generator | None = None) -> Iterator[tuple]:
-    """Each batch as (x,), (x, y) or (x, y, sample_weight). `rng` gives a training's order."""
+    """Yield each batch as (x,), (x, y) or (x, y, sample_weight). `rng` seeds the shuffling."""
     if isinstance(dataset, keras.utils.PyDataset):
         return map(_as_arrays, _items(dataset, rng))
     if rng and _is_loader(dataset):
-        # torch's global generator differs between processes, and dropout draws from it meanwhile.
+        # Avoid torch's global generator, which differs between processes and also feeds dropout.
         generator = sys.modules["torch"].Generator().manual_seed(int(rng.integers(2**63)))
         for holder in (dataset, getattr(dataset.batch_sampler, "sampler", dataset.sampler)):
             if hasattr(holder, "generator"):
@@ -51,7 +51,7 @@ def one_pass(dataset: Any, rng: np.random.Generator | None = None) -> Iterator[t
 
 
 def skip_pass(dataset: Any) -> None:
-    """Move on whatever changes from one pass to the next, without reading."""
+    """Advance the dataset's per-epoch state, such as its shuffle, without reading any batch."""
     if isinstance(dataset, tf.data.Dataset):
         iter(dataset)
     elif isinstance(dataset, keras.utils.PyDataset):
@@ -60,7 +60,7 @@ def skip_pass(dataset: Any) -> None:
 
 
 def _items(dataset: keras.utils.PyDataset, rng: np.random.Generator | None) -> Iterator[Any]:
-    """Its `workers` are threads here."""
+    """Yield the dataset's batches, using threads for its `workers`."""
     dataset.on_epoch_begin()
     count, waiting = dataset.num_batches, collections.deque[Any]()
     order: Any = itertools.count() if count is None else range(count)
@@ -74,18 +74,19 @@ def _items(dataset: keras.utils.PyDataset, rng: np.random.Generator | None) -> I
 
 
 def _as_arrays(batch: Any) -> tuple:
-    parts = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
-    if not 1 <= len(parts) <= 3:
+    items = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
+    if not 1 <= len(items) <= 3:
         raise UserError(
-            f"A batch must be x, (x, y) or (x, y, sample_weight), not {len(parts)} items."
+            f"A batch must be x, (x, y) or (x, y, sample_weight), not {len(items)} items."
         )
-    while len(parts) > 1 and parts[-1] is None:
-        parts = parts[:-1]
-    arrays = keras.tree.map_structure(_as_array, keras.tree.lists_to_tuples(parts))
+    while len(items) > 1 and items[-1] is None:
+        items = items[:-1]
+    arrays = keras.tree.map_structure(_as_array, keras.tree.lists_to_tuples(items))
     shapes = [x.shape for x in keras.tree.flatten(arrays)]
     if () in shapes or len({shape[0] for shape in shapes}) > 1:
         raise UserError(
-            f"The dataset must give batches, whose arrays have one length, not {shapes}."
+            "The dataset must give batches, whose arrays share their first dimension, but the "
+            f"shapes are {shapes}."
         )
     return arrays
 
@@ -102,7 +103,7 @@ def rows_in(batch: Any) -> int:
 
 
 def filled(batch: Any, count: int) -> Any:
-    """The batch with `count` rows, its own repeated as need be."""
-    if count == (own := rows_in(batch)):
+    """Return the batch with `count` rows, repeating its rows as needed."""
+    if count == (rows := rows_in(batch)):
         return batch
-    return keras.tree.map_structure(lambda x: x[np.arange(count) % own], batch)
+    return keras.tree.map_structure(lambda x: x[np.arange(count) % rows], batch)

@@ -1,4 +1,4 @@
-"""The `tf.data` pipeline that makes batches ahead of their steps, on all cores."""
+"""The `tf.data` pipeline that prefetches batches on all cores."""
 
 import abc
 import contextvars
@@ -19,35 +19,35 @@ _SECONDS_OF_QUIET = 0.05
 
 
 class BatchSource(abc.ABC):
-    """Batches by their step, which counts from the start of training."""
+    """Batches indexed by step, counted from the start of training."""
 
     size: int  # The examples in a global batch.
-    steps: int  # In an epoch.
-    count: int  # The examples in all.
+    steps: int  # The steps in an epoch.
+    count: int  # The total number of examples.
     seed: int
-    parts = 1  # The equal runs of rows in which this process makes its share of a batch.
+    parts = 1  # The number of equal slices in which this process builds its share of a batch.
     is_parallel = False  # Whether `part` may be called in any order, and by several threads.
 
     @abc.abstractmethod
     def part(self, step: int, index: int) -> tuple:
-        """A nest of arrays: (x,), (x, y) or (x, y, sample_weight)."""
+        """Return slice `index` of a batch, as (x,), (x, y) or (x, y, sample_weight)."""
 
     @abc.abstractmethod
     def shapes(self, arrays: Sequence[np.ndarray]) -> Sequence[tuple]:
-        """What the shapes of all parts have in common, given the arrays of one."""
+        """Return the static shapes that all slices share, given the arrays of one slice."""
 
 
 class BatchPrefetcher:
-    """`dataset` has the batches of some `steps`. Call `wait_for` before training on each.
+    """Prefetches the batches of `steps` into `dataset`. Call `wait_for` before each step.
 
-    An error in making a batch comes out of that call, as itself and between two steps. The
-    dataset holds a placeholder for such a batch, since Keras may read ahead of the steps.
+    If building a batch fails, `wait_for` raises the original error, between two steps. The dataset
+    holds a placeholder for that batch, since Keras may read ahead.
     """
 
     def __init__(self, source: BatchSource, steps: range) -> None:
         self._source, self._lock = source, threading.Lock()
-        self._context = contextvars.copy_context()  # tf.data's threads would not know the devices.
-        self._made: dict[int, Future] = {}  # Keras starts the dataset again after a first look.
+        self._context = contextvars.copy_context()  # Gives tf.data's threads the active devices.
+        self._made: dict[int, Future] = {}  # Keras restarts the dataset after peeking at it.
         self._calls, self._last_call, self._is_closed = 0, 0.0, False
         self.first = self._future(steps.start * source.parts).result()
         self._placeholder = tf.nest.flatten(self.first)
@@ -55,14 +55,14 @@ class BatchPrefetcher:
 
     def __enter__(self) -> Self:
         self._opencv_threads = cv2.getNumThreads()
-        cv2.setNumThreads(1)  # Its own would only spin beside ours.
+        cv2.setNumThreads(1)  # OpenCV's threads would only compete with tf.data's.
         return self
 
     def __exit__(self, *_: Any) -> None:
-        """Let tf.data's threads come to rest.
+        """Wait until tf.data's threads are idle.
 
-        An exception keeps Keras' iterator alive, and its threads go on filling their buffers.
-        One that enters Python while the interpreter exits aborts the process, or hangs it.
+        An exception keeps Keras' iterator alive, and its threads keep filling their buffers. A
+        thread that enters Python while the interpreter exits aborts or hangs the process.
         """
         self._is_closed, self._last_call = True, time.monotonic()
         while self._calls or time.monotonic() < self._last_call + _SECONDS_OF_QUIET:
@@ -77,9 +77,9 @@ class BatchPrefetcher:
             self._made.pop(index - parts, None)
 
     def _future(self, index: int) -> Future:
-        """Whichever thread asks first makes the part."""
-        future = self._made.setdefault(index, own := Future[Any]())
-        if future is own:
+        """Return the future of slice `index`. The first thread to ask builds the slice."""
+        future = self._made.setdefault(index, new := Future[Any]())
+        if future is new:
             try:
                 with tf.device("CPU:0"):
                     step_and_part = divmod(index, self._source.parts)
@@ -122,12 +122,12 @@ class BatchPrefetcher:
         if parts > 1:
             dataset = dataset.batch(parts, drop_remainder=True).map(joined)
         options = tf.data.Options()
-        options.autotune.enabled = False  # It would wake resting threads.
+        options.autotune.enabled = False  # Autotuning would wake idle threads.
         # In the shared pool, threads that wait for Python would hold up the step's operations.
         options.threading.private_threadpool_size = threads + 1
         return dataset.prefetch(_BATCHES_AHEAD).with_options(options)
 
 
 def _cores() -> int:
-    """This process's share of those that it may use."""
+    """Return this process's share of the available cores."""
     return max(joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)

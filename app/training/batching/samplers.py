@@ -15,7 +15,7 @@ _BATCHES_SORTED_TOGETHER = 50
 
 
 class BatchSampler:
-    """Which examples share a batch: a new shuffle for each epoch, or a subclass's own `rows`.
+    """Chooses each batch's examples. It reshuffles every epoch unless `rows` is overridden.
 
     A subclass sets `has_fixed_shapes` to False if its batches are padded to different lengths.
     """
@@ -23,7 +23,7 @@ class BatchSampler:
     has_fixed_shapes = True
 
     def rows(self, count: int, size: int, rng: np.random.Generator) -> np.ndarray:
-        """The examples (steps, size) of an epoch, less those that fill no batch."""
+        """Return an epoch's example indices (steps, size), dropping the last partial batch."""
         return rng.permutation(count)[: count - count % size].reshape(-1, size)
 
 
@@ -35,7 +35,7 @@ class Padded(BatchSampler):
 
 @dataclasses.dataclass(frozen=True)
 class ByLength(Padded):
-    """Batches of examples of like length, in a random order. Rows past `lengths` wrap round."""
+    """Batches of examples of similar length, in random order. Indices past `lengths` wrap."""
 
     lengths: np.ndarray
 
@@ -47,7 +47,7 @@ class ByLength(Padded):
 
 
 class Streams(BatchSampler):
-    """Each row of a batch goes on with the example after the one that it had a step before."""
+    """Each row of a batch continues with the example after the one it had in the previous step."""
 
     def rows(self, count: int, size: int, rng: np.random.Generator) -> np.ndarray:
         starts = rng.integers(count) + np.arange(size) * (count // size)
@@ -69,16 +69,16 @@ class ByIdentity(BatchSampler):
 def identity_batches(
     labels: ArrayLike, identities: int, per_identity: int, seed: int | np.random.Generator = 0
 ) -> Iterator[np.ndarray]:
-    """Row numbers of P identities × K examples, without end (Hermans, Beyer and Leibe, 2017).
+    """Yield endless index batches of P identities × K examples (Hermans, Beyer and Leibe, 2017).
 
-    The identities take turns, and so do each one's examples, in new shuffles. An identity with
-    fewer than K examples repeats some.
+    Identities, and each identity's examples, are drawn without replacement and reshuffled when
+    they run out. An identity with fewer than K examples repeats some.
 
     Args:
-        labels: (examples,), of any kind.
-        identities: P.
-        per_identity: K.
-        seed: for the shuffles.
+        labels: each example's identity, with shape (examples,) and any dtype.
+        identities: P, the number of identities in a batch.
+        per_identity: K, the number of examples of each identity.
+        seed: seeds the shuffles.
     """
     checks.shape("labels", np.shape(labels), (None,))
     _, ids, sizes = np.unique(np.asarray(labels), return_inverse=True, return_counts=True)
@@ -86,14 +86,16 @@ def identity_batches(
         checks.refuse("identities", f"at most the {len(sizes)} that `labels` has", identities)
     size, rng = checks.integer("per_identity", per_identity), np.random.default_rng(seed)
     members = np.split(np.argsort(ids, kind="stable"), np.cumsum(sizes)[:-1])
-    groups = functools.cache(lambda identity: _in_turns(members[identity], size, rng))
+    groups = functools.cache(lambda identity: _shuffled_groups(members[identity], size, rng))
     return (
         np.concatenate([next(groups(identity)) for identity in chosen.tolist()])
-        for chosen in _in_turns(np.arange(len(sizes)), identities, rng)
+        for chosen in _shuffled_groups(np.arange(len(sizes)), identities, rng)
     )
 
 
-def _in_turns(items: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Groups from one shuffle after another, less the items of each that fill no group."""
+def _shuffled_groups(
+    items: np.ndarray, size: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Yield groups of `size` items from repeated shuffles, dropping each shuffle's remainder."""
     while True:
         yield from np.resize(rng.permutation(items), (max(len(items) // size, 1), size))

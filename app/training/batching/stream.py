@@ -19,7 +19,7 @@ _BATCHES_FOR_SHAPES = 3
 
 
 class Stream(BatchSource):
-    """Its batches are the dataset's own, after `weigh`. An epoch is a pass, or else `steps`."""
+    """The dataset's batches, passed through `weigh`. An epoch is `steps` batches, or one pass."""
 
     def __init__(
         self, dataset: Any, steps: int | None, seed: int, weigh: Callable[[tuple], tuple]
@@ -54,8 +54,8 @@ class Stream(BatchSource):
         for x, shape in zip(tf.nest.flatten(batch), self._shapes, strict=True):
             if not shape.is_compatible_with(x.shape):
                 raise UserError(
-                    f"A batch holds an array of {x.shape}, where the first ones had {shape}. Pad "
-                    "them to one shape."
+                    f"A batch holds an array of shape {x.shape}, but the first batches had "
+                    f"{shape}. Pad all batches to one shape."
                 )
         return batch
 
@@ -72,32 +72,33 @@ class Stream(BatchSource):
         for _ in range(passes):
             datasets.skip_pass(self._dataset)
         batches = itertools.chain.from_iterable(map(self._whole_pass, itertools.count(passes)))
-        bar = progress("Skipping the batches that were trained on", skipped)
+        bar = progress("Skipping to the resumed step", skipped)
         for _ in itertools.islice(batches, skipped):
             bar.update()
         return batches
 
     def _whole_pass(self, number: int) -> Iterator[tuple]:
-        """It reads one batch ahead, so that the dataset sees its last pass end too."""
+        """Yield one pass, reading a batch ahead so that the dataset also sees its last pass end."""
         count = 0
         for batch, _ in itertools.pairwise(itertools.chain(self._pass(number), [()])):
             count += 1
             yield batch
         if not count or self._length not in (None, count):
             raise UserError(
-                f"A pass over the dataset gave {count:,} batches, where {self._length or 'some'} "
-                "were expected. Let it repeat without end, and give `steps_per_epoch`."
+                f"A pass over the dataset gave {count:,} batches instead of "
+                f"{self._length or 'at least 1'}. Make the dataset repeat forever, and give "
+                "`steps_per_epoch`."
             )
 
     def _check_processes_agree(self, batch: tuple) -> None:
-        """By the targets, since each may augment its inputs in its own way."""
+        """Compare only the targets, since each process may augment its inputs differently."""
         if self._devices.processes > 1:
             digests = [zlib.crc32(x.tobytes()) for x in tf.nest.flatten(batch[1:2])]
-            problem = "Each process must get the same batches, of which it takes its share."
+            problem = "The processes got different batches. Give each the same global batches."
             self._devices.check_same(digests, problem)
 
     def _for_devices(self, batch: tuple) -> tuple:
-        """Repeats fill a batch that the devices cannot split. Where they can, they weigh 0."""
+        """Pad a batch with repeated rows, of weight 0 where possible, so that it splits evenly."""
         count, replicas = datasets.rows_in(batch), self._devices.replicas
         if replicas == 1:
             return batch
@@ -107,12 +108,12 @@ class Stream(BatchSource):
         if weights is None and isinstance(y, np.ndarray) and y.ndim <= 2:
             weights = np.ones(size, np.float32)
         if weights is not None:
-            shares = np.float32(size / count) * (np.arange(size) < count)
-            weights = tf.nest.map_structure(lambda w: (w.T * shares).T.astype("float32"), weights)
-        return self._devices.own_share(tuple(part for part in (x, y, weights) if part is not None))
+            scales = np.float32(size / count) * (np.arange(size) < count)
+            weights = tf.nest.map_structure(lambda w: (w.T * scales).T.astype("float32"), weights)
+        return self._devices.own_share(tuple(item for item in (x, y, weights) if item is not None))
 
     def _common_shapes(self, samples: list[tuple]) -> list[tf.TensorShape]:
-        """As in Keras, a size that the first batches share is fixed. The batch's own is not."""
+        """Return static shapes. As in Keras, a non-batch size that all `samples` share is fixed."""
         declared = tf.nest.flatten(getattr(self._dataset, "element_spec", ()))
         shapes = []
         for index, arrays in enumerate(zip(*map(tf.nest.flatten, samples), strict=True)):

@@ -1,4 +1,4 @@
-"""The devices and processes that a model is spread over, once for each backend."""
+"""The devices and processes that a model is distributed over, with a module for each backend."""
 
 import importlib
 
@@ -15,12 +15,12 @@ def _class() -> type[Devices]:
 
 
 def connect(runtime: Runtime) -> Devices:
-    """The devices that `runtime` asks for. Call this before anything is computed."""
+    """Set up and return the devices for `runtime`. Call this before anything is computed."""
     connected = _class().connect(runtime)
     connected.runtime = runtime
     return connected
 
 
 def current() -> Devices:
-    """Those of the enclosing scope, or else the backend's default device."""
+    """Return the devices of the enclosing scope, or else the backend's default device."""
     return ACTIVE.get() or _class()()

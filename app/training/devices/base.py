@@ -1,4 +1,4 @@
-"""What the runner asks of a backend's devices. The defaults are for one process."""
+"""The interface to a backend's devices. The default methods assume one process."""
 
 import abc
 import contextlib
@@ -22,7 +22,7 @@ ACTIVE: "contextvars.ContextVar[Devices | None]" = contextvars.ContextVar("devic
 
 
 class _Bound:
-    """Stands in for a layer, and calls `method(layer, …)`."""
+    """Wraps a layer so that calling it calls `method(layer, …)`."""
 
     def __init__(self, layer: keras.Layer, method: Callable) -> None:
         self._layer, self._method = layer, method
@@ -36,7 +36,7 @@ class _Bound:
 
 
 class Devices(abc.ABC):
-    """With several processes, all of them must call each method, and in the same order."""
+    """A backend's devices. All processes must call each method, and in the same order."""
 
     replicas = 1  # How many ways a batch is split, over all processes.
     processes = 1
@@ -49,24 +49,24 @@ class Devices(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def connect(cls, runtime: Runtime) -> Self:
-        """Set the backend up for `runtime`, or refuse it."""
+        """Set up the backend for `runtime`, or raise if the backend does not support it."""
 
     @abc.abstractmethod
     def _distributing(self) -> contextlib.AbstractContextManager:
-        """The backend's own scope."""
+        """Return the backend's distribution scope."""
 
     @abc.abstractmethod
     def _compile(self, layer: Any) -> Callable:
-        """From a global batch's arguments to the outputs of `layer`, a weak proxy, as arrays."""
+        """Return a function from a global batch to the NumPy outputs of `layer`, a weak proxy."""
 
     @property
     def compiles(self) -> bool:
-        """Whether a training step, or its kernels, are compiled anew for each shape."""
+        """Whether a training step, or its kernels, are recompiled for each shape."""
         return self.runtime.jit_compile == "on"
 
     @property
     def fewest_images(self) -> int:
-        """How many a batch should be filled to, for speed."""
+        """The size to which a smaller batch of images is padded, for speed."""
         return self.replicas
 
     @property
@@ -75,12 +75,12 @@ class Devices(abc.ABC):
         return {} if choice == "auto" else {"jit_compile": choice == "on"}
 
     def announce(self, precision: str) -> None:
-        """Say where and how training computes, and warn of a card that it leaves idle."""
+        """Log the devices, backend and precision, and warn about an unused GPU."""
         backend, count = keras.backend.backend(), self.replicas * self.runtime.model_parallel
         name = native.gpu_name() if native.on_gpu() else "CPU"
-        parts = f", with each batch in {self.replicas} part(s)" if count > 1 else ""
+        split = f", with each batch split over {self.replicas} replica(s)" if count > 1 else ""
         logger.info(
-            f"Using {count} device{'s' * (count > 1)} ({name}) on {backend}, in {precision}{parts}."
+            f"Using {count} device{'s' * (count > 1)} ({name}) on {backend}, in {precision}{split}."
         )
         if not native.on_gpu() and (warning := nvidia.unused_card_warning(backend)):
             logger.warning(warning)
@@ -100,20 +100,20 @@ class Devices(abc.ABC):
             ACTIVE.reset(token)
 
     def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
-        """Holds whatever `model` needs to train as it would on one device."""
+        """Return a context in which `model` trains as it would on one device."""
         return contextlib.nullcontext()
 
     def begin_step(self, seed: int, step: int) -> None:  # noqa: B027
-        """Fix whatever is random in a step but held in no variable."""
+        """Seed any randomness of a step that no variable holds."""
 
     def undistributed(self) -> contextlib.AbstractContextManager:
-        """In this, a loss takes the arrays that it is given for the whole batch."""
+        """Return a context in which a loss treats its inputs as the global batch."""
         return contextlib.nullcontext()
 
     def forward(self, layer: keras.Layer, *arguments: Any, method: Callable | None = None) -> Any:
-        """The outputs for a global batch, whose size `replicas` must divide.
+        """Return the outputs for a global batch, whose size `replicas` must divide.
 
-        They are those of `method(layer, *arguments)` if it is given. Equal methods compile once.
+        With `method`, return `method(layer, *arguments)`. Equal methods are compiled once.
         """
         functions = self._functions.setdefault(layer, {})
         if method not in functions:
@@ -122,20 +122,20 @@ class Devices(abc.ABC):
         return functions[method](arguments)
 
     def own_share(self, batch: Any) -> Any:
-        """This process's rows of a nest of arrays."""
+        """Return this process's rows of a nest of arrays."""
         return keras.tree.map_structure(
             lambda x: np.split(x, self.processes)[self.process_id], batch
         )
 
     def read(self, variable: keras.Variable) -> np.ndarray:
-        """A copy of the whole value, which does not depend on the number of devices."""
+        """Return a copy of the full value, which does not depend on the number of devices."""
         return np.array(variable.numpy())
 
     def write(self, variable: keras.Variable, value: np.ndarray) -> None:
         variable.assign(value)
 
     def gather(self, number: int) -> list[int]:
-        """Each process's `number`, which is from 0 to 2³¹ − 1."""
+        """Return every process's `number`, which must be from 0 to 2³¹ − 1."""
         return [number]
 
     def check_same(self, value: Any, problem: str) -> None:
@@ -144,11 +144,11 @@ class Devices(abc.ABC):
             raise UserError(problem)
 
     def disconnect(self) -> None:  # noqa: B027
-        """Let the processes go their own ways."""
+        """Leave the process group."""
 
 
 def choose(available: list, runtime: Runtime, kind: str) -> list:
-    """The first of this host's devices, as many as `runtime` asks for."""
+    """Return as many of this host's devices as `runtime` asks for."""
     count = runtime.devices or (max(runtime.model_parallel, 1) if kind == "CPU" else len(available))
     if count > len(available):
         hint = " Enter the runtime's scope before anything is computed." if kind == "CPU" else ""

@@ -16,13 +16,13 @@ _RULES = [
     (r"(feed_forward_in|feedforward_intermediate_dense|logits)/kernel", 2, (1,)),
     (r"(feed_forward_in|feedforward_intermediate_dense|logits)/bias", 1, (0,)),
     (r"(feed_forward_out|feedforward_output_dense)/kernel", 2, (0,)),
-    # Rows that do not divide evenly are split by width. A margin head lays out its own centres.
+    # Rows that do not divide evenly are split by width. A margin head shards its own centers.
     (r"embeddings|centers", 2, (0, 1)),
 ]
 
 
 class Layouts(keras.distribution.ModelParallel):
-    """Splits what the rules name, where the devices divide it, and copies the rest."""
+    """Shards the weights that match a rule and divide evenly, and replicates the rest."""
 
     def __init__(self, mesh: keras.distribution.DeviceMesh) -> None:
         super().__init__(

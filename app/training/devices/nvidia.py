@@ -14,7 +14,7 @@ _INSTALL = {
 
 
 def unused_card_warning(backend: str) -> str | None:
-    """For a backend that found no GPU: the cause and the remedy, if there is a card."""
+    """Return the cause and remedy if the backend found no GPU on a machine that has one."""
     if cards := _cards_with_a_driver():
         problem = f"This machine has an {cards[0]}, but {backend} cannot use it."
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):

@@ -29,7 +29,7 @@ class BackendDevices(Devices):
     @classmethod
     def connect(cls, runtime: Runtime) -> Self:
         if (count := runtime.devices or runtime.model_parallel) > 1:
-            with contextlib.suppress(RuntimeError):  # Too late; there may be enough already.
+            with contextlib.suppress(RuntimeError):  # JAX has started, maybe with enough devices.
                 jax.config.update("jax_num_cpu_devices", count)
         if runtime.num_processes > 1 and not jax.distributed.is_initialized():
             _join(runtime)
@@ -75,8 +75,8 @@ class BackendDevices(Devices):
         return jax.make_array_from_process_local_data(layout, self.own_share(x))
 
     def _to_host(self, x: jax.Array) -> np.ndarray:
-        is_here = x.is_fully_addressable or x.is_fully_replicated
-        return np.array(x if is_here else multihost_utils.process_allgather(x, tiled=True))
+        is_local = x.is_fully_addressable or x.is_fully_replicated
+        return np.array(x if is_local else multihost_utils.process_allgather(x, tiled=True))
 
     def read(self, variable: keras.Variable) -> np.ndarray:
         if split_variables.row_layout(variable):
@@ -108,5 +108,5 @@ def _join(runtime: Runtime) -> None:
 
 
 def _bind_address(advertised: str) -> str:
-    """JAX's own choice is every interface. Behind NAT, its variable names the host's address."""
+    """Return the address to listen on, since JAX defaults to all. Behind NAT, set the variable."""
     return os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or advertised

@@ -16,7 +16,7 @@ from hornwork.ops.backends import native
 from hornwork.training.devices.base import Devices, choose
 from hornwork.training.runtime import Runtime
 
-_AVX2, _AVX_512F = 11, 13  # OpenCV's numbers for them.
+_AVX2, _AVX_512F = 11, 13  # OpenCV's IDs of these CPU features.
 
 
 class BackendDevices(Devices):
@@ -29,7 +29,7 @@ class BackendDevices(Devices):
     def connect(cls, runtime: Runtime) -> Self:
         kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
         if kind == "CPU" and runtime.devices > 1:
-            with contextlib.suppress(RuntimeError):  # Too late; there may be enough already.
+            with contextlib.suppress(RuntimeError):  # Already started, maybe with enough devices.
                 tf.config.set_logical_device_configuration(
                     tf.config.list_physical_devices("CPU")[0],
                     [tf.config.LogicalDeviceConfiguration()] * runtime.devices,
@@ -42,7 +42,7 @@ class BackendDevices(Devices):
                 "TensorFlow cannot compile a step that spans several devices. Leave out "
                 "--jit_compile=on, or use --backend=jax."
             )
-        # The default's collectives allow a process only one number of devices in its life.
+        # The default collectives fix the number of devices for the life of the process.
         sums = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
         return cls(tf.distribute.MirroredStrategy(devices, cross_device_ops=sums))
 
@@ -82,8 +82,8 @@ class BackendDevices(Devices):
             return strategy.experimental_local_results(strategy.run(on_replica, (arguments,)))
 
         def forward(arguments: tuple) -> Any:
-            parts = run(tf.nest.map_structure(tf.constant, arguments))
-            return tf.nest.map_structure(lambda *x: np.concatenate(x), *parts)
+            per_replica = run(tf.nest.map_structure(tf.constant, arguments))
+            return tf.nest.map_structure(lambda *x: np.concatenate(x), *per_replica)
 
         return forward
 

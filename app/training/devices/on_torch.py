@@ -41,12 +41,12 @@ class BackendDevices(Devices):
         local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if runtime.devices not in (0, local):
             launch = _LAUNCH.format(runtime.devices)
-            raise UserError(f"On torch, --devices={runtime.devices} takes a launcher: {launch}")
+            raise UserError(f"On torch, --devices={runtime.devices} needs a launcher: {launch}")
         if not is_launched:
             if not runtime.devices and (gpus := torch.cuda.device_count()) > 1:
                 logger.info(f"Using 1 of {gpus} GPUs. To use all: {_LAUNCH.format(gpus)}")
             return cls()
-        if not torch.distributed.is_initialized():  # Keras' own call takes no timeout.
+        if not torch.distributed.is_initialized():  # Keras' initializer takes no timeout.
             if torch.cuda.is_available():
                 torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
             torch.distributed.init_process_group(
@@ -91,20 +91,20 @@ class BackendDevices(Devices):
     def _compile(self, layer: Any) -> Callable:
         @torch.no_grad()
         def forward(arguments: tuple) -> Any:
-            share = keras.tree.map_structure(keras.ops.convert_to_tensor, self.own_share(arguments))
+            local = keras.tree.map_structure(keras.ops.convert_to_tensor, self.own_share(arguments))
             return keras.tree.map_structure(
-                lambda x: keras.ops.convert_to_numpy(torch.cat(self._of_all(x))),
-                layer(*share, training=False),
+                lambda x: keras.ops.convert_to_numpy(torch.cat(self._all_gather(x))),
+                layer(*local, training=False),
             )
 
         return forward
 
-    def _of_all(self, x: torch.Tensor) -> list[torch.Tensor]:
+    def _all_gather(self, x: torch.Tensor) -> list[torch.Tensor]:
         if self.processes == 1:
             return [x]
-        parts = [torch.empty_like(x) for _ in range(self.processes)]
-        torch.distributed.all_gather(parts, x.detach().contiguous())
-        return parts
+        values = [torch.empty_like(x) for _ in range(self.processes)]
+        torch.distributed.all_gather(values, x.detach().contiguous())
+        return values
 
     def read(self, variable: keras.Variable) -> np.ndarray:
         # Each process has metrics of its own, and may have running statistics too.
@@ -112,16 +112,18 @@ class BackendDevices(Devices):
         is_statistic = not variable.trainable and keras.backend.is_float_dtype(variable.dtype)
         if self.processes == 1 or not (is_sum or is_statistic):
             return super().read(variable)
-        parts = keras.ops.convert_to_numpy(torch.stack(self._of_all(variable.value)))
+        values = keras.ops.convert_to_numpy(torch.stack(self._all_gather(variable.value)))
         # This form of the mean leaves equal values exactly as they are.
-        return np.array(parts.sum(axis=0) if is_sum else parts[0] + (parts - parts[0]).mean(axis=0))
+        return np.array(
+            values.sum(axis=0) if is_sum else values[0] + (values - values[0]).mean(axis=0)
+        )
 
     def write(self, variable: keras.Variable, value: np.ndarray) -> None:
         is_counted_elsewhere = variable.aggregation == "sum" and not self.is_chief
         variable.assign(np.zeros_like(value) if is_counted_elsewhere else value)
 
     def gather(self, number: int) -> list[int]:
-        return [int(x) for x in self._of_all(keras.ops.convert_to_tensor([number]))]
+        return [int(x) for x in self._all_gather(keras.ops.convert_to_tensor([number]))]
 
     def disconnect(self) -> None:
         if self.processes > 1:
@@ -135,7 +137,7 @@ def _has_one_filter(layer: keras.Layer) -> bool:
 
 
 def _convolve_twice(layer: keras.Layer, x: torch.Tensor, kernel: Any) -> torch.Tensor:
-    """Where oneDNN does not serve, torch refuses the gradient of Keras' layout of one filter."""
+    """Duplicate a single filter: without oneDNN, torch rejects its gradient in Keras' layout."""
     both = keras.ops.concatenate([kernel, kernel], axis=-1)
     return keras.layers.Conv2D.convolution_op(layer, x, both)[..., :1]
 
