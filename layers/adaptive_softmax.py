@@ -19,9 +19,9 @@ from hornwork.ops.types import Shape, Tensor
 class AdaptiveSoftmax(keras.Layer):
     """The adaptive softmax (Grave et al., 2017), for classes numbered from the most frequent.
 
-    `layer(x, labels)` gives each token's loss (...), in input order and with no tokens × classes
-    array. A label outside the classes gives NaN, and a token that a Keras mask hides gives 0.
-    `layer(x)` gives all log-probabilities (..., classes). Both are float32.
+    `layer(x, labels)` returns each token's loss (...), in input order, without building a tokens ×
+    classes array. A label out of range gives NaN, and a token that a Keras mask hides gives 0.
+    `layer(x)` returns all log-probabilities (..., classes). Both are float32.
 
     >>> layer = AdaptiveSoftmax(10, cutoffs=[4, 8], div_value=2)
     >>> round(float(keras.ops.sum(keras.ops.exp(layer(keras.ops.ones((1, 16)))))), 4)
@@ -29,8 +29,8 @@ class AdaptiveSoftmax(keras.Layer):
 
     Args:
         num_classes: the number of classes.
-        cutoffs: the first class of each tail cluster, rising. Classes before the first are in the
-            head. With none, this is a plain softmax.
+        cutoffs: the first class of each tail cluster, in increasing order. Classes below the first
+            cutoff are in the head. An empty list gives a plain softmax.
         div_value: tail n, from 0, sees x projected to ⌊width / div_value^(n + 1)⌋, at least 1.
         head_bias: give the head a bias.
     """
@@ -49,7 +49,7 @@ class AdaptiveSoftmax(keras.Layer):
         firsts = checks.numbers("cutoffs", cutoffs)
         edges = itertools.pairwise([0, *firsts, num_classes])
         if any(first % 1 or first >= end for first, end in edges):
-            checks.refuse("cutoffs", f"rising integers between 0 and {num_classes}", cutoffs)
+            checks.refuse("cutoffs", f"increasing integers between 0 and {num_classes}", cutoffs)
         self.cutoffs = [int(first) for first in firsts]
         self.div_value = checks.number("div_value", div_value, at_least=1)
         self.use_head_bias = checks.boolean("head_bias", head_bias)

@@ -1,4 +1,4 @@
-"""From a head's logits and deltas to scored boxes."""
+"""Decoding of a detection head's logits and deltas into scored boxes."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ from hornwork.ops.types import Tensor
 class BoxDecoder(keras.Layer):
     """Turns a `CrowdHead`'s `predictions` into float32 detections (..., slots, 6).
 
-    `proposals` are (..., 4). A detection is (x1, y1, x2, y2, score, label), for the likeliest class
-    but the background. Its score is that class's softmax probability.
+    `proposals` are (..., 4). A detection is (x1, y1, x2, y2, score, label), for the most probable
+    foreground class. Its score is that class's softmax probability.
 
     >>> detections = BoxDecoder()(keras.ops.zeros((1, 1, 6)), keras.ops.array([[1, 2, 5, 8]]))
     >>> keras.ops.convert_to_numpy(detections).tolist()

@@ -12,20 +12,21 @@ from hornwork.ops.types import Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class ClassActivationAttention(WithDataFormat, keras.Layer):
-    """Weights the channels of x by how they tell two classes apart (Kim et al., 2020).
+    """Weights the channels of x by how well they separate two classes (Kim et al., 2020).
 
     x is (batch, ..., channels). Two linear classifiers read its mean and its maximum over space.
     The output is activation([x · mean_kernel, x · max_kernel] @ kernel + bias), of x's shape, and
-    its sum over channels is the attention map. With `return_logits=True`, the classifiers' float32
-    logits (batch, 2) come second. Give those a loss, such as `hornwork.losses.gan_loss`.
+    its sum over channels is the attention map. With `return_logits=True`, the layer also returns
+    the classifiers' float32 logits (batch, 2). Train the logits with a loss, such as
+    `hornwork.losses.gan_loss`.
 
     >>> _, logits = ClassActivationAttention()(keras.ops.ones((5, 4, 4, 3)), return_logits=True)
     >>> tuple(logits.shape)
     (5, 2)
 
     Args:
-        activation: the name of one of Keras'.
-        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
+        activation: the name of a Keras activation.
+        data_format: "channels_last" or "channels_first". The default is Keras' setting.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from hornwork.ops.types import Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class CosineClassifier(keras.Layer):
-    """Cosines (..., classes) between embeddings (..., width) and learned class centres.
+    """Computes cosines (..., classes) between embeddings (..., width) and learned class centers.
 
     Train it with a margin loss from `hornwork.losses`. It computes in float32 under any policy:
     near 1, a half-precision cosine cannot tell angles apart. For very many classes, use
@@ -23,8 +23,8 @@ class CosineClassifier(keras.Layer):
 
     Args:
         num_classes: the number of classes.
-        sub_centers: centres for each class, of which the nearest counts (Deng et al., 2020).
-            Class c owns rows c·K to c·K + K − 1 of `centers`.
+        sub_centers: the number K of centers per class. A class is scored by its nearest center
+            (Deng et al., 2020). Class c owns rows c·K to c·K + K − 1 of `centers`.
     """
 
     def __init__(self, num_classes: int, sub_centers: int = 1, **kwargs: Any) -> None:

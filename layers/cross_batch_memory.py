@@ -16,13 +16,13 @@ from hornwork.ops.types import Shape, Tensor
 class CrossBatchMemory(keras.Layer):
     """Pairs each embedding with those of the latest batches (Wang et al., 2020).
 
-    `memory(embeddings, labels)` gives each anchor's float32 loss (batch,), with a Keras mask that
-    hides the anchors which `loss` leaves out of its mean. Compile a model that ends in it with
-    `hornwork.losses.Precomputed`, or give it to `MarginClassifier` as `pair_loss`.
+    `memory(embeddings, labels)` returns each anchor's float32 loss (batch,), with a Keras mask that
+    hides the anchors which `loss` leaves out of its mean. Compile a model that ends in this layer
+    with `hornwork.losses.Precomputed`, or pass the layer to `MarginClassifier` as `pair_loss`.
 
     In training, the global batch enters the memory first, and the gradient reaches only the
-    anchors. Outside training, this is `loss` within the batch, and the memory stays as it is. It is
-    a layer because a Keras loss can hold no weights and does not know when it trains.
+    anchors. Outside training, the layer computes `loss` within the batch and leaves the memory
+    unchanged. It is a layer because a Keras loss has no weights and no `training` argument.
 
     >>> from hornwork.losses import Triplet
     >>> memory = CrossBatchMemory(Triplet(), size=4)
@@ -33,15 +33,15 @@ class CrossBatchMemory(keras.Layer):
 
     Args:
         loss: a `Triplet`, `SupCon` or `MultiSimilarity` of `hornwork.losses`.
-        size: how many embeddings the memory holds, including the batch. A larger batch is used
-            whole.
-        warmup_steps: the first training steps fill the memory but do not use it. Embeddings change
-            too fast then for old ones to be of use. The paper waits for 1,000 steps.
+        size: how many embeddings the memory holds, including the batch. A batch larger than `size`
+            is still used in full.
+        warmup_steps: the number of initial training steps that fill the memory without using it,
+            because early embeddings go stale too quickly. The paper waits for 1,000 steps.
 
     Call arguments:
-        embeddings: (batch, width), of any length.
+        embeddings: (batch, width), of any norm.
         labels: (batch,), integers that are equal for one identity.
-        sample_weight: (batch,), multiplies an anchor's loss. At 0 the example is in no pair.
+        sample_weight: (batch,), multiplies an anchor's loss. 0 excludes the example from all pairs.
     """
 
     def __init__(self, loss: PairLoss, size: int, warmup_steps: int = 0, **kwargs: Any) -> None:
@@ -85,7 +85,7 @@ class CrossBatchMemory(keras.Layer):
         """Put the batch first in the memory, and return the examples that it is paired with."""
         is_warm = ops.convert_to_tensor(self.steps) >= self.warmup_steps
         fixed = ops.stop_gradient(batch.units)
-        # A step that overflows is skipped, and must not spoil the steps after it.
+        # A step that overflows is skipped, so its embeddings must stay out of the memory.
         is_kept = ops.all(ops.isfinite(fixed), axis=1) & ops.not_equal(batch.weights, 0)
         newest = tiles.masked(fixed, is_kept[:, None]), batch.labels, ops.cast(is_kept, "float32")
         variables = self.embeddings, self.labels, self.is_filled

@@ -17,7 +17,7 @@ def _add_predictors(layer: keras.Layer, width: int, slots: int, outputs: int) ->
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class CrowdHead(keras.Layer):
-    """From proposals' features (..., width) to predictions (..., slots, num_classes + 4).
+    """Maps proposal features (..., width) to predictions (..., slots, num_classes + 4).
 
     Each slot has class logits, of which the first is the background's, and then four box deltas.
     Train it with `hornwork.losses.SetMatchingLoss` on `CrowdTargets`.
@@ -54,8 +54,8 @@ class CrowdRefinement(keras.Layer):
     """Predicts each slot again, from the proposal's features and a `CrowdHead`'s predictions.
 
     One hidden layer, which the slots share, reads the features and a slot's probabilities and
-    deltas. No gradient reaches the first predictions, so give both stages the loss. The new deltas
-    are from the proposal too.
+    deltas. No gradient flows back to the first predictions, so apply the loss to both stages. The
+    new deltas are also relative to the proposal.
 
     >>> features = keras.ops.ones((2, 100, 16))
     >>> tuple(CrowdRefinement(32)(features, CrowdHead(num_classes=3)(features)).shape)

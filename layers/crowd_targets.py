@@ -1,4 +1,4 @@
-"""The objects that each proposal should report."""
+"""Assignment of ground-truth objects to proposals."""
 
 from typing import Any
 
@@ -17,7 +17,8 @@ class CrowdTargets(keras.Layer):
     It takes `proposals` (batch, proposals, 4) and `boxes` (batch, objects, 4) as (x1, y1, x2, y2),
     and `labels` (batch, objects): a class from 1, 0 for padding, or −1 for a region to ignore.
     The float32 output (batch, proposals, slots, 5) has a label and four deltas in each slot.
-    Slots with no object are background, 0. A proposal's ignored regions come after its objects.
+    Slots with no object are background, 0. Objects fill a proposal's slots before ignored regions
+    do.
 
     >>> box = keras.ops.array([[[0.0, 0.0, 4.0, 4.0]]])
     >>> targets = CrowdTargets()(box, box, keras.ops.array([[3]]))
@@ -26,7 +27,7 @@ class CrowdTargets(keras.Layer):
 
     Args:
         slots: as in `CrowdHead`.
-        iou_threshold: the least overlap with which an object belongs to a proposal.
+        iou_threshold: the minimum IoU at which an object is assigned to a proposal.
     """
 
     def __init__(self, slots: int = 2, iou_threshold: float = 0.5, **kwargs: Any) -> None:
@@ -40,7 +41,7 @@ class CrowdTargets(keras.Layer):
         checks.shape("labels", labels.shape, boxes.shape[:2])
         proposals, boxes, labels = (ops.cast(x, "float32") for x in (proposals, boxes, labels))
         objects = ops.concatenate([labels[..., None], boxes], axis=-1)
-        objects = ops.pad(objects, [(0, 0), (0, self.slots), (0, 0)])  # There may be too few.
+        objects = ops.pad(objects, [(0, 0), (0, self.slots), (0, 0)])  # Fill every slot.
         labels = objects[:, None, :, 0]
         overlaps = ops.stop_gradient(iou(proposals, objects[..., 1:]))
         is_near = (overlaps >= self.iou_threshold) & ops.not_equal(labels, 0)

@@ -12,7 +12,7 @@ from hornwork.ops.types import Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class DBHead(WithDataFormat, keras.Layer):
-    """From features to the maps of Differentiable Binarization (Liao et al., 2020).
+    """Predicts the maps of Differentiable Binarization (Liao et al., 2020).
 
     Features are (batch, height, width, channels). The float32 output has three channels: the
     probability P of text, the threshold T, and the soft binary map sigmoid(steepness · (P − T)).
@@ -23,9 +23,10 @@ class DBHead(WithDataFormat, keras.Layer):
 
     Args:
         filters: the channels of each of the two branches.
-        upsampling: how many times larger the maps are, which is usually the features' stride.
-        steepness: the paper's k.
-        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
+        upsampling: the factor by which the maps are larger than the features, usually the features'
+            stride.
+        steepness: the paper's amplifying factor k.
+        data_format: "channels_last" or "channels_first". The default is Keras' setting.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class DBHead(WithDataFormat, keras.Layer):
             2 * filters, 3, padding="same", use_bias=False, name="hidden", **policy, **layout
         )
         self.norm = keras.layers.BatchNormalization(momentum=0.9, name="norm", **policy)
-        # The steepness would multiply a half-precision rounding error.
+        # The steepness would amplify half-precision rounding errors, so these use float32.
         self.probability, self.threshold = (
             keras.layers.Conv2DTranspose(
                 1,

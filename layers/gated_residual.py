@@ -11,7 +11,7 @@ from hornwork.ops.random import own_rows
 from hornwork.ops.selection import global_mean
 from hornwork.ops.types import Shape, Tensor
 
-# A block that is closed from the start gets no gradient, and so never earns its place.
+# A block that is closed from the start gets no gradient, and so would never learn.
 _OPENING_BIAS = 3.0
 
 
@@ -22,7 +22,7 @@ class GatedResidual(keras.Layer):
     The gate's probability p is a logistic function of the mean of x over all axes but the batch
     and the channels. In training, g is drawn with probability p and has p's gradient, and the layer
     adds the loss alpha · mean(p). Otherwise g is 1 where p > ½, and the block is not run if the
-    whole batch skips it. With `return_gate=True`, the float32 g (batch,) comes second.
+    whole batch skips it. With `return_gate=True`, the layer also returns the float32 g (batch,).
 
     >>> layer = GatedResidual(keras.layers.Dense(3), alpha=0.01)
     >>> outputs, gate = layer(keras.ops.ones((2, 3)), return_gate=True)
@@ -32,8 +32,8 @@ class GatedResidual(keras.Layer):
     Args:
         block: a layer with one input.
         alpha: the weight of the sparsity penalty.
-        shortcut: a layer that gives x the block's output shape, if that differs.
-        seed: for the gate in training.
+        shortcut: a layer that maps x to the block's output shape. None means the identity.
+        seed: the random seed for sampling the gate in training.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A place in a network where the gradient can be seen or changed."""
+"""An identity layer for inspecting or changing the gradient."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -15,16 +15,16 @@ from hornwork.ops.types import Shape, Tensor
 class GradientHook(keras.Layer):
     """Passes its input on unchanged, and the gradient back as `scale · function(gradient)`.
 
-    The function sees the gradient as the backend has it: traced under compilation, where
-    `tf.print` or `jax.debug.print` shows it, and times the loss scale under mixed_float16.
+    `function` receives the backend's raw gradient. In compiled code that is a traced tensor, which
+    `tf.print` or `jax.debug.print` can show. Under mixed_float16 it includes the loss scale.
 
     >>> reversal = GradientHook(scale=-1.0)  # Ganin and Lempitsky, 2015
     >>> float(reversal(keras.ops.ones(())))
     1.0
 
     Args:
-        function: from the gradient to a new one, or to None to leave it. To save the model,
-            register it with `keras.saving.register_keras_serializable`.
+        function: takes the gradient and returns a new one, or None to leave it unchanged. To save
+            the model, register the function with `keras.saving.register_keras_serializable`.
         scale: multiplies the gradient.
     """
 

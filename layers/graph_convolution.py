@@ -13,7 +13,7 @@ from hornwork.ops.types import Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class GraphConvolution(keras.Layer):
-    """Mixes each node with its neighbours, as in GraphSAGE (Hamilton et al., 2017).
+    """Mixes each node with its neighbors, as in GraphSAGE (Hamilton et al., 2017).
 
         output[i] = activation(x[i] @ self_kernel + m[i] @ neighbor_kernel + bias)
 
@@ -23,7 +23,7 @@ class GraphConvolution(keras.Layer):
     x is (batch, nodes, width); one large graph is a batch of 1. `edges` (batch, edges, 2) has a
     source and a target in each row, so give both directions for an undirected graph. A row of −1
     is padding, and any other id out of range makes its graph NaN. `edge_weights` (batch, edges)
-    weight the mean or the sum.
+    are the weights of the mean or the sum.
 
     >>> edges = keras.ops.array([[[0, 1], [2, 1], [-1, -1]]])
     >>> tuple(GraphConvolution(8)(keras.ops.ones((1, 3, 4)), edges).shape)
@@ -32,7 +32,7 @@ class GraphConvolution(keras.Layer):
     Args:
         units: the output's width.
         aggregation: "mean" or "sum".
-        activation: the name of one of Keras'.
+        activation: the name of a Keras activation.
     """
 
     def __init__(
@@ -61,17 +61,19 @@ class GraphConvolution(keras.Layer):
             weights = ops.where(is_edge, ops.cast(edge_weights, "float32"), 0.0)
 
         gathered = sharding.per_device(self._aggregate, (x, ids, weights), ("b", "b", "b"), "b")
-        x, gathered, own, others, bias = (
+        x, gathered, self_kernel, neighbor_kernel, bias = (
             ops.cast(part, self.compute_dtype)
             for part in (x, gathered, self.self_kernel, self.neighbor_kernel, self.bias)
         )
-        outputs = ops.matmul(x, own) + ops.matmul(gathered, others) + bias
-        is_sound = ops.all(is_edge | ops.all(ops.equal(edges, -1), axis=-1), axis=-1)
-        return nan_unless(is_sound[:, None, None], keras.activations.get(self.activation)(outputs))
+        outputs = ops.matmul(x, self_kernel) + ops.matmul(gathered, neighbor_kernel) + bias
+        is_valid_graph = ops.all(is_edge | ops.all(ops.equal(edges, -1), axis=-1), axis=-1)
+        return nan_unless(
+            is_valid_graph[:, None, None], keras.activations.get(self.activation)(outputs)
+        )
 
     def _aggregate(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         batch, nodes, width = ops.shape(x)
-        # The batch is one graph, in which each example's ids follow those of the one before.
+        # Merge the batch into one graph by offsetting each example's node ids.
         ids = ops.reshape(ids + ops.arange(batch, dtype="int32")[:, None, None] * nodes, (-1, 2))
         rows, weights = ops.reshape(x, (-1, width)), ops.reshape(weights, (-1,))
         graph = rows, ids[:, 0], ids[:, 1], weights, batch * nodes

@@ -15,10 +15,10 @@ from hornwork.ops.types import Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class HeatmapDecoder(WithDataFormat, keras.Layer):
-    """Reads heatmaps (batch, height, width, joints) as float32 (batch, joints, 3): x, y and score.
+    """Decodes heatmaps (batch, height, width, joints) to float32 (batch, joints, 3): x, y, score.
 
-    The score is a map's maximum. (x, y) is its first location, refined by `method` unless it is
-    near the border; or (−1, −1) if the maximum is not positive.
+    The score is a heatmap's maximum. (x, y) is the first location of that maximum, refined by
+    `method` except near the border. If the maximum is not positive, (x, y) is (−1, −1).
 
     >>> heatmaps = keras.ops.reshape(keras.ops.array([0, 0, 1, 0.5, 0] * 5), (1, 5, 5, 1))
     >>> keras.ops.convert_to_numpy(HeatmapDecoder("quarter")(heatmaps)).tolist()
@@ -26,10 +26,10 @@ class HeatmapDecoder(WithDataFormat, keras.Layer):
 
     Args:
         method: "dark" takes a Newton step on the logarithm of the blurred map (Zhang et al.,
-            2020). "quarter" moves ¼ pixel towards the higher neighbour (Newell et al., 2016).
-        blur_size: the odd side n of DARK's Gaussian blur, whose σ is 0.15·n + 0.35. The default
-            suits heatmaps drawn with σ = 2.
-        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
+            2020). "quarter" moves ¼ pixel toward the higher neighbor (Newell et al., 2016).
+        blur_size: the odd kernel size n of DARK's Gaussian blur, whose σ is 0.15·n + 0.35. The
+            default suits heatmaps drawn with σ = 2.
+        data_format: "channels_last" or "channels_first". The default is Keras' setting.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class HeatmapDecoder(WithDataFormat, keras.Layer):
 
 
 def _newton_step(at: Callable[[int, int], Tensor]) -> tuple[Tensor, Tensor]:
-    """−H⁻¹∇ by central differences, or no step where the Hessian H is singular."""
+    """Return −H⁻¹∇ by central differences, or 0 where the Hessian H is singular."""
     dx, dy = (at(1, 0) - at(-1, 0)) / 2, (at(0, 1) - at(0, -1)) / 2
     dxx = (at(2, 0) - 2 * at(0, 0) + at(-2, 0)) / 4
     dyy = (at(0, 2) - 2 * at(0, 0) + at(0, -2)) / 4

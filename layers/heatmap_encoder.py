@@ -14,18 +14,18 @@ from hornwork.ops.types import Shape, Tensor
 class HeatmapEncoder(WithDataFormat, keras.Layer):
     """Draws keypoints (batch, joints, 2) as float32 heatmaps (batch, height, width, joints).
 
-    A keypoint is (x, y) in heatmap pixels, with (0, 0) the centre of the first. Its map is
-    exp(−d² / 2σ²) around the exact position, which is not rounded (Zhang et al., 2020). A joint
+    A keypoint is (x, y) in heatmap pixels, with (0, 0) the center of the first pixel. Its heatmap
+    is exp(−d² / 2σ²) around the exact position, which is not rounded (Zhang et al., 2020). A joint
     whose `visible` (batch, joints) is 0 gets an empty map, whatever its coordinates.
 
     >>> float(HeatmapEncoder(4, 6)(keras.ops.array([[[5.0, 1.0]]]))[0, 1, 5, 0])
     1.0
 
     Args:
-        height: of the heatmaps.
-        width: of the heatmaps.
+        height: the height of the heatmaps.
+        width: the width of the heatmaps.
         sigma: σ, in heatmap pixels.
-        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
+        data_format: "channels_last" or "channels_first". The default is Keras' setting.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Additive attention over what came before, by content and by position."""
+"""Additive attention over each prefix of a sequence, by content and by position."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class HistoryAttention(keras.Layer):
 
     x and the output are (batch, length, width), and memory is linear in the length. Positions count
     back from the last slot, so pad at the start. A Keras mask, or `mask` (batch, length), hides
-    padding. A prefix with nothing in it gives zeros.
+    padding. A prefix that is all padding gives zeros.
 
     >>> pooled = HistoryAttention(units=8, max_length=50)(keras.ops.ones((2, 5, 3)))
     >>> tuple(pooled.shape)
@@ -29,7 +29,7 @@ class HistoryAttention(keras.Layer):
 
     Args:
         units: the width of the scoring network.
-        max_length: how many positions are told apart. Earlier ones count as the earliest.
+        max_length: the number of position embeddings. Older positions share the oldest one.
     """
 
     def __init__(self, units: int, max_length: int, **kwargs: Any) -> None:

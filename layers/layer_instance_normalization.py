@@ -1,4 +1,4 @@
-"""A learned blend of instance and layer normalisation, plain and adaptive."""
+"""A learned blend of instance and layer normalization, plain and adaptive."""
 
 from typing import Any
 
@@ -73,9 +73,9 @@ class LayerInstanceNormalization(_Blend):
     (2, 4, 4, 3)
 
     Args:
-        initial_rho: 1 starts as instance normalisation, and 0 as layer normalisation.
+        initial_rho: 1 starts as instance normalization, and 0 as layer normalization.
         epsilon: added to the variances.
-        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
+        data_format: "channels_last" or "channels_first". The default is Keras' setting.
     """
 
     def __init__(

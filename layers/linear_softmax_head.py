@@ -1,4 +1,4 @@
-"""An output layer and its cross-entropy in one, so that no logits need to be held."""
+"""An output layer fused with its cross-entropy, so that the full logits are never stored."""
 
 from typing import Any, Self
 
@@ -19,13 +19,13 @@ from hornwork.ops.types import Shape, Tensor
 class LinearSoftmaxHead(keras.Layer):
     """`Dense` and softmax cross-entropy, with no tokens × classes array (Hsu et al., 2024).
 
-    `head(features, labels)` gives each token's loss (...), and `head(features)` the logits
-    (..., classes). Both are float32. Padding gives 0: that is a token that a Keras mask hides, or
-    whose label is `ignore_class`. The losses carry a Keras mask that hides the padding, so that
-    `hornwork.losses.Precomputed` leaves it out of the mean. Another bad label gives NaN.
+    `head(features, labels)` returns each token's loss (...), and `head(features)` returns the
+    logits (..., classes). Both are float32. A token is padding if a Keras mask hides it or its
+    label is `ignore_class`. Padding has a loss of 0 and is masked in the output, so
+    `hornwork.losses.Precomputed` leaves it out of the mean. Any other invalid label gives NaN.
 
-    On a CPU, padding costs nothing, and the head is fastest where all other tokens count alike, as
-    in a mean. Weights that differ from token to token, zeros too, take a second pass there.
+    On a CPU, padding costs nothing, and the head is fastest when all other tokens have the same
+    weight, as in a mean. Per-token weights that differ, even if only by zeros, need a second pass.
 
     >>> head = LinearSoftmaxHead(50_000, ignore_class=-1)
     >>> losses = head(keras.ops.zeros((1, 2, 16)), keras.ops.array([[7, -1]]))
@@ -35,15 +35,15 @@ class LinearSoftmaxHead(keras.Layer):
     Args:
         num_classes: the size of the vocabulary.
         use_bias: add a bias to the logits.
-        tied_to: an `Embedding`, whose table stands in for `kernel` (Press and Wolf, 2017); or a
-            keras-nlp backbone, for its `token_embedding`. The tie survives `quantize`, and
-            `clone_model` if the features come from that layer.
+        tied_to: an `Embedding`, whose table is used in place of `kernel` (Press and Wolf, 2017); or
+            a keras-nlp backbone, whose `token_embedding` is used. The weights stay tied after
+            `quantize`, and after `clone_model` if the features come from the tied layer.
         ignore_class: the label of padding.
-        label_smoothing: the share of the target that is spread over all classes.
+        label_smoothing: the fraction of the target that is spread over all classes.
     """
 
-    # Keras copies a model layer by layer, so a copied head comes with a second embedding. It waits
-    # in a function, out of sight of Keras' tracking, until the head is called.
+    # Keras copies a model layer by layer, so a copied head comes with a second embedding. A closure
+    # hides that copy from Keras' tracking until the head is called.
     _copied_tie: Any = None
     _ties_by_name = True
 
@@ -78,7 +78,7 @@ class LinearSoftmaxHead(keras.Layer):
         return super().__call__(*arguments, **options)
 
     def _tie(self, network: keras.Model | None = None) -> None:
-        """Tie a copied head to its embedding's namesake in `network`, or else to its own copy."""
+        """Tie a copied head to the same-named embedding in `network`, or else to its own copy."""
         copy, self._copied_tie = self._copied_tie(), None
         layers = [] if network is None else sublayers(network)
         namesakes = (x for x in layers if type(x) is type(copy) and x.name == copy.name)
@@ -114,16 +114,16 @@ class LinearSoftmaxHead(keras.Layer):
             return ops.reshape(linear.logits(rows), (*leading, self.num_classes))
         labels = without_last_axis(labels, len(leading))
         ids, is_valid = class_ids(labels, features.shape[:-1], self.num_classes)
-        is_wanted: Tensor = tiles.all_of(
+        is_counted: Tensor = tiles.all_of(
             ops.ones_like(is_valid),
             None if features_mask is None else ops.cast(features_mask, "bool"),
             None if self.ignore_class is None else ops.cast(labels, "int32") != self.ignore_class,
         )
-        ids, is_row_wanted = (ops.reshape(x, (-1,)) for x in (ids, is_wanted))
-        losses = linear_cross_entropy(rows, linear, ids, is_row_wanted, self.label_smoothing)
-        losses = nan_unless(is_valid | ~is_wanted, ops.reshape(losses, leading))
+        ids, is_row_counted = (ops.reshape(x, (-1,)) for x in (ids, is_counted))
+        losses = linear_cross_entropy(rows, linear, ids, is_row_counted, self.label_smoothing)
+        losses = nan_unless(is_valid | ~is_counted, ops.reshape(losses, leading))
         has_padding = features_mask is not None or self.ignore_class is not None
-        return with_keras_mask(losses, is_wanted) if has_padding else losses
+        return with_keras_mask(losses, is_counted) if has_padding else losses
 
     def _linear(self) -> Linear:
         is_tied = self.tied_to is not None
@@ -132,7 +132,7 @@ class LinearSoftmaxHead(keras.Layer):
         return Linear(kernel, bias, is_tied)
 
     def _table(self) -> Tensor:
-        if getattr(self._embedding, "quantization_mode", None):  # Its call applies the scales.
+        if getattr(self._embedding, "quantization_mode", None):  # Calling it dequantizes.
             return self._embedding(ops.arange(self.num_classes, dtype="int32"))
         return self._embedding.embeddings
 

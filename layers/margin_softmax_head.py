@@ -1,4 +1,4 @@
-"""Class centres and a margin loss in one layer, so that no logits need to be held."""
+"""Class centers fused with a margin loss, so that the full logits are never stored."""
 
 import dataclasses
 from typing import Any
@@ -21,11 +21,11 @@ from hornwork.ops.types import Shape, Tensor
 class MarginSoftmaxHead(keras.Layer):
     """`CosineClassifier` and `hornwork.losses.margin_softmax` with no batch × classes array.
 
-    Called on embeddings (batch, width) and class ids (batch,), it gives float32 losses (batch,).
-    An id outside the classes gives NaN. With `return_hits=True` it also gives 1 where the label's
-    cosine, without the margin, beats every other class's, and 0 elsewhere.
+    It takes embeddings (batch, width) and class ids (batch,), and returns float32 losses (batch,).
+    An id out of range gives NaN. With `return_hits=True` it also returns top-1 hits: 1 where the
+    true class has the strictly highest cosine before the margin, and 0 elsewhere.
 
-    On JAX with several devices, each holds and compares only its own share of the classes.
+    On JAX with several devices, each device stores and scores only its own shard of the classes.
 
     >>> head = MarginSoftmaxHead(100_000)
     >>> tuple(head(keras.ops.ones((4, 16)), keras.ops.arange(4)).shape)
@@ -34,22 +34,24 @@ class MarginSoftmaxHead(keras.Layer):
     Args:
         num_classes: the number of classes.
         angular_margin: added to the true class's angle, in radians.
-        cosine_margin: taken off the true class's cosine.
+        cosine_margin: subtracted from the true class's cosine.
         scale: multiplies the cosines.
         easy_margin: apply the angular margin only where the cosine is positive.
-        sub_centers: centres for each class, of which the nearest counts.
-        sample_rate: in training, the share of classes in each step's softmax (Partial FC, An et
-            al., 2022). The batch's own are always kept, even past that share.
-        label_smoothing: the share of the target that is spread over the softmax's classes.
-        seed: for the sampling.
+        sub_centers: the number of centers per class. A class is scored by its nearest center.
+        sample_rate: in training, the fraction of classes sampled for each step's softmax (Partial
+            FC, An et al., 2022). The classes in the batch are always kept, even beyond that
+            fraction.
+        label_smoothing: the fraction of the target that is spread over the softmax's classes.
+        seed: the random seed for sampling classes.
         adaptive_margin: AdaFace's m (Kim, Jain and Liu, 2022), in place of the other two margins.
             The true class's cosine becomes cos(θ − m·q) − m·(q + 1). In training, q from −1 to 1
-            is a third of the z-score of the embedding's length, by moving averages over the global
-            batches. Otherwise q is 0, so that validation losses compare across epochs.
+            is a third of the z-score of the embedding's norm, computed from moving averages over
+            the global batches. Otherwise q is 0, so that validation losses are comparable across
+            epochs.
     """
 
-    # Padding lets the devices split any number of classes. It reaches the optimizer's state too,
-    # so only a model that keeps it out of that optimizer's files may turn it on.
+    # Padding lets the devices split any number of classes. The optimizer's state is padded too, so
+    # only a model that saves that state unpadded may turn this on.
     pads_centers = False
 
     def __init__(
@@ -115,7 +117,7 @@ class MarginSoftmaxHead(keras.Layer):
         return (loss, ops.cast(is_valid & hits, "float32")) if return_hits else loss
 
     def _centers_by_device(self) -> tuple[Tensor, Tensor | None]:
-        """The centres in equal shares, and how many classes each share has if any is padded."""
+        """Return the centers in equal shards and, if padded, each shard's number of classes."""
         centers = ops.cast(ops.convert_to_tensor(self.centers), "float32")
         devices, each = sharding.device_count(), self._classes_per_device()
         if devices * each == self.num_classes:
@@ -137,7 +139,7 @@ class MarginSoftmaxHead(keras.Layer):
         used: Tensor | None,
         training: bool,
     ) -> tuple[Tensor, Tensor]:
-        """The losses over each device's first `used` classes, and which labels are nearest."""
+        """Return the losses and top-1 hits over each device's first `used` classes."""
         comparison = Comparison(
             cosines.unit_length(embeddings),
             centers,
@@ -147,12 +149,12 @@ class MarginSoftmaxHead(keras.Layer):
             needs_total=self._margins.label_smoothing > 0,
             used_classes=used,
         )
-        own_cosine, negatives = compare(comparison, self.compute_dtype)
-        target = own_cosine
+        label_cosine, negatives = compare(comparison, self.compute_dtype)
+        target = label_cosine
         if self.adaptive_margin:
-            target = self.adaptation(own_cosine, embeddings, training=training)
+            target = self.adaptation(label_cosine, embeddings, training=training)
         classes = self.num_classes if used is None else ops.sum(used)
-        return self._margins.loss(target, negatives, classes), own_cosine > negatives.best
+        return self._margins.loss(target, negatives, classes), label_cosine > negatives.best
 
     def compute_output_spec(
         self, embeddings: Tensor, labels: Tensor, training: bool = False, return_hits: bool = False

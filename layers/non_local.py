@@ -24,9 +24,9 @@ _POOLS = {1: (2,), 2: (2, 2), 3: (1, 2, 2)}
 class NonLocal(WithDataFormat, keras.Layer):
     """x_i + output(Σ_j A_ij value(x_j)) over all positions (Wang et al., 2018), in linear memory.
 
-    Takes (batch, ..., channels) with one, two or three axes of any size between, and keeps the
-    shape. It starts as the identity, so it can go into a trained network. With q = query(x),
-    k = key(x), their depth I and M keys, A_ij is:
+    Takes (batch, ..., channels) with one, two or three spatial axes of any size, and keeps the
+    shape. It starts as the identity, so it can be inserted into a trained network. With q =
+    query(x), k = key(x), their depth I and M keys, A_ij is:
 
     - "embedded_gaussian": softmax_j(q_i · k_j / √I)
     - "gaussian": softmax_j(x_i · x_j)
@@ -44,12 +44,13 @@ class NonLocal(WithDataFormat, keras.Layer):
             first (time) is not pooled.
         use_scale: divide by √I in "embedded_gaussian".
         norm: None, "batch" or "layer", applied after the output projection.
-        data_format: "channels_last" or "channels_first". By default it is Keras' setting.
+        data_format: "channels_last" or "channels_first". The default is Keras' setting.
 
     Call arguments:
         x: (batch, ..., channels), or (batch, channels, ...).
-        mask: (batch, ...), such as Keras' padding mask. Hidden positions are no keys, and do not
-            count in M. With `sub_sample`, a key is hidden if any of its positions is.
+        mask: (batch, ...), such as Keras' padding mask. Masked positions are not used as keys, and
+            do not count in M. With `sub_sample`, a key is masked if any position in its pooling
+            window is masked.
     """
 
     def __init__(
@@ -168,7 +169,9 @@ def _pool(x: Tensor) -> Tensor:
     axes = tuple(x.shape[1:-1])
     window = _POOLS[len(axes)]
     if any(size is not None and size < step for size, step in zip(axes, window, strict=True)):
-        raise ValueError(f"`sub_sample` needs axes of at least {window}. Received: axes={axes}")
+        raise ValueError(
+            f"`sub_sample` needs spatial sizes of at least {window}. Received: axes={axes}"
+        )
     # TensorFlow has no float16 pooling over three axes.
     pooled = ops.max_pool(ops.cast(x, "float32"), window, window, data_format="channels_last")
     return ops.cast(pooled, x.dtype)

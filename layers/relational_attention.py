@@ -19,12 +19,12 @@ from hornwork.ops.types import Index, Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class RelationalAttention(MultiHead):
-    """Relation-aware attention (Shaw et al., 2018; Wang et al., 2020), holding no scores.
+    """Relation-aware attention (Shaw et al., 2018; Wang et al., 2020) that stores no scores.
 
     With r = relations[i, j], a head's score is q_i · (k_j + key_table[r]) / √head_dim, and it
-    mixes v_j + value_table[r]. All heads share the tables. It has no residual sum or norm;
-    `TransformerBlock` adds those. Keras padding masks hide keys, and a query with no allowed key
-    gives only the output bias.
+    mixes v_j + value_table[r]. All heads share the tables. The layer has no residual connection or
+    normalization; `TransformerBlock` adds those. Keras padding masks hide keys, and a query with no
+    allowed key gives only the output bias.
 
     >>> x, relations = keras.ops.ones((2, 5, 16)), keras.ops.zeros((2, 5, 5), "int32")
     >>> tuple(RelationalAttention(num_heads=2, head_dim=8, num_relations=3)(x, relations).shape)
@@ -32,28 +32,30 @@ class RelationalAttention(MultiHead):
 
     Args:
         num_heads: the number of heads.
-        head_dim: the depth of each.
-        num_relations: the rows of the tables; None for no tables, if relations come as vectors.
-        dropout: the rate at which weights are dropped in training.
+        head_dim: the size of each head.
+        num_relations: the number of rows in each table. None means no tables, for relations that
+            are passed as vectors.
+        dropout: the dropout rate of the attention weights.
         causal: hide later keys.
-        seed: for the dropout.
+        seed: the random seed for dropout.
 
     Call arguments:
         x: (batch, length, width), the source of the queries.
-        relations: ids (batch, length, keys); one outside the table, even a masked one, makes its
-            query's output NaN. Or vectors (batch, length, keys, head_dim) in place of the tables'
-            rows: one tensor for both, or a pair for keys and values.
-        context: (batch, keys, any width), the source of keys and values if that is not `x`.
+        relations: ids (batch, length, keys). An id out of range, even a masked one, makes its
+            query's output NaN. Alternatively, vectors (batch, length, keys, head_dim) that replace
+            the tables' rows: one tensor for both keys and values, or a pair.
+        context: (batch, keys, any width), the source of keys and values. The default is `x`.
         attention_mask: (batch, [heads,] length, keys), true where attention is allowed. Any axis
             may be 1.
         cache: from `empty_cache` or the last call. Its slots are then the keys.
-        cache_update_index: the slot for the first new key, or (batch,) for each row's own. Without
-            it the cache is only read, as suits a context that was put in by an earlier call.
-        return_attention_scores: also give the weights (batch, heads, length, keys), before
-            dropout. This takes the dense path.
+        cache_update_index: the slot for the first new key, or (batch,) for one slot per row. If
+            omitted, the cache is only read, as when an earlier call has cached the context.
+        return_attention_scores: also return the attention weights (batch, heads, length, keys),
+            before dropout. This builds the full score matrix.
 
     Returns:
-        The output (batch, length, width), then the weights and the new cache if there are any.
+        The output (batch, length, width), followed by the attention weights if requested, and by
+            the new cache if a cache was passed.
     """
 
     def __init__(
@@ -144,7 +146,7 @@ class RelationalAttention(MultiHead):
         return multi_head.results(output, weights, cache)
 
     def _pairs(self, relations: Any, shape: Shape) -> tuple[Pairs, Pairs, Tensor]:
-        """The relations for keys and for values, and which queries' are all valid."""
+        """Return the relations for keys and for values, and which queries have only valid ids."""
         if (
             isinstance(relations, tuple | list)
             or len(relations.shape) == 4

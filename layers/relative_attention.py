@@ -29,7 +29,7 @@ _FARTHEST_BUCKET = 128  # As in T5.
 
 
 def _waves(library: Any, distances: Any, width: int, base: float = _BASE) -> Any:
-    """Sines and then cosines (..., width), by NumPy or by `keras.ops`."""
+    """Return sines and then cosines (..., width). `library` is NumPy or `keras.ops`."""
     rates = library.array((base ** (-np.arange(0, width, 2) / width)).astype("float32"))
     angles = distances[..., None] * rates
     return library.concatenate([library.sin(angles), library.cos(angles)], axis=-1)[..., :width]
@@ -56,9 +56,10 @@ class RelativeAttention(MultiHead):
     - "buckets": bucket_bias[bucket(d)], as in T5 (Raffel et al., 2020)
     - "alibi": −slope · |d|, with a fixed slope for each head (Press, Smith and Lewis, 2022)
 
-    It has no residual sum or norm; `TransformerBlock` adds those. Keras padding masks on `x` and
-    `memory` hide keys, and a query with no allowed key gives zeros. Padding at the end of `memory`,
-    or of an earlier call with the cache, does not count as distance.
+    The layer has no residual connection or normalization; `TransformerBlock` adds those. Keras
+    padding masks on `x` and `memory` hide keys, and a query with no allowed key gives zeros.
+    Padding at the end of `memory`, or of an earlier call with the cache, does not count as
+    distance.
 
     >>> x, earlier = keras.ops.ones((2, 5, 16)), keras.ops.ones((2, 3, 16))
     >>> tuple(RelativeAttention(num_heads=2, head_dim=8)(x, memory=earlier).shape)
@@ -66,19 +67,20 @@ class RelativeAttention(MultiHead):
 
     Args:
         num_heads: the number of heads.
-        head_dim: the depth of each.
+        head_dim: the size of each head.
         positions: one of the five above.
-        max_distance: farther keys count as this far. "learned" needs it: its tables have a row for
-            each distance from 0 and, unless causal, for each negative one counted from the end.
-            For "buckets" it is 128 by default, and "rotary" takes none.
+        max_distance: distances are clipped to this value. "learned" requires it: the tables have a
+            row for each distance from 0 and, unless causal, rows for negative distances, indexed
+            from the end. For "buckets" the default is 128. For "rotary" it must be None.
         causal: hide later keys.
-        dropout: the rate at which weights are dropped in training.
-        seed: for the dropout.
-        window: a query sees only the keys less than this many places away, and the tiles outside
-            are skipped (Beltagy, Peters and Cohan, 2020).
-        num_key_value_heads: runs of heads share this many keys and values, and the cache shrinks
-            to match (Ainslie et al., 2023). It divides `num_heads`, which is the default.
-        num_buckets: the rows of `bucket_bias`. Unless causal, half are for later keys.
+        dropout: the dropout rate of the attention weights.
+        seed: the random seed for dropout.
+        window: sliding-window attention. A query sees only keys at a distance below `window`, and
+            computation outside the window is skipped (Beltagy, Peters and Cohan, 2020).
+        num_key_value_heads: grouped-query attention (Ainslie et al., 2023). Consecutive heads share
+            this many key and value heads, and the cache shrinks to match. It must divide
+            `num_heads`, which is the default.
+        num_buckets: the number of rows in `bucket_bias`. Unless causal, half are for later keys.
         rotary_base: the base of the rotary angles.
 
     Call arguments:
@@ -88,12 +90,13 @@ class RelativeAttention(MultiHead):
         attention_mask: (batch, [heads,] length, keys), true where attention is allowed. Any axis
             may be 1. The keys are memory and then `x`, or else the cache's slots.
         cache: from `empty_cache` or the last call, in place of `memory`. It keeps padding masks.
-        cache_update_index: the slot of the first token of `x`, or (batch,) for each row's own.
-        return_attention_scores: also give the weights (batch, heads, length, keys), before
-            dropout. This takes the dense path.
+        cache_update_index: the slot of the first token of `x`, or (batch,) for one slot per row.
+        return_attention_scores: also return the attention weights (batch, heads, length, keys),
+            before dropout. This builds the full score matrix.
 
     Returns:
-        The output (batch, length, width), then the weights and the new cache if there are any.
+        The output (batch, length, width), followed by the attention weights if requested, and by
+            the new cache if a cache was passed.
     """
 
     def __init__(
@@ -171,7 +174,9 @@ class RelativeAttention(MultiHead):
         memory_mask: Tensor | None = None,
     ) -> Any:
         if (cache is None) != (cache_update_index is None) or not (cache is None or memory is None):
-            raise ValueError("`cache` and `cache_update_index` go together, and without `memory`.")
+            raise ValueError(
+                "Pass `cache` and `cache_update_index` together, and without `memory`."
+            )
         is_present = x_mask if mask is None else mask
         context = x = multi_head.without_padding(self._cast(x), is_present)
         offset, shifts = 0, None
@@ -182,7 +187,7 @@ class RelativeAttention(MultiHead):
             if not (is_present is None and memory_mask is None):
                 parts = [(memory, memory_mask), (x, is_present)]
                 is_present = ops.concatenate([multi_head.all_present(*p) for p in parts], axis=1)
-            if memory_mask is not None:  # Each row's real memory moves up to its first query.
+            if memory_mask is not None:  # Shift each row's real memory next to its first query.
                 shifts = memories.trailing_padding(ops.cast(memory_mask, "bool"))
                 roll = functools.partial(memories.roll, shifts=shifts, slots=offset)
                 context, is_present = roll(context, axis=1), roll(is_present, axis=1)
@@ -212,7 +217,7 @@ class RelativeAttention(MultiHead):
         return multi_head.results(output, weights, cache)
 
     def _rotated(self, x: Tensor, positions: Tensor) -> Tensor:
-        """Turn rotary queries or keys by their `positions` (batch, length)."""
+        """Rotate queries or keys by their `positions` (batch, length), in rotary mode only."""
         if self.positions != "rotary":
             return x
         waves = _waves(ops, ops.cast(positions, "float32"), self.head_dim, self.rotary_base)
@@ -230,7 +235,7 @@ class RelativeAttention(MultiHead):
     def _in_sequence(
         self, queries: Tensor, keys: Tensor, values: Tensor, offset: Index
     ) -> Attention:
-        """Attention in which key j is at position j, and query i at position i + `offset`."""
+        """Return attention in which key j is at position j, and query i at i + `offset`."""
         attention = self._by_content(queries, keys, values)._replace(
             causal_offset=offset if self.causal else None,
             band=None if self.window is None else Band(self.window, offset),
@@ -248,7 +253,7 @@ class RelativeAttention(MultiHead):
         return attention.with_score_term(queries, ByDistance(table, length))
 
     def _in_cache(self, queries: Tensor, cache: Cache, new: caching.NewTokens) -> Attention:
-        """Attention by the positions that the cache holds, which differ from row to row."""
+        """Return attention that uses the cached positions, which differ from row to row."""
         keys, values, positions = cache
         if isinstance(new.start, int):  # The tokens are the first, so the slots are the positions.
             return self._in_sequence(queries, keys, values, 0)
@@ -293,7 +298,7 @@ class RelativeAttention(MultiHead):
     def _sinusoid_term(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
         width, length = self.position_kernel.shape[0], queries.shape[2]
         if self.max_distance is not None and self.max_distance <= _FARTHEST_TABULATED:
-            # Working out sines for every slot of a cache would be much of a decoding step.
+            # Computing sines for every cache slot would take much of a decoding step's time.
             table = _wave_table(self.max_distance, width)
             waves = self._cast(ops.take(table, distances + self.max_distance, axis=0))
         else:
@@ -304,7 +309,7 @@ class RelativeAttention(MultiHead):
             and length is not None
             and queries.shape[0] * length < self.head_dim
         ):
-            # In decoding it is cheaper to take the few queries back than to project every distance.
+            # In decoding, projecting the few queries is cheaper than projecting every distance.
             return ops.einsum("bhqd,whd->bhqw", queries, self._cast(self.position_kernel)), waves
         return queries, self._project(waves[None], self.position_kernel)[0]
 
@@ -317,7 +322,7 @@ class RelativeAttention(MultiHead):
         return ops.concatenate([queries, ops.ones_like(queries[..., :1])], axis=-1), table
 
     def _bias_term(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
-        """A table of depth 1 against ones. It is float32, since ALiBi's biases have no bound."""
+        """Return queries of ones and a bias table of depth 1, in float32 as ALiBi is unbounded."""
         if self.positions == "alibi":
             slopes = ops.convert_to_tensor(alibi_slopes(self.num_heads))
             biases = -slopes[:, None] * ops.cast(ops.abs(distances), "float32")

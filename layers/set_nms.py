@@ -1,4 +1,4 @@
-"""Non-maximum suppression that spares a proposal's own predictions."""
+"""Non-maximum suppression in which one proposal's predictions do not suppress each other."""
 
 from typing import Any
 
@@ -17,16 +17,16 @@ class SetNMS(keras.Layer):
 
     From the highest score down, a detection suppresses those of its class that overlap it, unless
     they come from the same proposal. With one slot, that is plain NMS. The float32 output is
-    (batch, max_detections, 6), filled up with zeros. No boxes × boxes array is held.
+    (batch, max_detections, 6), padded with zeros. No boxes × boxes array is built.
 
     >>> twins = keras.ops.array([[[[0, 0, 4, 4, 0.9, 1], [0, 0, 4, 4, 0.8, 1]]]])
     >>> keras.ops.convert_to_numpy(SetNMS(max_detections=3)(twins))[0, :, 5].tolist()
     [1.0, 1.0, 0.0]
 
     Args:
-        iou_threshold: an overlap above this suppresses.
+        iou_threshold: the IoU above which a detection suppresses another.
         score_threshold: only scores above this are kept.
-        max_detections: the most that are kept for an image.
+        max_detections: the maximum number of detections per image.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class SetNMS(keras.Layer):
         return ops.where(kept >= 0, ops.take_along_axis(flat, ops.maximum(kept, 0), axis=1), 0.0)
 
     def _kept_places(self, flat: Tensor, slots: Any) -> Tensor:
-        """(batch, max_detections) indices into `flat`, and −1 once none is left."""
+        """Return indices (batch, max_detections) into `flat`, padded with −1."""
         indices = ops.arange(ops.shape(flat)[1], dtype="int32")
         columns = ops.arange(self.max_detections, dtype="int32")
 

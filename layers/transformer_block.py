@@ -16,11 +16,11 @@ from hornwork.ops.types import Index, Shape, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class TransformerBlock(SelfAttending):
-    """Attention and then a feed-forward network, each with a residual sum and a layer norm.
+    """Attention and a feed-forward network, each with a residual connection and a layer norm.
 
-    It takes the attention layer's call arguments, by name, and returns what that does. `memory`
-    is this block's earlier inputs, and goes through the same norm as `x`; `context` goes through
-    none.
+    The block takes the attention layer's call arguments, by name, and has the same return values.
+    `memory` holds this block's earlier inputs, and is normalized like `x`. `context` is not
+    normalized.
 
     >>> from hornwork.layers import RelativeAttention
     >>> block = TransformerBlock(RelativeAttention(num_heads=2, head_dim=8), feed_forward_dim=32)
@@ -32,8 +32,8 @@ class TransformerBlock(SelfAttending):
         feed_forward_dim: the hidden width of the feed-forward network.
         norm: "pre" is x + f(norm(x)) (Xiong et al., 2020), and a stack of these needs one more norm
             at its end. "post" is norm(x + f(x)) (Vaswani et al., 2017).
-        activation: of the feed-forward network.
-        dropout: the rate on each branch's output in training.
+        activation: the activation of the feed-forward network.
+        dropout: the dropout rate of each branch's output.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class TransformerBlock(SelfAttending):
         self.supports_masking = True
 
     def empty_cache(self, batch_size: Index, length: Index) -> Cache:
-        """A cache with room for `length` tokens. Every array in it has the batch first."""
+        """Return an empty cache for `length` tokens. Each of its arrays has the batch first."""
         return self.attention.empty_cache(batch_size, length)
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:

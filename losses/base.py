@@ -1,4 +1,4 @@
-"""What Hornwork's `keras.Loss` classes share."""
+"""Base classes and reductions for Hornwork's losses."""
 
 import itertools
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class LogitsLoss(Float32Loss):
 
 
 class MinedLoss(Float32Loss):
-    """A mean over what is mined from the global batch, and so with no choice of reduction."""
+    """A mean over examples mined from the global batch, so it takes no `reduction`."""
 
     def __init__(self, name: str | None, **options: Any) -> None:
         super().__init__(name, MEAN, **options)
@@ -60,7 +60,7 @@ class MinedLoss(Float32Loss):
 
 
 class _ReplicaShare(keras.Loss):
-    """Divides by the number of replicas where Keras sums their gradients, which is TensorFlow."""
+    """Divides by the number of replicas on TensorFlow, where Keras sums their gradients."""
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return ops.reshape(y_pred, (1,))
@@ -80,7 +80,7 @@ def call_and_reduce(
 
 
 def _as_float32(x: Any) -> Any:
-    """A list of numbers becomes one tensor, and any other nest becomes a nest of tensors."""
+    """Convert a list of numbers to one tensor, and any other nest to a nest of tensors."""
     if isinstance(x, list | tuple) and all(map(np.isscalar, keras.tree.flatten(x))):
         x = np.asarray(x)
     return keras.tree.map_structure(lambda x: ops.convert_to_tensor(x, "float32"), x)
@@ -119,12 +119,12 @@ def batch_mean(
 
 
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
-    """Divide, taking a denominator of 0 for 1."""
+    """Divide, treating a denominator of 0 as 1."""
     return numerator / ops.where(ops.equal(denominator, 0), 1.0, denominator)
 
 
 def _aligned(name: str, x: Tensor, losses: Tensor) -> Tensor:
-    """As `leading_weights`, but an axis of size 1 broadcasts, as Keras allows."""
+    """Apply `leading_weights`, but let an axis of size 1 broadcast, as Keras does."""
     x = ops.convert_to_tensor(x)
     sizes = itertools.zip_longest(losses.shape, x.shape[: len(losses.shape)])
     return leading_weights(x, tuple(None if 1 in pair else pair[0] for pair in sizes), name)
@@ -133,7 +133,7 @@ def _aligned(name: str, x: Tensor, losses: Tensor) -> Tensor:
 def leading_weights(
     weights: Tensor, shape: tuple[int | None, ...], name: str = "sample_weight"
 ) -> Tensor:
-    """Float32 weights for the first axes of `shape`, with axes of size 1 for the rest."""
+    """Return float32 weights for the first axes of `shape`, with size 1 for the other axes."""
     weights = ops.cast(weights, "float32")
     if len(weights.shape) > 1 and weights.shape[-1] == 1:
         weights = ops.squeeze(weights, axis=-1)

@@ -15,7 +15,7 @@ from hornwork.ops.types import Tensor
 
 
 def _cross_entropy(target: Tensor, predicted: Tensor) -> Tensor:
-    # Keras' own would raise on torch for a value out of range.
+    # Keras' cross-entropy would raise on torch for a value out of range.
     predicted = ops.clip(predicted, 1e-7, 1 - 1e-7)
     return -target * ops.log(predicted) - (1 - target) * ops.log1p(-predicted)
 
@@ -28,7 +28,7 @@ _ERRORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _masked(target: Tensor, predicted: Tensor, sample_weight: Tensor | None) -> list[Tensor]:
-    """Both maps and the weights, in float32 and of one shape. What is masked may be NaN."""
+    """Return both maps and the weights in float32, zeroed where masked, even if NaN there."""
     target = ops.cast(target, "float32")
     weights = ops.ones_like(target) * masked_weights(predicted, sample_weight, target.shape)
     predicted = ops.cast(predicted, "float32")
@@ -37,7 +37,10 @@ def _masked(target: Tensor, predicted: Tensor, sample_weight: Tensor | None) -> 
 
 
 def _nan_unless_shares(target: Tensor, predicted: Tensor, loss: Tensor) -> Tensor:
-    """Logits, or a mask of 0 and 255, would otherwise give a plausible number."""
+    """Return NaN unless both maps are in [0, 1].
+
+    Logits, or a mask of 0 and 255, would otherwise give a plausible loss.
+    """
     least, most = ops.minimum(target, predicted), ops.maximum(target, predicted)
     return nan_unless(ops.all((least >= 0) & (most <= 1)), loss)
 
@@ -60,10 +63,11 @@ def balanced_loss(
     negative_ratio: float = 3.0,
     sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """The mean error of all positive pixels and of the hardest negative ones.
+    """Return the mean error of all positive pixels and of the hardest negative ones.
 
     With P positives in the global batch, it keeps ⌊`negative_ratio` · P⌋ negatives, or all if there
-    are fewer. Those that tie for the last places share them. With no positive, the loss is 0.
+    are fewer. Negatives that tie at the cutoff share the remaining weight. With no positive, the
+    loss is 0.
 
     >>> round(float(balanced_loss([1, 0, 0, 0, 0, 0], [0.9, 0.9, 0.8, 0.7, 0.1, 0.1])), 4)
     1.3053
@@ -71,9 +75,10 @@ def balanced_loss(
     Args:
         target: from 0 to 1, of any shape. A pixel above ½ is positive.
         predicted: probabilities, of the same shape. A value outside [0, 1] in either gives NaN.
-        error: "cross_entropy", "squared" or "absolute". Dice has no value for a pixel to rank by.
+        error: "cross_entropy", "squared" or "absolute". Dice is not offered, because it has no
+            per-pixel error to rank.
         negative_ratio: the negatives kept for each positive.
-        sample_weight: the mask, for the pixels or their leading axes. 0 takes a pixel out before
+        sample_weight: the mask, for the pixels or their leading axes. 0 removes a pixel before
             mining, as a Keras mask does. Other weights multiply the errors that are kept.
 
     Returns:
@@ -90,7 +95,7 @@ def balanced_loss(
 
 
 def masked_dice(target: Tensor, predicted: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-    """1 − 2·Σ w·t·p / (Σ w·t + Σ w·p) over the global batch, or 0 if both maps are empty.
+    """Return 1 − 2·Σ w·t·p / (Σ w·t + Σ w·p) over the global batch, or 0 if both maps are empty.
 
     The arguments and the result are as in `balanced_loss`.
 
@@ -104,7 +109,9 @@ def masked_dice(target: Tensor, predicted: Tensor, sample_weight: Tensor | None 
 
 
 def masked_l1(target: Tensor, predicted: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-    """Σ w·|p − t| / Σ w over the global batch, or 0 if all is masked. The maps have any values.
+    """Return Σ w·|p − t| / Σ w over the global batch, or 0 if every pixel is masked.
+
+    The maps are not limited to [0, 1].
 
     >>> float(masked_l1([1, 0, 1], [0.5, 0.5, 0.0], sample_weight=[1, 1, 0]))
     0.5

@@ -34,7 +34,7 @@ def gan_loss(
     real_label: float = 1.0,
     fake_label: float = 0.0,
 ) -> Tensor:
-    """An adversarial loss of the critic's raw outputs z.
+    """Return an adversarial loss of the critic's raw outputs z.
 
     With t the sample's label and y = +1 for a real sample and −1 for a fake:
 
@@ -44,14 +44,14 @@ def gan_loss(
     - "wgan" and "wgangp": −y·z (Arjovsky et al., 2017); `gradient_penalty` is separate
     - "hinge": max(0, 1 − y·z), and −z for the generator (Lim and Ye, 2017)
 
-    The generator wants its samples taken for real, so in that role every sample counts as real.
+    In the "generator" role, every sample counts as real.
 
     >>> keras.ops.convert_to_numpy(gan_loss([1, 0], [[0.25], [0.25]], "hinge")).tolist()
     [0.75, 1.25]
 
     Args:
         is_real: (batch,), 1 for a real sample and 0 for a fake. Any other value gives NaN.
-        logits: (batch, ...), with any axes of patches.
+        logits: (batch, ...), where any further axes index patches.
         mode: one of those above.
         role: "discriminator" or "generator".
         real_label: t for real samples, in "vanilla" and "lsgan".

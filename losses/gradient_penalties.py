@@ -20,17 +20,19 @@ _SMALLEST_SQUARED_NORM = 1e-12
 def r1_penalty(
     critic: Callable, real: Tensor, condition: Any = None, training: bool = True
 ) -> Tensor:
-    """‖∇ₓ critic(x)‖² at each real sample; R1 is γ/2 times its mean (Mescheder et al., 2018).
+    """Return ‖∇ₓ critic(x)‖² for each real sample.
 
-    A critic's patches are averaged first, and then its outputs. Its samples must not affect each
-    other, so a Keras critic whose batch norms train is refused. Hornwork's layers take their dense
-    paths in it.
+    R1 is γ/2 times its mean (Mescheder et al., 2018).
+
+    The critic's scores are averaged over patches, and then over its outputs. Samples must not
+    affect each other, so a Keras critic with batch norms in training mode raises an error.
+    Hornwork's layers run untiled inside the critic.
 
     >>> float(r1_penalty(lambda x: 3 * x, keras.ops.ones((1, 1)))[0])
     9.0
 
     Args:
-        critic: a built Keras layer or model, whose state stays as it is; or a pure function.
+        critic: a built Keras layer or model, whose state is not updated; or a pure function.
         real: (batch, ...).
         condition: if given, the critic is called on `[x, condition]`.
         training: passed to a Keras critic.
@@ -63,9 +65,9 @@ def gradient_penalty(
     training: bool = True,
     seed: int | keras.random.SeedGenerator | None = None,
 ) -> Tensor:
-    """(‖∇ₓ critic(x)‖ − 1)² at a random x between each real and fake (Gulrajani et al., 2017).
+    """Return (‖∇ₓ critic(x)‖ − 1)² at random x between real and fake (Gulrajani et al., 2017).
 
-    The norm is each sample's own, and `fake` gets no gradient. The other arguments and the result
+    The norm is taken per sample, and `fake` gets no gradient. The other arguments and the result
     are those of `r1_penalty`. In compiled code, `seed` must be a `keras.random.SeedGenerator`.
 
     >>> float(gradient_penalty(lambda x: 3 * x, keras.ops.ones((1, 1)), keras.ops.zeros((1, 1)))[0])
@@ -74,11 +76,11 @@ def gradient_penalty(
     real, fake = (ops.stop_gradient(ops.cast(x, "float32")) for x in (real, fake))
     checks.shape("fake", fake.shape, real.shape)
     ones = (1,) * (len(real.shape) - 1)
-    share = own_rows(
+    fraction = own_rows(
         lambda rows: keras.random.uniform((rows, *ones), dtype="float32", seed=seed),
         ops.shape(real)[0],
     )
-    squared = r1_penalty(critic, fake + share * (real - fake), condition, training)
+    squared = r1_penalty(critic, fake + fraction * (real - fake), condition, training)
     return ops.square(ops.sqrt(ops.maximum(squared, _SMALLEST_SQUARED_NORM)) - 1)
 
 

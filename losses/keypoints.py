@@ -33,7 +33,7 @@ def keypoint_mse(
     skip_empty: bool = False,
     sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """The mean over joints of weight · mean((predicted − target)²), for each example.
+    """Return each example's mean over joints of weight · mean((predicted − target)²).
 
     With `top_k`, the mean is over each example's hardest joints only (Chen et al., 2018). Joints
     of weight 0 and skipped ones add nothing, whatever their maps hold, but count in the mean.
@@ -45,7 +45,7 @@ def keypoint_mse(
     Args:
         target: heatmaps (batch, ..., joints).
         predicted: of the same shape.
-        top_k: how many joints count, chosen after weighting.
+        top_k: the number of joints with the highest weighted error to keep. None keeps all.
         skip_empty: give weight 0 to joints whose target is all zero.
         sample_weight: (batch, joints) or (batch,).
 
@@ -104,7 +104,7 @@ class KeypointMSE(WithDataFormat, Float32Loss):
 def landmark_loss(
     target: Tensor, predicted: Tensor, keep_ratio: float = 0.7, sample_weight: Tensor | None = None
 ) -> Tensor:
-    """The mean of ‖predicted − target‖² over the hardest valid examples (Zhang et al., 2016).
+    """Return the mean ‖predicted − target‖² of the hardest valid examples (Zhang et al., 2016).
 
     Of the global batch's n valid examples it keeps ⌊`keep_ratio` · n⌋, at least one, and any that
     tie with the last of them. With none valid, the loss is 0.
@@ -115,7 +115,7 @@ def landmark_loss(
     Args:
         target: coordinates (batch, ...).
         predicted: of the same shape.
-        keep_ratio: the share to keep.
+        keep_ratio: the fraction of valid examples to keep.
         sample_weight: (batch,). 0 marks an example without landmarks, whose target may be NaN.
             Other weights multiply the kept errors, and do not change which are kept.
 

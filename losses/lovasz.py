@@ -1,4 +1,4 @@
-"""The Lovász-softmax loss, a stand-in for 1 − mean IoU that has a gradient."""
+"""The Lovász-softmax loss, a differentiable surrogate for 1 − mean IoU."""
 
 import keras
 from keras import ops
@@ -20,11 +20,11 @@ def lovasz_softmax(
     ignore_class: int | None = 255,
     sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """The Lovász extension of 1 − IoU (Berman, Rannen Triki and Blaschko, 2018).
+    """Return the Lovász extension of 1 − IoU (Berman, Rannen Triki and Blaschko, 2018).
 
     For each class, the pixels of the global batch are sorted by their error |label − probability|,
-    and each error counts for as much as the IoU falls when that pixel, too, is wrong. The loss is
-    the mean over the classes that the labels hold, or 0 if there are none.
+    and each error is weighted by the drop in IoU if that pixel is also wrong. The loss is the mean
+    over the classes present in the labels, or 0 if there are none.
 
     >>> sure = 100 * keras.ops.array([[1.0, 0.0], [0.0, 1.0], [0.0, 1.0]])
     >>> round(float(lovasz_softmax([0, 0, 1], sure)), 4)  # Both classes have an IoU of 1/2.
@@ -33,8 +33,8 @@ def lovasz_softmax(
     Args:
         labels: class ids (...). An id that is neither a class nor ignored gives NaN.
         logits: (..., classes).
-        ignore_class: the label of pixels to leave out. So are those that a Keras mask hides.
-        sample_weight: how much area each pixel stands for, or each of their leading axes.
+        ignore_class: the label of pixels to leave out. A Keras mask also excludes pixels.
+        sample_weight: each pixel's area in the IoU, given per pixel or for the leading axes.
 
     Returns:
         A float32 scalar. On several replicas, the mean of their results is the loss.
@@ -60,7 +60,7 @@ def lovasz_softmax(
 
 
 def _own_classes(by_class: Tensor) -> tuple[Tensor, Tensor]:
-    """This replica's rows of (classes, pixels) and their ids, in equal shares for the devices.
+    """Return this replica's rows of (classes, pixels) and their ids, padded to equal shards.
 
     A class needs the pixels of the whole batch, so the devices divide the classes between them.
     """
@@ -75,24 +75,29 @@ def _own_classes(by_class: Tensor) -> tuple[Tensor, Tensor]:
 def _losses_by_class(
     probabilities: Tensor, classes: Tensor, ids: Tensor, areas: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The loss of each of `classes`, and whether the labels hold it."""
-    is_own = ops.equal(classes[:, None], ids)
-    errors = ops.abs(ops.cast(is_own, "float32") - probabilities)
+    """Return the loss of each of `classes`, and whether each is present in the labels."""
+    is_foreground = ops.equal(classes[:, None], ids)
+    errors = ops.abs(ops.cast(is_foreground, "float32") - probabilities)
     order = ops.argsort(-ops.stop_gradient(errors))
-    own, others = _sorted_areas(is_own, areas, order)
-    losses = ops.sum(ops.take_along_axis(errors, order, -1) * _falls_of_iou(own, others), axis=-1)
-    return losses, ops.not_equal(ops.sum(own, axis=-1), 0)
+    foreground, background = _sorted_areas(is_foreground, areas, order)
+    losses = ops.sum(
+        ops.take_along_axis(errors, order, -1) * _falls_of_iou(foreground, background), axis=-1
+    )
+    return losses, ops.not_equal(ops.sum(foreground, axis=-1), 0)
 
 
 def _sorted_areas(is_own: Tensor, areas: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
-    """Each class's own pixels and the others, (classes, pixels)."""
+    """Return the sorted areas (classes, pixels) of each class's foreground and background."""
     signed = ops.take_along_axis(ops.where(is_own, areas, -areas), order, -1)
-    own = ops.relu(signed)
-    return own, own - signed
+    foreground = ops.relu(signed)
+    return foreground, foreground - signed
 
 
 def _falls_of_iou(own: Tensor, others: Tensor) -> Tensor:
-    """In closed form: the difference of two IoUs would round to nothing among many pixels."""
+    """Return each pixel's drop in IoU.
+
+    The closed form is needed because, with many pixels, the difference of two IoUs rounds to 0.
+    """
     total = ops.sum(own, axis=-1, keepdims=True)
     total = ops.where(total > 0, total, 1.0)
     intersection, union = total - ops.cumsum(own, axis=-1), total + ops.cumsum(others, axis=-1)

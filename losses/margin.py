@@ -23,9 +23,9 @@ def margin_softmax(
     easy_margin: bool = False,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Cross-entropy of s·cos θ, with the true class's logit s·(cos(θ + m) − c).
+    """Return the cross-entropy of s·cos θ, with the true class's logit s·(cos(θ + m) − c).
 
-    Past θ + m = π, cos θ − m·sin m stands in for cos(θ + m), so that a worse angle never earns a
+    Past θ + m = π, cos θ − m·sin m replaces cos(θ + m), so that a larger angle never gives a
     higher logit. From ArcFace (Deng et al., 2019) and CosFace (Wang et al., 2018).
 
     >>> loss = margin_softmax([0], [[0.75, 0.5]], cosine_margin=0.25)
@@ -33,13 +33,13 @@ def margin_softmax(
     0.6931
 
     Args:
-        labels: class ids (...). An id outside the classes gives NaN.
+        labels: class ids (...). An id out of range gives NaN.
         cosines: (..., classes), as from `hornwork.layers.CosineClassifier`.
         angular_margin: m, in radians.
         cosine_margin: c.
         scale: s.
         easy_margin: apply m only where cos θ > 0.
-        label_smoothing: the share of the target that is spread over all classes.
+        label_smoothing: the fraction of the target that is spread over all classes.
 
     Returns:
         Float32 losses (...).
@@ -50,9 +50,9 @@ def margin_softmax(
     classes = ops.shape(cosines)[-1]
     ids, is_valid = class_ids(labels, cosines.shape[:-1], classes)
     is_negative = ops.not_equal(ids[..., None], ops.arange(classes, dtype="int32"))
-    own_cosine = ops.sum(ops.where(is_negative, 0.0, cosines), axis=-1)
+    label_cosine = ops.sum(ops.where(is_negative, 0.0, cosines), axis=-1)
     negatives = summarize(cosines, is_negative, margins.scale)
-    return nan_unless(is_valid, margins.loss(own_cosine, negatives, classes))
+    return nan_unless(is_valid, margins.loss(label_cosine, negatives, classes))
 
 
 class _MarginLoss(Float32Loss):
@@ -121,7 +121,7 @@ class ArcFace(_MarginLoss):
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class CosFace(_MarginLoss):
-    """`margin_softmax` of `(labels, cosines)`, with `margin` taken off the cosine."""
+    """`margin_softmax` of `(labels, cosines)`, with `margin` subtracted from the cosine."""
 
     _margin = "cosine_margin"
 

@@ -40,12 +40,12 @@ def ohem_cross_entropy(
     class_weight: Sequence[float] | None = None,
     sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """The mean cross-entropy of the hard pixels (Shrivastava et al., 2016; Wu et al., 2016).
+    """Return the mean cross-entropy of hard pixels (Shrivastava et al., 2016; Wu et al., 2016).
 
     A pixel is kept if its label's probability is below `threshold`, or if it is among the
     `min_kept` hardest of the global batch or ties with the last of them. With none kept, the loss
-    is 0. Weights multiply the kept losses, and change neither the choice nor the count; but a
-    pixel whose `sample_weight` is 0 is ignored, as is one that a Keras mask hides.
+    is 0. Weights multiply the kept losses, and affect neither the selection nor the denominator.
+    However, a pixel whose `sample_weight` is 0 is ignored, as is one that a Keras mask hides.
 
     >>> logits = keras.ops.log(keras.ops.array([[0.9, 0.1], [0.5, 0.5]]))
     >>> round(float(ohem_cross_entropy([0, 0], logits, min_kept=1)), 4)  # Only -log 0.5.
@@ -54,8 +54,8 @@ def ohem_cross_entropy(
     Args:
         labels: class ids (...). An id that is neither a class nor ignored gives NaN.
         logits: (..., classes).
-        threshold: a probability.
-        min_kept: a count over the whole batch, not for each image.
+        threshold: the true-class probability below which a pixel is hard.
+        min_kept: the minimum number of pixels to keep in the whole batch, not per image.
         ignore_class: the label of pixels to leave out.
         class_weight: one weight for each class.
         sample_weight: weights for the pixels, or for their leading axes.
@@ -87,7 +87,7 @@ class OHEMCrossEntropy(MinedLoss):
 
     With `edge_threshold`, only pixels whose edge map is above it count. Pass the map as `edge`,
     with the labels' shape; under `fit`, let the model append it to the logits as a last channel.
-    It is compared as it comes, with no sigmoid, and gets no gradient.
+    The map is thresholded directly, with no sigmoid, and gets no gradient.
     """
 
     def __init__(
@@ -125,7 +125,7 @@ class OHEMCrossEntropy(MinedLoss):
             on_edge = tiles.all_of(edge > edge_threshold, is_present)
             sample_weight = ops.cast(on_edge, "float32") * weights
         elif edge is not None:
-            checks.refuse("edge_threshold", "set to use `edge`", edge_threshold)
+            checks.refuse("edge_threshold", "set when `edge` is passed", edge_threshold)
         return batch_mean(
             ohem_cross_entropy(y_true, y_pred, **options, sample_weight=sample_weight)
         )

@@ -1,4 +1,4 @@
-"""Losses over the pairs of a batch's embeddings, which need no class centres."""
+"""Losses over the pairs of a batch's embeddings, which need no class centers."""
 
 import functools
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from hornwork.ops.types import Tensor
 
 _MININGS = ("semihard", "hard")
 _BEYOND_ANY_DISTANCE = 3.0
-_SMALLEST_SQUARED_DISTANCE = 1e-12  # A root has no finite slope at 0.
+_SMALLEST_SQUARED_DISTANCE = 1e-12  # The square root has no finite slope at 0.
 
 
 class Examples(NamedTuple):
@@ -104,12 +104,14 @@ def triplet_loss(
     mining: str = "semihard",
     sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """max(0, d(anchor, positive) − d(anchor, negative) + margin), mined from the global batch.
+    """Return max(0, d(anchor, positive) − d(anchor, negative) + margin) over mined triplets.
 
-    d is the Euclidean distance between the embeddings at unit length.
+    Triplets are mined from the global batch. d is the Euclidean distance between the L2-normalized
+    embeddings.
 
     - "semihard" (Schroff, Kalenichenko and Philbin, 2015): an anchor's loss is the mean over its
-      positives. Each takes the nearest negative that is farther than itself, or else the farthest.
+      positives. Each positive is paired with the nearest negative that is farther from the anchor
+      than that positive, or with the farthest negative if there is none.
     - "hard" (Hermans, Beyer and Leibe, 2017): the farthest positive and the nearest negative.
 
     The result is the mean over the anchors that have a positive, or 0. With no negative, an
@@ -120,11 +122,11 @@ def triplet_loss(
 
     Args:
         labels: (batch,), any numbers that are equal for one identity.
-        embeddings: (batch, width), of any length.
-        margin: a distance.
+        embeddings: (batch, width), of any norm.
+        margin: the required gap between the two distances.
         mining: one of the two above.
-        sample_weight: (batch,), multiplies an anchor's loss. At 0 the example is in no pair, as
-            when a Keras mask hides it.
+        sample_weight: (batch,), multiplies an anchor's loss. A weight of 0, or a Keras mask,
+            excludes the example from all pairs.
 
     Returns:
         A float32 scalar. On several replicas, the mean of their results is the loss.
@@ -144,7 +146,7 @@ def _triplets(pairs: _Pairs, margin: float, mining: str) -> tuple[Tensor, Tensor
 
 
 def _semihard(distances: Tensor, is_negative: Tensor) -> Tensor:
-    """Each pair's negative. Sorting the rows avoids an array of all triplets."""
+    """Return the index of each pair's negative. Sorting avoids an array of all triplets."""
     # Small floats order as their bits do. The last bit puts the negatives first in a tie.
     keys = 2 * native.float_bits(ops.stop_gradient(distances) / 4) + ops.cast(~is_negative, "int32")
     order = ops.argsort(keys)
@@ -160,7 +162,7 @@ def supcon_loss(
     temperature: float = 0.1,
     sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """The supervised contrastive loss (Khosla et al., 2020), with the mean outside the log.
+    """Return the supervised contrastive loss (Khosla et al., 2020), averaged outside the log.
 
     An anchor's loss is the mean over its positives of −log softmax(cosine / temperature), where
     the softmax is over all other examples of the global batch. Two views of an image are two rows
@@ -188,14 +190,14 @@ def multi_similarity_loss(
     epsilon: float | None = 0.1,
     sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """The Multi-Similarity loss (Wang et al., 2019), with its mining, over the global batch.
+    """Return the Multi-Similarity loss (Wang et al., 2019), mined over the global batch.
 
     With s the cosine of a pair, an anchor's loss is
 
         log(1 + Σ_positives exp(−α (s − base))) / α + log(1 + Σ_negatives exp(β (s − base))) / β
 
     Mining keeps the positives whose cosine is below the nearest negative's plus ε, and the
-    negatives whose cosine is above the farthest positive's less ε. The result is the mean over all
+    negatives whose cosine is above the farthest positive's minus ε. The result is the mean over all
     anchors, including those that keep no pair.
 
     >>> round(float(multi_similarity_loss([0, 0, 1], keras.ops.eye(3), base=0.0)), 4)
@@ -221,7 +223,7 @@ def _similarities(
     if epsilon is not None:
         nearest = ops.max(tiles.masked(cosines, is_negative, LOWEST), axis=1, keepdims=True)
         farthest = ops.min(tiles.masked(cosines, is_positive, -LOWEST), axis=1, keepdims=True)
-        # Written as negations, the tests keep a NaN, which would otherwise be hidden.
+        # Written as negations, the comparisons keep a NaN, which would otherwise be hidden.
         is_positive = is_positive & ~(cosines >= nearest + epsilon)
         is_negative = is_negative & ~(cosines <= farthest - epsilon)
 

@@ -8,9 +8,9 @@ from hornwork.ops.types import Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class Precomputed(Float32Loss):
-    """For a model that ends in a head that takes the labels, as `layers.LinearSoftmaxHead` does.
+    """The loss for a model that outputs its own losses, such as `layers.LinearSoftmaxHead`'s.
 
-    It reduces the model's outputs, with any mask and weights, and reads no targets.
+    It reduces the model's outputs, with any mask and weights, and ignores `y_true`.
 
     >>> float(Precomputed()([7, 7], [1.0, 2.0]))
     1.5

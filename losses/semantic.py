@@ -34,7 +34,7 @@ def semantic_softmax(
     level_weights: Sequence[float] | None = None,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The weighted sum of a cross-entropy for each level of a tree (Ridnik et al., 2021).
+    """Return the weighted sum of one cross-entropy per level of a tree (Ridnik et al., 2021).
 
     A level is all classes of one depth. An example's target there is its label's ancestor, or the
     label itself. Levels below the label add nothing.
@@ -45,13 +45,13 @@ def semantic_softmax(
     [0.693, 1.386]
 
     Args:
-        labels: class ids (batch,), or shares (batch, classes) as MixUp gives them. A label may be
-            any class of the tree. An id that is none gives NaN.
-        logits: (batch, classes), for the inner classes too.
+        labels: class ids (batch,), or soft labels (batch, classes), as from MixUp. A label may be
+            any class of the tree. An id out of range gives NaN.
+        logits: (batch, classes), including the classes that are not leaves.
         parents: each class's parent, or −1 for a root.
-        level_weights: from the roots down. By default, all classes over those at least as deep as
-            the level, and at most 20.
-        label_smoothing: the share of a level's target that is spread over that level.
+        level_weights: one weight per level, from the roots down. The default is the number of
+            classes divided by the number of classes at that level or deeper, capped at 20.
+        label_smoothing: the fraction of a level's target that is spread over that level.
 
     Returns:
         Float32 losses (batch,).
@@ -64,17 +64,17 @@ def semantic_softmax(
     checks.shape("logits", logits.shape, (None, tree.size))
     if len(labels.shape) == 2 and labels.shape[1] != 1:
         checks.shape("labels", labels.shape, logits.shape)
-        shares = ops.cast(labels, "float32")
+        soft_labels = ops.cast(labels, "float32")
     else:
         ids, is_class = class_ids(labels, logits.shape[:1], tree.size)
         is_label = ops.equal(ids[:, None], ops.arange(tree.size, dtype="int32"))
-        shares = nan_unless(is_class[:, None], ops.cast(is_label, "float32"))
+        soft_labels = nan_unless(is_class[:, None], ops.cast(is_label, "float32"))
 
-    # With the classes first, a level's shares can be summed into its parents'.
-    shares, logits = ops.transpose(shares), ops.transpose(logits)
+    # With the classes first, a level's targets can be summed into its parents'.
+    soft_labels, logits = ops.transpose(soft_labels), ops.transpose(logits)
     losses, from_below = 0.0, 0.0
     for depth, members in reversed(list(enumerate(tree.levels))):
-        targets = ops.take(shares, members, axis=0) + from_below
+        targets = ops.take(soft_labels, members, axis=0) + from_below
         logs = ops.log_softmax(ops.take(logits, members, axis=0), axis=0)
         smoothed = (1 - smoothing) * targets + smoothing * ops.mean(targets, axis=0)
         losses = losses - weights[depth] * ops.sum(smoothed * logs, axis=0)

@@ -12,7 +12,7 @@ from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.masks import with_keras_mask
 from hornwork.ops.types import Tensor
 
-_MOST_SLOTS = 6  # Every order is tried, and there are 720.
+_MOST_SLOTS = 6  # Every permutation is tried, and 6 slots have 720.
 
 
 def _checked(box_weight: float, beta: float) -> dict[str, float]:
@@ -25,7 +25,7 @@ def _checked(box_weight: float, beta: float) -> dict[str, float]:
 def set_matching_loss(
     targets: Tensor, predictions: Tensor, box_weight: float = 1.0, beta: float = 1.0
 ) -> Tensor:
-    """The least total cost of pairing each slot with one target: the EMD loss of Chu et al. (2020).
+    """Return the cost of the best matching of slots to targets: EMD loss (Chu et al., 2020).
 
     A pair costs the cross-entropy of the target's label, plus for an object `box_weight` times the
     smooth L1 error, summed over its four deltas. An ignored target costs nothing.
@@ -37,7 +37,7 @@ def set_matching_loss(
         targets: (..., slots, 5), as `hornwork.layers.CrowdTargets` gives them. A label that is
             neither a class nor −1 gives NaN.
         predictions: (..., slots, classes + 4), with at most 6 slots.
-        box_weight: of the boxes' error.
+        box_weight: the weight of the box regression error.
         beta: where smooth L1 turns from x² / 2β to |x| − β / 2.
 
     Returns:
@@ -53,15 +53,15 @@ def set_matching_loss(
 
     # From here on, the last two axes are the slot and the target.
     logs = ops.log_softmax(predictions[..., :-4])
-    surprise = -ops.take_along_axis(logs, ids[..., None, :], axis=-1)
-    gaps = predictions[..., :, None, -4:] - targets[..., None, :, 1:]
-    gaps = ops.abs(ops.where(ids[..., None, :, None] > 0, gaps, 0.0))
-    errors = ops.sum(ops.where(gaps < beta, gaps * gaps / (2 * beta), gaps - beta / 2), axis=-1)
-    costs = ops.where(is_class[..., None, :], surprise + box_weight * errors, 0.0)
+    class_losses = -ops.take_along_axis(logs, ids[..., None, :], axis=-1)
+    diffs = predictions[..., :, None, -4:] - targets[..., None, :, 1:]
+    diffs = ops.abs(ops.where(ids[..., None, :, None] > 0, diffs, 0.0))
+    errors = ops.sum(ops.where(diffs < beta, diffs * diffs / (2 * beta), diffs - beta / 2), axis=-1)
+    costs = ops.where(is_class[..., None, :], class_losses + box_weight * errors, 0.0)
 
     orders = np.array(list(itertools.permutations(range(slots))), "int32")
     totals = sum(ops.take(costs[..., x, :], orders[:, x], axis=-1) for x in range(slots))
-    # One order gets the gradient. Were tied orders to share it, equal slots would stay equal.
+    # Only one permutation gets the gradient. If ties shared it, equal slots would stay equal.
     least = ops.take_along_axis(totals, ops.argmin(totals, axis=-1)[..., None], axis=-1)[..., 0]
     return nan_unless(ops.all(is_class | ops.equal(targets[..., 0], -1), axis=-1), least)
 

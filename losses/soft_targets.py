@@ -10,9 +10,9 @@ from hornwork.ops.types import Tensor
 
 
 def soft_cross_entropy(target_logits: Tensor, logits: Tensor, temperature: float = 1.0) -> Tensor:
-    """−Σ softmax(target_logits / T) · log softmax(logits / T) (Hinton et al., 2015).
+    """Return −Σ softmax(target_logits / T) · log softmax(logits / T) (Hinton et al., 2015).
 
-    There is no factor T²: weight the loss by it to keep the gradient's size as T changes. The
+    There is no factor T²: multiply the loss by T² to keep the gradient's size as T changes. The
     target gets no gradient. A class whose target logit is −inf adds nothing.
 
     >>> round(float(soft_cross_entropy([[5.0, 1.0]], [[0.0, 0.0]])[0]), 4)

@@ -19,7 +19,7 @@ def _gram(name: str, features: Tensor) -> Tensor:
 
 
 def style_loss(style: Tensor, features: Tensor, relative: bool = False) -> Tensor:
-    """The mean of (G(features) − G(style))², where G is the Gram matrix (Gatys et al., 2016).
+    """Return the mean of (G(features) − G(style))², with G the Gram matrix (Gatys et al., 2016).
 
     G_ij is the mean over positions of channel i times channel j, so the maps' sizes may differ.
 
@@ -27,20 +27,20 @@ def style_loss(style: Tensor, features: Tensor, relative: bool = False) -> Tenso
     9.0
 
     Args:
-        style: the style image's features (batch, ..., channels). A batch of 1 serves all examples.
+        style: the style image's features (batch, ..., channels). A batch of 1 is broadcast.
         features: (batch, ..., channels).
-        relative: divide by the mean of G(style)², so that the layers of any network weigh alike.
+        relative: divide by the mean of G(style)², so that all layers have a comparable scale.
 
     Returns:
         Float32 losses (batch,).
     """
-    wanted = _gram("style", ops.cast(style, "float32"))
-    actual = _gram("features", ops.cast(features, "float32"))
-    batch = 1 if wanted.shape[0] == 1 else actual.shape[0]
-    checks.shape("G(style)", wanted.shape, (batch, *actual.shape[1:]))
-    losses = ops.mean(ops.square(actual - wanted), axis=(1, 2))
+    style_gram = _gram("style", ops.cast(style, "float32"))
+    gram = _gram("features", ops.cast(features, "float32"))
+    batch = 1 if style_gram.shape[0] == 1 else gram.shape[0]
+    checks.shape("G(style)", style_gram.shape, (batch, *gram.shape[1:]))
+    losses = ops.mean(ops.square(gram - style_gram), axis=(1, 2))
     if checks.boolean("relative", relative):
-        return losses / ops.maximum(ops.mean(ops.square(wanted), axis=(1, 2)), 1e-12)
+        return losses / ops.maximum(ops.mean(ops.square(style_gram), axis=(1, 2)), 1e-12)
     return losses
 
 

@@ -20,8 +20,8 @@ _ANY_ENTROPY = ("crossentropy", "ce")
 class WeightedSum(MinedLoss):
     """Adds several losses of one output. Each gets the output's mask and the sample weights.
 
-    Each loss keeps its own reduction. On several devices, Keras' own losses are averaged over the
-    global batch here, where alone they would be averaged within each replica.
+    Each loss keeps its own reduction. On several devices, a built-in Keras loss is averaged over
+    the global batch, although on its own it would be averaged within each replica.
 
     >>> both = WeightedSum(["mse", keras.losses.MeanAbsoluteError()], weights=[1, 0.5])
     >>> float(both([[0.0]], [[2.0]]))

@@ -17,7 +17,7 @@ _BASE = 2**16
 
 
 def histogram(cells: Tensor, is_counted: Tensor, size: int) -> Tensor:
-    """How often each cell from 0 to `size` − 1 occurs, as int32."""
+    """Count how often each cell from 0 to `size` − 1 occurs, as int32."""
     cells = ops.ravel(ops.where(is_counted, cells, size))
     return native.histogram(cells, size + 1)[:size]
 
@@ -34,14 +34,14 @@ class PixelCounts(keras.Metric):
         self._bad_values = self.add_variable((), "zeros", name="bad_values")
 
     def counts(self) -> np.ndarray:
-        """The exact table, as int64."""
+        """Return the exact table of counts, as int64."""
         digits = np.asarray(ops.convert_to_numpy(self._digits), np.float64)
         return np.round(digits.T * _BASE ** np.arange(3.0)).astype(np.int64).sum(axis=-1).T
 
     def _labels(
         self, labels: Tensor, shape: tuple, sample_weight: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The ids, and which of them count."""
+        """Return the class ids, and a mask of the pixels that count."""
         labels = without_last_axis(labels, len(shape))
         ids, is_class = class_ids(labels, shape, self.num_classes)
         conditions = [ops.ones_like(is_class) if mask is None else ops.cast(mask, "bool")]

@@ -18,7 +18,7 @@ def _unit(x: np.ndarray) -> np.ndarray:
 
 
 def cosine_blocks(queries: np.ndarray, gallery: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yield some queries' row numbers and their cosines with the whole gallery."""
+    """Yield blocks of query indices, each with its cosines against the whole gallery."""
     queries, gallery = _unit(queries), _unit(gallery)
     step = max(_PAIRS_AT_ONCE // len(gallery), 1)
     for start in range(0, len(queries), step):
@@ -29,21 +29,24 @@ def cosine_blocks(queries: np.ndarray, gallery: np.ndarray) -> Iterator[tuple[np
 def nearest_others(
     embeddings: np.ndarray, count: int, queries: np.ndarray | None = None
 ) -> np.ndarray:
-    """The rows of the `count` nearest others, nearest first, for the rows `queries` or for all."""
-    queries, found = np.arange(len(embeddings)) if queries is None else queries, []
+    """Return the indices of each row's `count` nearest neighbors, nearest first.
+
+    A row is not its own neighbor. `queries` selects the rows, and None means all rows.
+    """
+    queries, neighbors = np.arange(len(embeddings)) if queries is None else queries, []
     for rows, cosines in cosine_blocks(embeddings[queries], embeddings):
         cosines[np.arange(len(rows)), queries[rows]] = -np.inf
         best = np.argpartition(-cosines, count - 1, axis=1)[:, :count]
         order = np.argsort(-np.take_along_axis(cosines, best, axis=1), axis=1)
-        found.append(np.take_along_axis(best, order, axis=1))
-    return np.concatenate(found)
+        neighbors.append(np.take_along_axis(best, order, axis=1))
+    return np.concatenate(neighbors)
 
 
 class Comparison(NamedTuple):
-    """What is kept of all pairs. All but the histograms have a row for each query."""
+    """A summary of all query-gallery pairs. Every field but `histograms` has one row per query."""
 
-    histograms: np.ndarray  # (2, bins), of the distances of false and of true pairs.
-    average_precisions: np.ndarray  # NaN for a query with no true pair.
+    histograms: np.ndarray  # (2, bins), of the distances of impostor and of genuine pairs.
+    average_precisions: np.ndarray  # NaN for a query with no genuine pair.
     is_nearest_true: np.ndarray
     nearest_false: np.ndarray  # Rows of the gallery.
     farthest_true: np.ndarray
@@ -58,7 +61,7 @@ def histograms_of(cosines: np.ndarray, is_true: np.ndarray) -> np.ndarray:
 
 
 def edge_cosines() -> np.ndarray:
-    """The cosines at the edges of the histograms' bins, from 1 down to −1."""
+    """Return the cosines at the edges of the histogram bins, from 1 down to −1."""
     return 1 - 2 * np.square(np.arange(_BINS + 1) / _BINS)
 
 
@@ -70,10 +73,11 @@ def compare(
     left_out: Callable[[np.ndarray], np.ndarray] | None = None,
     on_rows: Callable[[int], None] = lambda _: None,
 ) -> Comparison:
-    """`left_out(rows)` marks the pairs (rows, gallery) that do not count.
+    """Compare every query with the gallery.
 
-    Without it, the queries are the gallery, and each pair of two counts once. `on_rows` is told
-    how many more queries are done.
+    `left_out(rows)` marks the pairs (rows, gallery) to exclude. Without `left_out`, the queries
+    must be the gallery, and each unordered pair counts once. `on_rows` is called with the number of
+    queries in each finished block.
     """
     histograms, columns = np.zeros((2, _BINS), np.int64), np.arange(len(gallery))
     parts: list[tuple] = []
@@ -89,7 +93,7 @@ def compare(
 
 
 def _ranked(cosines: np.ndarray, is_true: np.ndarray) -> tuple[float, bool, int, int]:
-    """One query's row of a `Comparison`. It overwrites `cosines`."""
+    """Return one query's row of a `Comparison`. This overwrites `cosines`."""
     true_rows, is_nearest_true = np.flatnonzero(is_true), is_true[cosines.argmax()]
     if not len(true_rows):
         return np.nan, False, int(cosines.argmax()), 0
@@ -103,7 +107,7 @@ def _ranked(cosines: np.ndarray, is_true: np.ndarray) -> tuple[float, bool, int,
 
 
 def accept_rates(histograms: np.ndarray) -> np.ndarray:
-    """(2, bins + 1): the shares of the false and of the true pairs above each `edge_cosines`."""
+    """Return the FAR and the TAR (2, bins + 1) at each threshold in `edge_cosines`."""
     totals = np.pad(np.cumsum(histograms, axis=1), [(0, 0), (1, 0)])
     return totals / totals[:, -1:]
 
@@ -113,7 +117,7 @@ def nearest_edge(threshold: float) -> int:
 
 
 def retrieval_scores(comparison: Comparison) -> dict[str, float]:
-    """Over the queries that have a true pair."""
+    """Return recall at 1 and mean AP over the queries that have a genuine pair."""
     has_match = ~np.isnan(comparison.average_precisions)
     return {
         "recall_at_1": float(comparison.is_nearest_true[has_match].mean()),
@@ -124,27 +128,27 @@ def retrieval_scores(comparison: Comparison) -> dict[str, float]:
 def roc_scores(
     histograms: np.ndarray, rates: Sequence[float] = FALSE_ACCEPT_RATES
 ) -> dict[str, float]:
-    false, true = accept_rates(histograms)
+    far, tar = accept_rates(histograms)
     return {
-        "roc_auc": min(float(np.diff(false) @ (true[1:] + true[:-1]) / 2), 1.0),
-        **{f"tar_at_far_{x:g}": float(true[_loosest_edge(false, x)]) for x in rates},
+        "roc_auc": min(float(np.diff(far) @ (tar[1:] + tar[:-1]) / 2), 1.0),
+        **{f"tar_at_far_{x:g}": float(tar[_loosest_edge(far, x)]) for x in rates},
     }
 
 
 def equal_error_rate(histograms: np.ndarray) -> float:
-    """Where the ROC, in straight lines between its points, rejects as it falsely accepts."""
-    false, true = accept_rates(histograms)
-    return float(np.interp(1, false + true, false))
+    """Return the rate at which FAR equals FRR on the linearly interpolated ROC curve."""
+    far, tar = accept_rates(histograms)
+    return float(np.interp(1, far + tar, far))
 
 
 def threshold_at(histograms: np.ndarray, rate: float) -> float:
-    """A cosine that at most `rate` of the false pairs reach, and as many true ones as then can.
+    """Return the cosine threshold that maximizes TAR with FAR ≤ `rate`.
 
-    Of all such, it is the middle one, which leaves the most room on both sides.
+    Of the thresholds that do so, the middle one leaves the widest margin on both sides.
     """
-    false, true = accept_rates(histograms)
-    loosest = _loosest_edge(false, rate)
-    strictest = np.searchsorted(true, true[loosest])
+    far, tar = accept_rates(histograms)
+    loosest = _loosest_edge(far, rate)
+    strictest = np.searchsorted(tar, tar[loosest])
     return float(edge_cosines()[[loosest, strictest]].mean())
 
 
@@ -157,13 +161,14 @@ def identity_scores(
     labels: ArrayLike,
     false_accept_rates: Sequence[float] = FALSE_ACCEPT_RATES,
 ) -> dict[str, float]:
-    """How well cosines between embeddings (n, width) tell identities (n,) apart.
+    """Return retrieval and verification scores of embeddings (n, width) with labels (n,).
 
-    - `recall_at_1`: the share of examples whose nearest other has their label, among those whose
-      label occurs twice or more.
-    - `roc_auc`: the probability that a pair with one label is closer than a pair with two.
-    - `tar_at_far_<rate>`: the share of the pairs with one label that are accepted, at the loosest
-      threshold that accepts at most `rate` of the others.
+    - `recall_at_1`: the fraction of examples whose nearest neighbor by cosine has the same label,
+      among the examples whose label occurs at least twice.
+    - `roc_auc`: the probability that a genuine pair (same label) is closer than an impostor pair
+      (different labels).
+    - `tar_at_far_<rate>`: the fraction of genuine pairs that are accepted, at the loosest threshold
+      that accepts at most `rate` of the impostor pairs.
 
     The last two count all pairs, in 65,536 bins of distance, so memory is linear in n.
 
@@ -195,5 +200,8 @@ def checked_rates(rates: Sequence[float]) -> list[float]:
 def identity_ids(labels: ArrayLike) -> np.ndarray:
     _, ids, sizes = np.unique(np.asarray(labels), return_inverse=True, return_counts=True)
     if len(sizes) < 2 or sizes.max() < 2:
-        raise ValueError("`labels` must hold two identities or more, one of them twice or more.")
+        raise ValueError(
+            "`labels` must hold two identities or more, and at least one identity must have two "
+            "examples or more."
+        )
     return ids

@@ -1,4 +1,4 @@
-"""A callback that scores embeddings on identities that need not train."""
+"""A callback that scores embeddings on identities that need not be in the training set."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,9 +14,9 @@ from hornwork.ops.state import copy_shared_buffers
 class IdentityValidation(keras.callbacks.Callback):
     """Logs `val_recall_at_1`, `val_mean_ap`, `val_roc_auc` and `val_tar_at_far_<rate>` each epoch.
 
-    They are those of `identity_scores`, with the mean average precision of retrieving each
-    example's identity from the others. Put it before the callbacks that read them. Unless the
-    model is a `MarginClassifier`, those need `mode="max"`.
+    The scores are those of `identity_scores`, plus the mean average precision of retrieval with
+    each example as a query against all others. Put this callback before any callback that monitors
+    the scores. Unless the model is a `MarginClassifier`, such a callback needs `mode="max"`.
 
     >>> from hornwork.losses import Triplet
     >>> x, labels = np.float32([[1, 0], [1, 0], [0, 1], [0, 1]]), np.array([0, 0, 1, 1])
@@ -28,10 +28,11 @@ class IdentityValidation(keras.callbacks.Callback):
 
     Args:
         x: the model's inputs, or a finite dataset of batches (inputs, labels).
-        labels: (examples,), of any kind, if `x` is not a dataset.
+        labels: (examples,), of any dtype. Required unless `x` is a dataset.
         false_accept_rates: as in `identity_scores`.
-        batch_size: for inputs that are not a dataset.
-        embedder: what gives the embeddings, if the model that trains goes on to a classifier.
+        batch_size: the batch size for inputs that are not a dataset.
+        embedder: the model that outputs the embeddings, if the trained model ends in a classifier.
+            The default is the trained model.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ from hornwork.ops.backends import native
 
 
 def mark_higher_as_better(metric: keras.Metric) -> None:
-    """For `EarlyStopping` and its kin, as Keras marks its own metrics."""
+    """Set the direction that callbacks such as `EarlyStopping` read under `mode="auto"`."""
     metric._direction = "up"
 
 
@@ -19,10 +19,11 @@ def mark_lower_as_better(metric: keras.Metric) -> None:
 
 @native.untraced
 def monitored_name() -> str | None:
-    """Return the score whose direction a callback is now looking up, if one is.
+    """Return the name of the score whose direction a callback is looking up, or None.
 
-    A callback looks for a metric of that very name, so a metric with several scores has to answer
-    to the name of each. Renaming it for good would reorder the list that `evaluate` returns.
+    A callback looks for a metric with exactly that name, so a metric with several scores must
+    report each of their names in turn. Renaming the metric permanently would reorder the list that
+    `evaluate` returns.
     """
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code.co_name == "_set_monitor_op":
@@ -32,11 +33,11 @@ def monitored_name() -> str | None:
 
 @native.untraced
 def name_among_its_kind(metric: keras.Metric) -> list[str]:
-    """The name of the output that `metric` is being updated for, and its own if that is needed.
+    """Return the name parts that tell `metric` apart: its output's name, and its own if needed.
 
-    It is empty unless the model is compiled with several of its class. Keras puts an output's name
-    before a number but not before a dict's keys, and tells the metric neither. So this asks the
-    containers that are calling it.
+    The list is empty unless the model is compiled with several metrics of this class. Keras
+    prefixes the output's name to a scalar result but not to a dict's keys, and does not pass that
+    name to the metric. So this function inspects the metric containers on the call stack.
     """
     callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None)]
     groups = [x for x in callers if isinstance(x, keras.Metric) and hasattr(x, "metrics")]

@@ -17,23 +17,25 @@ from hornwork.ops.types import Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class PCK(WithDataFormat, keras.metrics.Mean):
-    """The share of labelled keypoints that are predicted near enough (Yang and Ramanan, 2013).
+    """The fraction of labeled keypoints predicted within a threshold (Yang and Ramanan, 2013).
 
     Targets and predictions are each either coordinates (batch, joints, 2 or 3), or heatmaps of
     rank 4, which `HeatmapDecoder` reads. Coordinates are then in heatmap pixels. A joint is not
-    labelled if its target is NaN, its third value is 0, its heatmap is empty, or its
+    labeled if its target is NaN, its third value is 0, its heatmap is empty, or its
     `sample_weight` (batch, joints) is 0. Keras passes weights only to `weighted_metrics`.
 
     >>> float(PCK()([[[0, 0], [10, 5]]], [[[0, 1.5], [10, 8]]]))  # Within 0.2 × 10 pixels.
     0.5
 
     Args:
-        threshold: the largest distance that counts as right, as a share of the reference length.
-        reference: "box" is the longer side of the box around an example's labelled keypoints. A
-            pair of joint ids is their distance, such as the torso's diagonal or the head's length.
-            A number is a fixed length. An example whose reference is 0 or unknown is left out.
-        data_format: of heatmaps: "channels_last" or "channels_first". By default it is Keras'
-            setting.
+        threshold: the largest distance that counts as correct, as a fraction of the reference
+            length.
+        reference: "box" is the longer side of the box around an example's labeled keypoints. A
+            pair of joint ids means the distance between those joints, such as the torso's diagonal
+            or the head's length. A number is a fixed length. An example whose reference is 0 or
+            unknown is left out.
+        data_format: the heatmaps' format, "channels_last" or "channels_first". The default is
+            Keras' setting.
     """
 
     def __init__(
@@ -53,21 +55,21 @@ class PCK(WithDataFormat, keras.metrics.Mean):
         true, predicted = self._keypoints("y_true", y_true), self._keypoints("y_pred", y_pred)
         checks.shape("y_pred's keypoints", predicted.shape[:2], true.shape[:2])
         weights = ops.ones_like(true[..., 0]) * masked_weights(None, sample_weight, true.shape[:2])
-        is_labelled = ops.all(ops.isfinite(true), axis=-1) & ops.not_equal(weights, 0)
+        is_labeled = ops.all(ops.isfinite(true), axis=-1) & ops.not_equal(weights, 0)
         if true.shape[-1] == 3:
-            is_labelled = is_labelled & (true[..., 2] > 0)
-        true = ops.where(is_labelled[..., None], true[..., :2], math.nan)
-        reach = self.threshold * self._reference_lengths(true, is_labelled)[:, None]
-        is_right = _distances(true, predicted[..., :2]) <= reach
-        weights = ops.where(is_labelled & (reach > 0), weights, 0.0)
-        super().update_state(ops.ravel(ops.cast(is_right, "float32")), ops.ravel(weights))
+            is_labeled = is_labeled & (true[..., 2] > 0)
+        true = ops.where(is_labeled[..., None], true[..., :2], math.nan)
+        radius = self.threshold * self._reference_lengths(true, is_labeled)[:, None]
+        is_correct = _distances(true, predicted[..., :2]) <= radius
+        weights = ops.where(is_labeled & (radius > 0), weights, 0.0)
+        super().update_state(ops.ravel(ops.cast(is_correct, "float32")), ops.ravel(weights))
 
     def _keypoints(self, name: str, x: Tensor) -> Tensor:
         x = ops.cast(x, "float32")
         if len(x.shape) == 4:
             return HeatmapDecoder(data_format=self.data_format, name="decoder").call(x)
         if len(x.shape) != 3 or x.shape[-1] not in (2, 3):
-            expected = "(batch, joints, 2 or 3), or that of heatmaps"
+            expected = "(batch, joints, 2 or 3), or of rank 4 for heatmaps"
             checks.refuse(f"{name}.shape", expected, tuple(x.shape))
         return x
 

@@ -16,7 +16,7 @@ from hornwork.ops.types import Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class Perplexity(keras.metrics.Mean):
-    """exp of the mean cross-entropy over all tokens seen, however they were batched.
+    """The exponential of the mean cross-entropy over all tokens seen, however they were batched.
 
     `y_true` holds token ids (...). `y_pred` is either logits (..., classes), or the tokens' losses
     (...) as `LinearSoftmaxHead` and `AdaptiveSoftmax` give them. A head's label smoothing is part
@@ -41,7 +41,7 @@ class Perplexity(keras.metrics.Mean):
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         labels, y_pred = ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred)
-        # Ids may come with a last axis of size 1, which then stands where the classes do.
+        # Ids may come with a last axis of size 1, in the position of the class axis.
         is_column = labels.shape[-1] == 1 and y_pred.shape[-1] not in (1, None)
         if len(labels.shape) < len(y_pred.shape) or is_column:
             losses = self._cross_entropy(labels, y_pred)
@@ -59,8 +59,8 @@ class Perplexity(keras.metrics.Mean):
         if self.from_logits:
             warn_of_probabilities("y_pred", y_pred)
             return nan_unless(is_class, native.cross_entropy(ops.cast(y_pred, "float32"), ids))
-        own = ops.take_along_axis(ops.cast(y_pred, "float32"), ids[..., None], axis=-1)
-        return nan_unless(is_class, -ops.log(own[..., 0]))
+        of_label = ops.take_along_axis(ops.cast(y_pred, "float32"), ids[..., None], axis=-1)
+        return nan_unless(is_class, -ops.log(of_label[..., 0]))
 
     def result(self) -> Tensor:
         return ops.exp(super().result())

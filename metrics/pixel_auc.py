@@ -21,7 +21,7 @@ _LARGEST_LOG_ODDS = 16
 def odds_histogram(
     ids: Tensor, is_counted: Tensor, probabilities: Tensor, bins: int = BINS
 ) -> Tensor:
-    """int32 (classes, 2, bins): a class's log-odds at other classes' pixels, and at its own."""
+    """Return int32 histograms (classes, 2, bins) of log-odds at negative and positive pixels."""
     classes = ops.arange(probabilities.shape[-1], dtype="int32")
     log_odds = ops.log(probabilities / ops.maximum(1 - probabilities, 1e-30))
     indices = ops.clip((log_odds / _LARGEST_LOG_ODDS + 1) * (bins / 2), 0, bins - 1)
@@ -31,18 +31,23 @@ def odds_histogram(
 
 
 def mean_area(counts: Tensor) -> Tensor:
-    """The mean over the classes that have pixels of both kinds. A pair in one bin counts half."""
+    """Return the mean ROC AUC over the classes that have both positive and negative pixels.
+
+    A pair of pixels in the same bin counts half.
+    """
     counts = ops.cast(counts, "float32")
-    others, own = ops.unstack(counts / ops.sum(counts, axis=-1, keepdims=True), axis=1)
-    return mean_of_known(ops.sum(own * (ops.cumsum(others, axis=-1) - others / 2), axis=-1))
+    negatives, positives = ops.unstack(counts / ops.sum(counts, axis=-1, keepdims=True), axis=1)
+    return mean_of_known(
+        ops.sum(positives * (ops.cumsum(negatives, axis=-1) - negatives / 2), axis=-1)
+    )
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class SegmentationAUC(PixelCounts):
-    """The ROC AUC of each class against the rest, averaged over the classes that are labelled.
+    """The ROC AUC of each class against the rest, averaged over the classes that are labeled.
 
-    Pixels are counted as in `SegmentationScores`. Two of them tie if their log-odds fall in the
-    same one of `bins` steps from −16 to 16.
+    Pixels are counted as in `SegmentationScores`. Two pixels tie if their log-odds fall in the same
+    bin.
 
     >>> auc = SegmentationAUC(2, from_logits=False)
     >>> float(auc([0, 0, 1, 1], [[0.9, 0.1], [0.4, 0.6], [0.5, 0.5], [0.2, 0.8]]))
@@ -52,7 +57,7 @@ class SegmentationAUC(PixelCounts):
         num_classes: at least 2.
         ignore_class: the label of pixels to leave out.
         from_logits: predictions (..., classes) are logits, not probabilities.
-        bins: the histograms' length.
+        bins: the number of equal-width bins of log-odds from −16 to 16.
     """
 
     def __init__(

@@ -17,15 +17,15 @@ _SCORES = ("mean_iou", "mean_dice", "mean_accuracy", "pixel_accuracy", "kappa")
 
 
 def class_scores(confusion: Tensor, ignore_class: int | None = None) -> dict[str, Tensor]:
-    """Each class's scores, or NaN where there is no pixel to judge it by."""
+    """Return each class's scores, with NaN where a score is undefined or the class is ignored."""
     confusion = ops.cast(confusion, "float32")
-    right, labelled, predicted = ops.diag(confusion), ops.sum(confusion, 1), ops.sum(confusion, 0)
+    correct, labeled, predicted = ops.diag(confusion), ops.sum(confusion, 1), ops.sum(confusion, 0)
     is_scored = ops.convert_to_tensor(np.arange(confusion.shape[0]) != ignore_class)
     scores = {
-        "iou": right / (labelled + predicted - right),
-        "dice": 2 * right / (labelled + predicted),
-        "accuracy": right / labelled,
-        "precision": right / predicted,
+        "iou": correct / (labeled + predicted - correct),
+        "dice": 2 * correct / (labeled + predicted),
+        "accuracy": correct / labeled,
+        "precision": correct / predicted,
     }
     return {name: nan_unless(is_scored, x) for name, x in scores.items()}
 
@@ -38,14 +38,14 @@ def mean_of_known(scores: Tensor) -> Tensor:
 
 def overall_scores(confusion: Tensor, ignore_class: int | None = None) -> dict[str, Tensor]:
     by_class, confusion = class_scores(confusion, ignore_class), ops.cast(confusion, "float32")
-    shares = ops.divide_no_nan(confusion, ops.sum(confusion))
-    # Summing the mistakes, rather than taking 1 − accuracy, keeps kappa right for rare classes.
-    is_wrong = 1 - ops.eye(shares.shape[0], dtype="float32")
-    by_chance = ops.sum(ops.outer(ops.sum(shares, 1), ops.sum(shares, 0)) * is_wrong)
+    fractions = ops.divide_no_nan(confusion, ops.sum(confusion))
+    # Summing the mistakes, rather than taking 1 − accuracy, keeps kappa accurate for rare classes.
+    is_wrong = 1 - ops.eye(fractions.shape[0], dtype="float32")
+    by_chance = ops.sum(ops.outer(ops.sum(fractions, 1), ops.sum(fractions, 0)) * is_wrong)
     return {
         **{f"mean_{name}": mean_of_known(by_class[name]) for name in ("iou", "dice", "accuracy")},
-        "pixel_accuracy": ops.trace(shares),
-        "kappa": ops.divide_no_nan(by_chance - ops.sum(shares * is_wrong), by_chance),
+        "pixel_accuracy": ops.trace(fractions),
+        "kappa": ops.divide_no_nan(by_chance - ops.sum(fractions * is_wrong), by_chance),
     }
 
 
@@ -53,7 +53,7 @@ def overall_scores(confusion: Tensor, ignore_class: int | None = None) -> dict[s
 class SegmentationScores(PixelCounts):
     """`mean_iou`, `mean_dice`, `mean_accuracy`, `pixel_accuracy` and Cohen's `kappa`.
 
-    A class that is neither labelled nor predicted is left out of the means, and so is the ignored
+    A class that is neither labeled nor predicted is left out of the means, and so is the ignored
     one. `counts()` is the exact confusion matrix, with labels by row, for up to 2⁵⁶ pixels. A pixel
     whose `sample_weight` is 0, or that a Keras mask hides, is left out, and any other counts once.
     An id that is neither a class nor ignored makes the scores NaN.
@@ -112,7 +112,7 @@ class SegmentationScores(PixelCounts):
         return {self._prefix + name: self._unless_bad_values(x) for name, x in scores.items()}
 
     def by_class(self) -> dict[str, np.ndarray]:
-        """Each class's `iou`, `dice`, `accuracy` (its recall) and `precision`; NaN if undefined."""
+        """Return per-class `iou`, `dice`, `accuracy` (recall) and `precision`; NaN if undefined."""
         scores = class_scores(self._rounded_counts(), self.ignore_class)
         return {
             name: ops.convert_to_numpy(self._unless_bad_values(x)) for name, x in scores.items()

@@ -14,7 +14,7 @@ from hornwork.ops.types import Tensor
 
 
 def level_hits(labels: Tensor, logits: Tensor, tree: Hierarchy) -> tuple[Tensor, Tensor]:
-    """For each example, how many levels are right, and how many have a target."""
+    """Return each example's number of correct levels, and its number of levels with a target."""
     labels, logits = ops.convert_to_tensor(labels), ops.convert_to_tensor(logits)
     checks.shape("logits", logits.shape, (None, tree.size))
     if len(labels.shape) == 2 and labels.shape[1] != 1:
@@ -29,9 +29,9 @@ def level_hits(labels: Tensor, logits: Tensor, tree: Hierarchy) -> tuple[Tensor,
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class SemanticAccuracy(keras.metrics.Mean):
-    """The share of (example, level) pairs whose best class within the level is the target.
+    """The fraction of (example, level) pairs whose best class within the level is the target.
 
-    It takes what `losses.SemanticSoftmax` takes. Of mixed labels, the largest share counts.
+    It takes the same inputs as `losses.SemanticSoftmax`. A soft label counts as its largest class.
 
     >>> accuracy = SemanticAccuracy(parents=[-1, -1, 0, 0])
     >>> float(accuracy([3], [[1.0, 0.0, 1.0, 0.0]]))  # The right root, and the wrong leaf.

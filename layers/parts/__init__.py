@@ -1,1 +1,1 @@
-"""What the public layers are made of."""
+"""Building blocks of the public layers."""

@@ -1,4 +1,4 @@
-"""AdaFace's margin (Kim, Jain and Liu, 2022), which takes an embedding's length for its quality."""
+"""AdaFace's margin (Kim, Jain and Liu, 2022), which uses an embedding's norm as its quality."""
 
 import math
 from typing import Any
@@ -15,12 +15,12 @@ _LARGEST_COSINE = 1 - 1e-6  # The angle has no finite slope at 1.
 
 
 class AdaptiveMargin(keras.Layer):
-    """The labels' cosines with the margin on. `MarginSoftmaxHead` has the formula."""
+    """Applies the margin to the true classes' cosines. `MarginSoftmaxHead` has the formula."""
 
     def __init__(self, margin: float, **kwargs: Any) -> None:
         super().__init__(**kwargs, dtype="float32", autocast=False)
         self.margin = margin
-        # Moving averages from 0 of the lengths' mean, of their deviation and of 1, which unbiases.
+        # Moving averages of the norms' mean, of their deviation, and of 1 for bias correction.
         self.averages = self.add_weight(
             (3,), "zeros", trainable=False, aggregation="mean", name="averages"
         )
@@ -35,12 +35,12 @@ class AdaptiveMargin(keras.Layer):
         return ops.cos(angles) - self.margin * (quality + 1)
 
     def _quality(self, embeddings: Tensor) -> Tensor:
-        own = ops.sqrt(ops.sum(embeddings * embeddings, axis=-1))
-        lengths, old = native.replica_concatenate(own), ops.convert_to_tensor(self.averages)
-        mean, count = ops.mean(lengths), ops.sum(ops.ones_like(lengths))
-        deviation = ops.sqrt(ops.sum(ops.square(lengths - mean)) / ops.maximum(count - 1, 1.0))
+        local_norms = ops.sqrt(ops.sum(embeddings * embeddings, axis=-1))
+        norms, old = native.replica_concatenate(local_norms), ops.convert_to_tensor(self.averages)
+        mean, count = ops.mean(norms), ops.sum(ops.ones_like(norms))
+        deviation = ops.sqrt(ops.sum(ops.square(norms - mean)) / ops.maximum(count - 1, 1.0))
         new = old + (1 - _MOMENTUM) * (ops.stack([mean, deviation, ops.ones_like(mean)]) - old)
-        # A step that overflows is skipped, and must leave no trace here either.
+        # A step that overflows is skipped, so it must not update the averages.
         self.averages.assign(ops.where(ops.isfinite(deviation), new, old))
         mean, deviation = new[0] / new[2], new[1] / new[2]
-        return ops.clip((own - mean) / (deviation + 1e-3) * _CONCENTRATION, -1, 1)
+        return ops.clip((local_norms - mean) / (deviation + 1e-3) * _CONCENTRATION, -1, 1)

@@ -20,8 +20,8 @@ class NewTokens(NamedTuple):
         start: the first token's slot: one for all rows, or (batch,).
         fits: whether `start` is the index that was asked for.
         slots: (batch, tokens).
-        positions: (batch, tokens). They follow the row's last real token, so that the padding
-            after a prompt is no distance.
+        positions: (batch, tokens). They follow the row's last real token, so that padding after a
+            prompt does not count as distance.
     """
 
     start: Index
@@ -31,7 +31,7 @@ class NewTokens(NamedTuple):
 
     @property
     def causal_offset(self) -> Index:
-        """For a start in each row, the largest. `causal_masks` then hides the rest."""
+        """Return the largest start. If the rows' starts differ, `causal_masks` hides the rest."""
         return ops.max(self.start) if self.is_by_row else self.start
 
     @property
@@ -47,7 +47,7 @@ def _all_slots(cache: Cache) -> Tensor:
 
 
 def place(cache: Cache, index: Index, count: Index) -> NewTokens:
-    """Find the places of `count` tokens that go in from slot `index`."""
+    """Return the slots and positions of `count` tokens written from slot `index`."""
     batch, room = ops.shape(cache[2])
     if all(isinstance(x, int) for x in (index, room, count)) and not 0 <= index <= room - count:
         expected = f"from 0 to {room - count}, to fit {count} tokens in a cache of {room}"
@@ -65,8 +65,8 @@ def place(cache: Cache, index: Index, count: Index) -> NewTokens:
 
 
 def write(cache: Cache, new: NewTokens, keys: Tensor, values: Tensor, is_present: Tensor) -> Cache:
-    """Put the new tokens in, and empty the slots after them."""
-    # Compiled code cannot raise, and XLA would move a write that does not fit without a word.
+    """Write the new tokens to the cache, and clear the slots after them."""
+    # Compiled code cannot raise, and XLA would silently shift a write that does not fit.
     values = nan_unless(ops.reshape(new.fits, (-1, 1, 1, 1)), values)
     positions = ops.where(is_present, new.positions, 0)
     positions = _write_slots(cache[2][:, None, :, None], new, positions[:, None, :, None])

@@ -1,4 +1,4 @@
-"""The class centres that the cosine layers hold."""
+"""The class centers that the cosine layers hold."""
 
 import random
 
@@ -10,7 +10,7 @@ from hornwork.ops.backends import native
 from hornwork.ops.split_variables import RowLayout, SplitVariable
 from hornwork.ops.types import Tensor
 
-# A normal's directions are uniform, and its scale does not shrink with the class count.
+# A normal initializer gives uniform directions, and does not shrink with the class count.
 DEVIATION = 0.05
 
 
@@ -19,7 +19,7 @@ def normal() -> keras.Initializer:
 
 
 class LowMemoryNormal(keras.Initializer):
-    """As `normal`, whose draw on a CPU takes up to four times the centres' memory."""
+    """Like `normal`, but avoids its CPU peak of up to four times the centers' memory."""
 
     def __init__(self) -> None:
         self._seed = random.getrandbits(31)  # Keras seeds its initializers likewise.
@@ -33,7 +33,7 @@ class LowMemoryNormal(keras.Initializer):
 
 
 class _ZeroPadding(keras.Initializer):
-    """Optimizers that go by a weight's norm must not see its padding."""
+    """Zeroes the padding rows, so that they do not affect optimizers that use a weight's norm."""
 
     def __init__(self, initializer: keras.Initializer, rows: int) -> None:
         self._initializer, self._rows = initializer, rows

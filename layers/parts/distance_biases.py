@@ -8,7 +8,7 @@ import numpy as np
 
 @functools.cache
 def bucket_table(count: int, farthest: int, is_causal: bool) -> np.ndarray:
-    """T5's bucket for each distance back from the query, from −`farthest` to `farthest`.
+    """Return T5's bucket for each distance back from the query, from −`farthest` to `farthest`.
 
     Half of a direction's buckets hold one distance each, and the rest grow geometrically. Unless
     causal, later keys have the second half of all buckets (Raffel et al., 2020).
@@ -24,9 +24,9 @@ def bucket_table(count: int, farthest: int, is_causal: bool) -> np.ndarray:
 
 
 def alibi_slopes(heads: int) -> np.ndarray:
-    """A geometric run down to 2⁻⁸ (Press, Smith and Lewis, 2022).
+    """Return ALiBi's slopes: a geometric sequence down to 2⁻⁸ (Press, Smith and Lewis, 2022).
 
-    Heads past a power of two take every second slope of the run that is twice as long.
+    Heads past a power of two take every second slope of the sequence that is twice as long.
     """
     whole = 2 ** int(math.log2(heads))
     steps = [*range(2, 2 * whole + 1, 2), *range(1, 2 * (heads - whole), 2)]

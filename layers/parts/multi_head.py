@@ -18,16 +18,16 @@ _SHARED = ("key", "value")  # The kernels that several heads may share.
 
 
 class SelfAttending(keras.Layer):
-    """An abstract layer that refuses `layer(x, x)`, the habit from `MultiHeadAttention`."""
+    """An abstract layer that rejects the `MultiHeadAttention`-style call `layer(x, x)`."""
 
     _is_loaded = False
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if len(arguments) > 1 and arguments[0] is arguments[1]:
             message = (
-                f"{type(self).__name__} attends to `x` itself, so give `x` once. Unlike in "
-                "MultiHeadAttention, the second argument is not the values. Taken as memory, it "
-                "would show a causal layer the future."
+                f"{type(self).__name__} is self-attention, so pass `x` only once. Unlike in "
+                "MultiHeadAttention, the second argument is not the values. Used as memory, it "
+                "would leak future tokens to a causal layer."
             )
             if not self._is_loaded:
                 raise ValueError(message)
@@ -64,7 +64,7 @@ class MultiHead(SelfAttending):
         self.supports_masking = True
 
     def empty_cache(self, batch_size: Index, length: Index) -> Cache:
-        """A cache with room for `length` tokens. Every array in it has the batch first."""
+        """Return an empty cache for `length` tokens. Each of its arrays has the batch first."""
         shape = (batch_size, self.num_key_value_heads, length, self.head_dim)
         keys, values = (ops.zeros(shape, self.compute_dtype) for _ in range(2))
         return keys, values, ops.zeros((batch_size, length), "int32")
@@ -86,7 +86,7 @@ class MultiHead(SelfAttending):
         return ops.cast(x, self.compute_dtype)
 
     def _project(self, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
-        """(batch, length, width) to (batch, heads, length, depth)."""
+        """Project (batch, length, width) to (batch, heads, length, depth)."""
         batch, length, width = ops.shape(x)
         flat = ops.matmul(self._cast(x), ops.reshape(self._cast(kernel), (width, -1)))
         heads = ops.reshape(flat, (batch, length, *kernel.shape[1:]))
@@ -100,7 +100,7 @@ class MultiHead(SelfAttending):
         training: bool,
         with_weights: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        """The output through `output_kernel`, and the weights if they are asked for."""
+        """Return the output after `output_kernel`, and the attention weights if requested."""
         queries, keys = attention.queries[0], attention.keys[0].table
         masks = attention.masks + _masks(attention_mask, is_present, queries, keys)
         attention = attention._replace(masks=masks)
@@ -109,7 +109,7 @@ class MultiHead(SelfAttending):
             attention = attention._replace(dropout=dropout)
         heads, weights = attend_densely(attention) if with_weights else (attend(attention), None)
         if attention_mask is not None and keras.backend.is_float_dtype(attention_mask.dtype):
-            # An additive mask or a bias would otherwise be misread without a word.
+            # An additive mask or a bias would otherwise be silently misread.
             is_binary = ops.equal(attention_mask, 0) | ops.equal(attention_mask, 1)
             heads = nan_unless(ops.all(is_binary), heads)
         batch, _, length, _ = attention.shape
@@ -144,13 +144,13 @@ def sequence_width(name: str, shape: Shape) -> int:
 
 
 def results(output: Tensor, *extras: Any) -> Any:
-    """The output alone, or in a tuple with those of the extras that there are."""
+    """Return the output alone, or in a tuple with the extras that are not None."""
     given = [extra for extra in extras if extra is not None]
     return (output, *given) if given else output
 
 
 def without_padding(x: Tensor, is_present: Tensor | None) -> Tensor:
-    """A zero weight would not stop a NaN in a padded token."""
+    """Zero the padded tokens, because a zero attention weight would not stop a NaN in one."""
     return x if is_present is None else tiles.masked(x, ops.cast(is_present, "bool")[..., None])
 
 
@@ -163,7 +163,7 @@ def all_present(x: Tensor, is_present: Tensor | None) -> Tensor:
 def _masks(
     attention_mask: Tensor | None, is_present: Tensor | None, queries: Tensor, keys: Tensor
 ) -> tuple[Tensor, ...]:
-    """A caller's mask and the keys' padding mask, as the kernel takes them."""
+    """Return the caller's mask and the keys' padding mask in the kernel's shape."""
     masks = [] if is_present is None else [ops.cast(is_present, "bool")[:, None, None]]
     if attention_mask is None:
         return tuple(masks)
