@@ -1,6 +1,6 @@
 """Networks, and objectives that train under a plain `fit`."""
 
-# The private ones are imported so that Keras knows their classes when it loads a file.
+# The private modules are imported so that Keras knows their classes when it loads a file.
 from hornwork.models.backbones import vision_transformer  # noqa: F401
 from hornwork.models.images import stylizer, ugatit  # noqa: F401
 from hornwork.models.objectives.gan import GAN

@@ -7,7 +7,7 @@ from keras.utils import bounding_boxes
 
 from hornwork.ops.types import Tensor
 
-# A unit of a delta is this share of the proposal's size, or this much of its logarithm.
+# A unit of a delta is this fraction of the proposal's size, or this much of its logarithm.
 _UNITS = (0.1, 0.1, 0.2, 0.2)
 # A box grows at most 64-fold, so that an untrained head gives no infinity.
 _LARGEST_DELTAS = (math.inf, math.inf, *(math.log(64) / unit for unit in _UNITS[2:]))
@@ -24,5 +24,5 @@ def from_deltas(proposals: Tensor, deltas: Tensor) -> Tensor:
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
-    """(batch, m, n), for boxes (batch, m, 4) and (batch, n, 4)."""
+    """Return the IoU (batch, m, n) of boxes (batch, m, 4) and (batch, n, 4)."""
     return bounding_boxes.compute_iou(first, second, "xyxy")

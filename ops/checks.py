@@ -1,4 +1,4 @@
-"""Argument checks whose errors name the argument, what was expected and what came."""
+"""Argument checks whose errors name the argument, the expected value and the received one."""
 
 import math
 from collections.abc import Collection, Sequence

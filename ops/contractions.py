@@ -9,7 +9,7 @@ from hornwork.ops.types import Tensor
 
 
 def by_matmul(subscripts: str, a: Tensor, b: Tensor, matmul: Callable) -> Tensor:
-    """The einsum through `matmul` of (..., m, k) and (..., k, n). `a` stays on the left."""
+    """Compute the einsum by `matmul` of (..., m, k) and (..., k, n), with `a` on the left."""
     of_a, of_b, of_result = subscripts.replace("->", ",").split(",")
     size = dict(zip(of_a + of_b, (*ops.shape(a), *ops.shape(b)), strict=True))
     shared = [axis for axis in of_a if axis in of_b and axis in of_result]

@@ -39,5 +39,5 @@ class WithDataFormat:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        """A stored model that names no format has its channels last, whatever Keras is set to."""
+        """Default to channels last if a stored config has no format, whatever Keras' setting."""
         return super().from_config({"data_format": "channels_last", **config})  # type: ignore[misc]

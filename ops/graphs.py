@@ -9,7 +9,7 @@ from hornwork.ops.types import Index, Tensor
 def neighbour_sums(
     x: Tensor, sources: Tensor, targets: Tensor, weights: Tensor, count: Index
 ) -> tuple[Tensor, Tensor]:
-    """For each of `count` targets, Σ weight · x[source] over its edges, and Σ weight.
+    """Return Σ weight · x[source] and Σ weight over the edges of each of `count` targets.
 
     x is (rows, width), and the others are (edges,) with valid ids. Both sums are float32, since
     half precision stops counting at 256 or 2,048.
@@ -24,6 +24,6 @@ def neighbour_sums(
 def neighbour_mean(
     x: Tensor, sources: Tensor, targets: Tensor, weights: Tensor, count: Index
 ) -> Tensor:
-    """The weighted mean by `neighbour_sums`, or 0 for a target with no edge."""
+    """Return the weighted mean from `neighbour_sums`, or 0 for a target with no edge."""
     sums, totals = neighbour_sums(x, sources, targets, weights, count)
     return sums / ops.where(ops.equal(totals, 0), 1.0, totals)

@@ -10,7 +10,7 @@ from hornwork.ops.types import Index, Tensor
 
 
 def without_last_axis(x: Tensor, rank: int) -> Tensor:
-    """`x` as a tensor, less a last axis of size 1 if that is one more than `rank`."""
+    """Return `x` as a tensor, squeezing a last axis of size 1 if `x` has rank `rank` + 1."""
     x = ops.convert_to_tensor(x)
     return ops.squeeze(x, axis=-1) if len(x.shape) == rank + 1 and x.shape[-1] == 1 else x
 
@@ -33,5 +33,8 @@ def class_ids(
 
 
 def nan_unless(is_valid: Tensor, values: Tensor) -> Tensor:
-    """Compiled code cannot raise, and a plausible loss for a bad label would go unnoticed."""
+    """Return NaN where not `is_valid`.
+
+    Compiled code cannot raise, and a plausible loss for a bad label would go unnoticed.
+    """
     return ops.where(is_valid, values, math.nan)

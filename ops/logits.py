@@ -1,4 +1,4 @@
-"""A warning for probabilities that are given as logits, which would train badly and in silence."""
+"""A warning for probabilities passed as logits, which would silently train badly."""
 
 import warnings
 
@@ -12,7 +12,7 @@ _ROWS_LOOKED_AT = 64
 
 @native.untraced
 def warn_of_probabilities(name: str, x: Tensor, by_value: bool = True) -> None:
-    """Call it before any cast, which would hide where `x` comes from."""
+    """Warn if `x` looks like probabilities. Call this before any cast, which hides the origin."""
     if (
         hasattr(x, "_keras_logits")
         or native.is_probability(x)
@@ -20,7 +20,7 @@ def warn_of_probabilities(name: str, x: Tensor, by_value: bool = True) -> None:
     ):
         warnings.warn(
             f"`{name}` looks like the output of a softmax or a sigmoid, which this loss or metric "
-            "does not take. Take that activation off the last layer.",
+            "does not take. Remove that activation from the last layer.",
             stacklevel=3,
         )
 

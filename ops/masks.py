@@ -28,10 +28,10 @@ _masking = _Masking(name="masking", autocast=False, dtype="float32")
 
 
 def keras_mask(x: Tensor) -> Tensor | None:
-    """The mask that Keras carries along with `x`. Its public API shows it only to layers."""
+    """Return the Keras mask attached to `x`. Keras' public API shows it only to layers."""
     return _mask_of(x) if keras.ops.is_tensor(x) else None
 
 
 def with_keras_mask(x: Tensor, mask: Tensor) -> Tensor:
-    """A copy of `x` that carries `mask` along."""
+    """Return a copy of `x` with `mask` attached."""
     return _masking((x, mask))

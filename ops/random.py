@@ -10,7 +10,7 @@ from hornwork.ops.types import Index, Tensor
 
 
 def own_rows(draw: Callable[[Index], Tensor], batch: Index) -> Tensor:
-    """This replica's `batch` rows of `draw(global batch)`; replicas share their seeds."""
+    """Return this replica's `batch` rows of `draw(global batch)`. Replicas share their seeds."""
     if native.replica()[1] == 1:
         return draw(batch)
     before, after = rows_before_and_after(batch)

@@ -17,8 +17,8 @@ class ClassSample(NamedTuple):
 
     Attributes:
         classes: indices into the device's own classes. Their number is fixed, so some may be
-            spare. The others are distinct.
-        used: how many of them, from the first, are in the sample.
+            unused. The used ones are distinct.
+        used: how many leading entries of `classes` are in the sample.
         labels: each label's index in `classes`.
     """
 
@@ -36,7 +36,7 @@ def sample_classes(
 ) -> ClassSample:
     """Keep every label's class, and fill what is left of `budget` with others.
 
-    Each other class is equally likely, though neighbouring ids seldom come together. The cost does
+    Each other class is equally likely, though neighboring ids seldom come together. The cost does
     not grow with the classes, and the sample is the same on any number of devices. On a JAX mesh,
     each device holds `per_device` classes.
     """
@@ -64,7 +64,7 @@ def slots_per_device(num_classes: int, budget: int, batch: int, per_device: int)
 
 
 def _share_of(sample: ClassSample, device: Index, each: int, slots: int) -> ClassSample:
-    """One device's part of a sample. The labels (1, batch) of other devices' classes are 0."""
+    """Return one device's part of a sample. Labels (1, batch) of other devices' classes are 0."""
     own_ids = sample.classes - device * each
     is_used = ops.arange(len(own_ids), dtype="int32") < sample.used
     is_own = is_used & (own_ids >= 0) & (own_ids < each)
@@ -76,7 +76,7 @@ def _share_of(sample: ClassSample, device: Index, each: int, slots: int) -> Clas
 
 
 def _sample(labels: Tensor, num_classes: int, draws: Tensor) -> ClassSample:
-    """The labels' classes in order, then the others. Spare slots repeat the first class."""
+    """Return the labels' classes in order, then negatives. Unused slots repeat the first class."""
     ordered, budget = ops.sort(native.replica_concatenate(labels)), draws.shape[0] - 1
     batch = ops.shape(ordered)[0]
     is_first = ops.not_equal(ordered, ops.pad(ordered, [(1, 0)], constant_values=-1)[:-1])
@@ -101,7 +101,7 @@ def _indices(ordered: Tensor, values: Tensor, side: str) -> Tensor:
 
 
 def _stratified(draws: Tensor, count: Tensor, high: Tensor) -> Tensor:
-    """A number for each draw but one. The first `count` are distinct, and below `high`.
+    """Return `len(draws)` − 1 numbers, of which the first `count` are distinct and below `high`.
 
     There is one from each of `count` strata, which start at a random place, so all numbers are
     equally likely. The longer strata are spread evenly, so that each device gets its fair share.

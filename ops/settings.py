@@ -1,4 +1,4 @@
-"""What can be chosen about the kernels. Only speed, memory and rounding depend on it.
+"""Kernel settings, which affect only speed, memory and rounding.
 
 Users' choices are process-wide, since TensorFlow traces each replica in a thread of its own.
 """
@@ -17,7 +17,10 @@ _always_dense = contextvars.ContextVar("always_dense", default=False)
 
 @contextlib.contextmanager
 def always_dense() -> Iterator[None]:
-    """For second derivatives, which would keep every tile, and which XLA's loops do not have."""
+    """Turn tiling off, for second derivatives.
+
+    They would keep every tile, and XLA's loops do not support them.
+    """
     token = _always_dense.set(True)
     try:
         yield
@@ -31,7 +34,7 @@ def is_always_dense() -> bool:
 
 @contextlib.contextmanager
 def restoring() -> Iterator[None]:
-    """Choices made in this end with it."""
+    """Restore the settings when the context exits."""
     global tile_megabytes, fused_attention, kernels_may_compile
     previous = tile_megabytes, fused_attention, kernels_may_compile
     try:
@@ -43,7 +46,7 @@ def restoring() -> Iterator[None]:
 def set_tile_budget(megabytes: float | None) -> None:
     """Size the tiles of each kernel to about this much scratch memory.
 
-    None restores the default: 512 on a GPU, and on a CPU tiles that suit its caches. A step that
+    None restores the default: 512 MB on a GPU, and on a CPU tiles that suit its caches. A step that
     is already compiled keeps its tiles, so call this before `fit`.
     """
     global tile_megabytes
@@ -53,7 +56,7 @@ def set_tile_budget(megabytes: float | None) -> None:
 
 
 def set_fused_attention(enabled: bool) -> None:
-    """Allow or forbid the vendors' attention kernels, which are allowed by default.
+    """Allow or forbid fused attention kernels, such as cuDNN's. They are allowed by default.
 
     A step that is already compiled keeps its kernels, so call this before `fit`.
     """

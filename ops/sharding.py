@@ -1,4 +1,4 @@
-"""Running a kernel on each device's own share of its arguments.
+"""Running a kernel on each device's own shard of its arguments.
 
 JAX traces one program for the global batch, and XLA then divides it between the devices. It
 cannot divide a sort or a slice along a split axis, so every device would run all of it, and it
@@ -52,7 +52,7 @@ def vocabulary_shards(classes: int) -> int:
 
 
 def per_device(function: Callable, arguments: tuple, subscripts: tuple, results: Any) -> Any:
-    """Return `function(*arguments)`, with each device computing on its own share.
+    """Return `function(*arguments)`, with each device computing on its own shard.
 
     A tensor's subscripts name its leading axes, as in an einsum. These letters mark split axes:
 
@@ -77,7 +77,7 @@ def per_device(function: Callable, arguments: tuple, subscripts: tuple, results:
     letters = [x if isinstance(x, str) else "" for x in slots.read(subscripts)]
     axes = _mesh_axes_by_letter(tensors, letters)
     split = {letter for letter, sizes in axes.items() if math.prod(sizes.values()) > 1}
-    # A function of classes may count on getting one share. Examples and heads can go as they are.
+    # A function of classes may rely on getting one shard. Examples and heads need no split.
     if not split or (split <= {"b", "h"} and not mesh.may_be_split(tensors)):
         return function(*arguments)
     names = {letter: tuple(sizes) for letter, sizes in axes.items()}
@@ -94,7 +94,10 @@ def per_device(function: Callable, arguments: tuple, subscripts: tuple, results:
 
 
 def _mesh_axes_by_letter(tensors: Sequence[Tensor], letters: Sequence[str]) -> dict[str, dict]:
-    """Mesh axes of size 1 are named too, or JAX would all-reduce the gradients over them."""
+    """Return the mesh axes that split each letter.
+
+    Axes of size 1 are included, or JAX would all-reduce the gradients over them.
+    """
     sizes = {
         letter: size
         for tensor, own in zip(tensors, letters, strict=True)
@@ -115,7 +118,7 @@ def _mesh_axes_by_letter(tensors: Sequence[Tensor], letters: Sequence[str]) -> d
 
 
 def take_own_rows(table: Tensor, rows: Tensor) -> Tensor:
-    """Gather rows of a table that is split by class. Each device's `rows` index its own share."""
+    """Gather rows of a table that is split by class. Each device's `rows` index its own shard."""
     return per_device(lambda x, rows: ops.take(x, rows, axis=0), (table, rows), ("c", "c"), "c")
 
 
@@ -129,7 +132,7 @@ def read_own_rows(variable: keras.Variable, rows: Tensor, into: keras.Variable) 
 
 
 def write_own_rows(variable: keras.Variable, rows: Tensor, values: Tensor, count: Tensor) -> None:
-    """Write each device's first `count` of `values` to those `rows` of its share."""
+    """Write each device's first `count` of `values` to those `rows` of its shard."""
 
     def places(rows: Tensor) -> Tensor:
         return ops.arange(rows.shape[0], dtype="int32")
@@ -141,6 +144,6 @@ def write_own_rows(variable: keras.Variable, rows: Tensor, values: Tensor, count
     if device_count() > 1:
         variable.assign(per_device(write, (variable.value, rows, values, count), ("c",) * 4, "c"))
         return
-    # The others repeat the first, so that all writes to a row agree.
+    # The unused entries repeat the first, so that all writes to a row agree.
     sources = ops.where(places(rows) < count, places(rows), 0)
     native.write_rows(variable, ops.take(rows, sources), ops.take(values, sources, axis=0))

@@ -1,4 +1,4 @@
-"""Variables whose rows are split over all devices of a JAX mesh, as class centres are.
+"""Variables whose rows are split over all devices of a JAX mesh, as class centers are.
 
 JAX splits an axis only into equal parts, so such a variable may end in rows of padding. Its
 optimizer state has the same layout. The padding is left out of all that is stored.
@@ -57,12 +57,12 @@ def stored_shape(variable: keras.Variable) -> tuple[int, ...]:
 
 
 def with_padding(variable: keras.Variable, value: Any) -> Any:
-    """Return a value of the stored shape as the variable holds it, and any other unchanged."""
+    """Pad and shard a value that has the variable's stored shape. Return any other unchanged."""
     layout = row_layout(variable)
     if layout is None or np.shape(value) != stored_shape(variable):
         return value
     if isinstance(value, SplitArray):
-        # A step cannot give away one buffer twice, so two variables must not share it.
+        # A step cannot donate one buffer twice, so two variables must not share it.
         return value.padded if value.variable is variable else ops.copy(value.padded)
     if ops.is_tensor(value):
         padding = variable.shape[0] - layout.rows

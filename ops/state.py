@@ -33,7 +33,7 @@ _one_call = _OneCall(name="one_call", autocast=False, dtype="float32")
 
 
 def in_one_call(function: Callable, x: Tensor) -> Any:
-    """`function(x)`, in which a layer's second call does not clear the losses of its first.
+    """Return `function(x)`, where a layer's second call does not clear its first call's losses.
 
     On JAX, `fit` enters a model's `call` directly, so Keras takes each inner call for a new pass.
     """

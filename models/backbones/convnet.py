@@ -1,4 +1,4 @@
-"""A plain network that pools before it normalises (Page, 2019), which is cheap on small images."""
+"""A plain network that pools before it normalizes (Page, 2019), which is cheap on small images."""
 
 from collections.abc import Collection, Sequence
 
@@ -9,7 +9,7 @@ from hornwork.ops.types import Tensor
 
 
 def _open_stage(x: Tensor, filters: int, stride: int, name: str) -> Tensor:
-    """The last halving of `stride` is a max pool, and the rest is the convolution's."""
+    """Downsample by `stride`: a max pool does the last halving, and the convolution the rest."""
     step = max(stride // 2, 1)
     x = keras.layers.Conv2D(filters, 2 * step + 1, step, "same", use_bias=False, name=name)(x)
     if stride > 1:
@@ -25,7 +25,10 @@ def convnet_pyramid(
     blocks: Sequence[int],
     non_local_after: Collection[int] = (),
 ) -> Pyramid:
-    """As `resnet_pyramid`, but a stage opens with a pooled convolution, and a block is one more."""
+    """Return a plain network's feature maps, as `resnet_pyramid` does.
+
+    Each stage opens with a convolution and a max pool, and each block is a single convolution.
+    """
     x = keras.layers.Rescaling(1 / 127.5, offset=-1, name="rescale")(pixels)
     pyramid = {}
     for stage, count in enumerate(blocks, 1):

@@ -37,7 +37,10 @@ def mobilenet_pyramid(
     stages: Sequence[Stage],
     non_local_after: Collection[int] = (),
 ) -> Pyramid:
-    """As `resnet_pyramid`. The stem has `width` channels, and the last map is widened fourfold."""
+    """Return MobileNetV2's feature maps, as `resnet_pyramid` does.
+
+    The stem has `width` channels, and the last map is widened fourfold.
+    """
     x = keras.layers.Rescaling(1 / 127.5, offset=-1, name="rescale")(pixels)
     x = keras.ops.relu6(convolve(x, width, max(stem_stride + 1, 3), stem_stride, "stem"))
     pyramid = {}
@@ -56,7 +59,7 @@ def mobilenet_pyramid(
 def mobilenet_flops(
     size: tuple[int, int], stem_stride: int, width: int, stages: Sequence[Stage]
 ) -> int:
-    """Two for each multiply-add of its convolutions, for one image."""
+    """Return the convolutions' FLOPs for one image, counting two per multiply-add."""
     sides = [math.ceil(side / stem_stride) for side in size]
     total = math.prod(sides) * max(stem_stride + 1, 3) ** 2 * 3 * width
     for number, stage in enumerate(stages):

@@ -28,7 +28,7 @@ def convolve(x: Tensor, filters: int, size: int, stride: int, name: str, **norm:
 
 
 def non_local(x: Tensor, stage: int, side: float) -> Tensor:
-    """The block at the end of a stage whose maps have that side in training."""
+    """Apply the non-local block that ends a stage. `side` is the map's size in training."""
     return NonLocal(sub_sample=side > 8, name=f"stage{stage}_non_local")(x)
 
 
@@ -45,10 +45,10 @@ def _block(x: Tensor, filters: int, stride: int, name: str, skip_alpha: float) -
 
 
 def gates(model: keras.Model, pixels: Tensor) -> Tensor:
-    """A gated network's gates (batch, blocks) for these images."""
-    each = [x.output[1] for x in model.layers if isinstance(x, GatedResidual)]
-    found = keras.Model(model.input, each)(pixels, training=False)
-    return keras.ops.stack(keras.tree.flatten(found), axis=1)
+    """Return a gated network's gates (batch, blocks) for these images."""
+    gate_outputs = [x.output[1] for x in model.layers if isinstance(x, GatedResidual)]
+    values = keras.Model(model.input, gate_outputs)(pixels, training=False)
+    return keras.ops.stack(keras.tree.flatten(values), axis=1)
 
 
 def default_stem_stride(side: int) -> int:
@@ -67,11 +67,11 @@ def resnet_pyramid(
     non_local_after: Collection[int] = (),
     skip_alpha: float = 0.0,
 ) -> Pyramid:
-    """The feature maps of RGB images from 0 to 255, which have that `side` in training.
+    """Return the feature maps of RGB images from 0 to 255. `side` is their size in training.
 
     Stage n, counted from 1, has `blocks[n − 1]` blocks. Each stage after the first halves the
     side and doubles the channels, which start at `width`. With `skip_alpha`, every block has a
-    gate, and the loss gains that much times the share of the blocks that is computed.
+    gate, and `skip_alpha` times the fraction of blocks that run is added to the loss.
     """
     x = keras.layers.Rescaling(1 / 127.5, offset=-1, name="rescale")(pixels)
     stride = min(stem_stride, 2)

@@ -13,7 +13,7 @@ _QUIETEST_POWER = 1e-5
 
 
 def log_mel(waves: Tensor, rate: int, bands: int) -> Tensor:
-    """Float32 (batch, bands, frames)."""
+    """Return float32 log-mel spectrograms (batch, bands, frames)."""
     frame = round(rate * _FRAME_SECONDS)
     power = keras.layers.MelSpectrogram(
         fft_length=2 ** math.ceil(math.log2(frame)),
@@ -29,7 +29,10 @@ def log_mel(waves: Tensor, rate: int, bands: int) -> Tensor:
 
 
 def sound_features(spectrogram: Tensor, width: int, depth: int, dropout: float) -> Tensor:
-    """Each of `depth` blocks has twice the channels of the last. CNN14 has 6, from 64."""
+    """Return a clip's embedding. Each of `depth` blocks doubles the channels, from `width`.
+
+    CNN14 has 6 blocks and starts at 64 channels.
+    """
     x = ops.expand_dims(batch_norm("band_norm")(ops.swapaxes(spectrogram, 1, 2)), -1)
     for block in range(depth):
         if block:

@@ -1,4 +1,4 @@
-"""Another library's network, opened up at the ends of its stages."""
+"""Feature maps from the stages of another library's network."""
 
 from collections.abc import Collection
 from typing import Any
@@ -12,7 +12,7 @@ from hornwork.ops.types import Tensor
 def staged_pyramid(
     network: keras.Model, ends: Pyramid, x: Tensor, side: int, non_local_after: Collection[int]
 ) -> Pyramid:
-    """Run the layers of `network` on `x`. `ends` are its own tensors, one for each stage."""
+    """Run `network` on `x`, stage by stage. `ends` holds each stage's output in `network`."""
     start: Any = network.inputs[0]
     pyramid = {}
     for stage, (stride, end) in enumerate(sorted(ends.items()), 1):

@@ -1,8 +1,8 @@
 """keras-nlp's ViT (Dosovitskiy et al., 2021) and DINOv2 (Oquab et al., 2024), for any image size.
 
-Its ViT takes only the size of its training. Its DINOv2 takes only squares, and does not save the
-positions that it has learned at another size. So this runs their layers, and stretches the grid of
-positions in each call.
+keras-nlp's ViT accepts only the image size it was trained at. Its DINOv2 accepts only square
+images, and does not save position embeddings learned at another size. So this module runs their
+layers directly, and interpolates the position embeddings in each call.
 """
 
 from typing import Any, NamedTuple, Self
@@ -13,7 +13,7 @@ from keras import ops
 from hornwork.ops.types import Shape, Tensor
 
 STAGES = 4
-# The cubic of PyTorch's bicubic resize, with which both networks' authors stretch positions.
+# The coefficient of PyTorch's bicubic resize, which both networks' authors use for positions.
 _CUBIC = -0.75
 
 
@@ -60,7 +60,7 @@ def patch_size(network: keras.Model) -> int:
 
 
 def _cubic_weights(old: Any, new: Any) -> Tensor:
-    """The matrix (new, old) that resamples an axis. Either length may be a tensor."""
+    """Return the matrix (new, old) that resamples an axis. Either length may be a tensor."""
     step = ops.cast(old, "float32") / ops.cast(new, "float32")
     places = (ops.cast(ops.arange(new), "float32") + 0.5) * step - 0.5
     taps = ops.floor(places)[:, None] + ops.arange(-1, 3, dtype="float32")
@@ -73,7 +73,7 @@ def _cubic_weights(old: Any, new: Any) -> Tensor:
 
 
 def resized(maps: Tensor, height: Any, width: Any) -> Tensor:
-    """Bicubic, and unlike Keras' own resize, traceable for free sizes."""
+    """Resize bicubically. Unlike Keras' resize, this can be traced with dynamic sizes."""
     _, rows, columns, _ = ops.shape(maps)
     if all(isinstance(x, int) for x in (rows, columns, height, width)) and (
         (rows, columns) == (height, width)
@@ -86,10 +86,10 @@ def resized(maps: Tensor, height: Any, width: Any) -> Tensor:
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class VisionTransformer(keras.Layer):
-    """Gives a map of the patches after each quarter of the blocks, and then the class token's.
+    """Returns a patch feature map after each quarter of the blocks, and then the class token.
 
-    An image is resized so that `stride` of its pixels make a patch. The class token is a map of
-    1 × 1; in a network that has none, it is the patches' mean.
+    The image is resized so that one patch covers `stride` pixels of the original. The class token
+    is returned as a 1 × 1 map. A network without one returns the mean of the patches instead.
     """
 
     def __init__(self, network: keras.Model, stride: int, **kwargs: Any) -> None:
@@ -100,10 +100,10 @@ class VisionTransformer(keras.Layer):
                 unused.trainable = False
 
     def build(self, input_shape: Shape) -> None:
-        """The network has its weights."""
+        """Do nothing, because the wrapped network is already built."""
 
     def stages(self) -> list[list[keras.Layer]]:
-        """The layers in each quarter of the network."""
+        """Return the layers in each quarter of the network."""
         parts = _parts(self.network)
         ends = self._stage_ends()
         stages = [list(parts.blocks[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
@@ -120,7 +120,7 @@ class VisionTransformer(keras.Layer):
         rows, columns = self._patches_in(height), self._patches_in(width)
         down, across = parts.patching.kernel_size
         x, channels = resized(images, rows * down, columns * across), parts.patching.filters
-        # As a product: on some CPUs, oneDNN takes seconds for this convolution of one image.
+        # Use a matmul: on some CPUs, oneDNN takes seconds to run this convolution on one image.
         x = ops.swapaxes(ops.reshape(x, (count * rows, down, columns, across * 3)), 1, 2)
         x = ops.cast(ops.reshape(x, (count, rows, columns, down * across * 3)), self.compute_dtype)
         x = ops.matmul(x, ops.reshape(parts.patching.kernel, (-1, channels)))

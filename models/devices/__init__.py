@@ -1,1 +1,1 @@
-"""What makes Keras' `fit` on several devices give the result of one device."""
+"""Patches that make Keras' `fit` give the same result on several devices as on one."""

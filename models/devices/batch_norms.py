@@ -21,7 +21,7 @@ def plain_batch_norms(model: keras.Model) -> list[BatchNormalization]:
         if type(norm).call is BatchNormalization.call and not norm.renorm:
             plain.append(norm)
         elif norm.trainable and not norm.synchronized:
-            message = f"{norm.name} is no plain batch norm, and sees only its device's share."
+            message = f"{norm.name} is no plain batch norm, so it uses per-device statistics."
             warnings.warn(message, stacklevel=2)
     return plain
 

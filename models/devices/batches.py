@@ -1,4 +1,4 @@
-"""Batches that the devices of a `keras.distribution` do not divide, such as an epoch's last."""
+"""Batches that do not split evenly over a `keras.distribution`, such as an epoch's last."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _KERAS_BATCH_SIZE = 32
 
 
 def known_sizes(x: Any, batch_size: int | None, validation_split: float = 0.0) -> set[int] | None:
-    """Return the sizes of the batches that Keras makes of `x`, or None if only reading can tell."""
+    """Return the batch sizes that Keras makes of `x`, or None if unknown without iterating."""
     if hasattr(x, "element_spec"):
         size = keras.tree.flatten(x.element_spec)[0].shape[0]
         return None if size is None else {size}
@@ -25,7 +25,7 @@ def known_sizes(x: Any, batch_size: int | None, validation_split: float = 0.0) -
 
 
 def refuse_uneven_processes(model: keras.Model, sizes: set[int] | None) -> None:
-    """Keras would hang there, or train the processes to different weights."""
+    """Raise if a batch splits unevenly over processes, where Keras would hang or diverge."""
     if keras.distribution.distribution() is None:
         return
     parts = native.replica_count(model) if mesh.process_count() == 1 else sharding.batch_shards()

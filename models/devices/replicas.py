@@ -1,4 +1,4 @@
-"""What replicas need to train as one device would, on TensorFlow and torch."""
+"""Patches that make TensorFlow's and torch's replicas train like a single device."""
 
 import contextlib
 import functools
@@ -46,7 +46,10 @@ def as_one_device(model: keras.Model) -> Iterator[None]:
 
 
 def _reduce_or_take_first(strategy: Any, reduce_op: Any, value: Any, axis: int | None) -> Any:
-    """To learn the shapes, Keras averages the replicas' first batches, even of unequal sizes."""
+    """Reduce as usual, but return the first replica's value if the replicas' shapes differ.
+
+    To infer shapes, Keras averages the replicas' first batches, even if their sizes differ.
+    """
     parts = strategy.experimental_local_results(value)
     shapes = {str([getattr(x, "shape", ()) for x in keras.tree.flatten(part)]) for part in parts}
     if axis is None and len(shapes) > 1:
@@ -55,7 +58,7 @@ def _reduce_or_take_first(strategy: Any, reduce_op: Any, value: Any, axis: int |
 
 
 def _next_seed_of_replica(seeds: keras.random.SeedGenerator, ordered: bool = True) -> Tensor:
-    """Keras' layers would drop the same units on each replica."""
+    """Return a seed offset by replica, so that replicas do not all drop the same units."""
     seed = type(seeds).next(seeds, ordered)
     offset = ops.convert_to_tensor([_SEED_STRIDE, 0], seed.dtype)
     return seed + offset * ops.cast(native.replica()[0], seed.dtype)
@@ -74,7 +77,10 @@ def _apply_summed_gradients(
     grads: Sequence[Tensor],
     trainable_variables: Sequence[keras.Variable] | None = None,
 ) -> None:
-    """Under `MirroredStrategy`, Keras clips each replica's gradient before it sums them."""
+    """Sum the gradients before applying them.
+
+    Under `MirroredStrategy`, Keras would clip each replica's gradient before the sum.
+    """
 
     def apply(summed: Sequence[Tensor]) -> None:
         type(optimizer).apply(optimizer, summed, trainable_variables)

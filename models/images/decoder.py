@@ -9,7 +9,7 @@ from hornwork.ops.types import Tensor
 
 
 def top_down(pyramid: Pyramid, width: int, stride: int) -> tuple[Tensor, int]:
-    """The maps of `stride` or more, merged (Lin et al., 2017), and the stride of the result.
+    """Merge the maps of `stride` or more (Lin et al., 2017). Return the result and its stride.
 
     The finest map that is used gets `width` channels, and each coarser one twice as many, up to
     four times. The image's sides must be multiples of the largest stride.
@@ -27,7 +27,7 @@ def top_down(pyramid: Pyramid, width: int, stride: int) -> tuple[Tensor, int]:
 
 
 def with_details(pyramid: Pyramid, pixels: Tensor, stride: int, width: int) -> Pyramid:
-    """The maps from `stride` on. Those that are missing come from the pixels, of 0 to 255."""
+    """Return the maps from `stride` up, computing missing fine ones from `pixels` (0 to 255)."""
     maps = {x: pyramid[x] for x in pyramid if x >= min(stride, max(pyramid))}
     x, step = keras.layers.Rescaling(1 / 127.5, offset=-1, name="details")(pixels), stride
     while stride < min(pyramid):
@@ -37,8 +37,8 @@ def with_details(pyramid: Pyramid, pixels: Tensor, stride: int, width: int) -> P
 
 
 def decode(pyramid: Pyramid, width: int, outputs: int, stride: int, **head: Any) -> Tensor:
-    """Float32 maps at `stride`. `head` is for the last layer."""
+    """Return float32 maps at `stride`. `head` holds options for the last layer."""
     x, current = top_down(pyramid, width, stride)
-    # The last enlargement is learned. Keras' bilinear one cannot be traced for any size of image.
+    # The last upsampling is learned. Keras' bilinear one cannot be traced with dynamic sizes.
     factor = current // stride
     return keras.layers.Conv2DTranspose(outputs, factor, factor, dtype="float32", **head)(x)

@@ -7,7 +7,7 @@ _MOST_CHANNELS = 512
 
 
 def _sides(size: int) -> list[int]:
-    """From the image's side down, halved for as long as it stays whole and at least 4."""
+    """Return the sizes from `size` down, halving while the result is whole and at least 4."""
     return [size] if size % 2 or size < 8 else [size, *_sides(size // 2)]
 
 
@@ -16,7 +16,7 @@ def _channels(width: int, level: int) -> int:
 
 
 def generator(size: int, width: int, noise_size: int, classes: int) -> keras.Model:
-    """From noise, or with `classes` above 0 from `[noise, labels]`."""
+    """Build a generator that takes noise, or `[noise, labels]` if `classes` is above 0."""
     inputs = [x := keras.Input((noise_size,), name="noise")]
     if classes:
         inputs.append(labels := keras.Input((), dtype="int32", name="labels"))
@@ -35,7 +35,10 @@ def generator(size: int, width: int, noise_size: int, classes: int) -> keras.Mod
 
 
 def critic(size: int, width: int, classes: int, is_bounded: bool) -> keras.Model:
-    """Labels enter by projection (Miyato and Koyama, 2018). `is_bounded` limits the weights."""
+    """Build a critic, conditioned on any labels by projection (Miyato and Koyama, 2018).
+
+    `is_bounded` puts a max-norm constraint on the weights.
+    """
 
     def limit(*axes: int) -> keras.constraints.Constraint | None:
         return keras.constraints.MaxNorm(1.0, list(axes)) if is_bounded else None

@@ -16,7 +16,10 @@ LOGGED = ("content_loss", "style_loss", "variation_loss")
 
 
 def painter(width: int, blocks: int) -> keras.Model:
-    """From pixels of 0 to 255 to float32 ones. Its sides are multiples of `STRIDE`."""
+    """Build the transformation network, from pixels of 0 to 255 to float32 pixels.
+
+    The image's sides must be multiples of `STRIDE`.
+    """
 
     def convolve(x: Tensor, filters: int, name: str, stride: int = 1) -> Tensor:
         x = layers.Conv2D(filters, 3, stride, "same", use_bias=False, name=f"painter_{name}")(x)
@@ -39,10 +42,10 @@ def painter(width: int, blocks: int) -> keras.Model:
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class Stylizer(SumOfTerms):
-    """Trains `painter` with `fit(pixels)`, on the feature maps of a frozen `judge`.
+    """Trains `painter` with `fit(pixels)`, on the features of the frozen loss network `judge`.
 
-    The weight `style` is the style image. Each loss is relative to the size of its target, so that
-    one `style_weight` suits any judge.
+    The weight `style` is the style image. Each loss is relative to its target's magnitude, so one
+    `style_weight` suits any loss network.
     """
 
     def __init__(
@@ -64,27 +67,27 @@ class Stylizer(SumOfTerms):
         self.built = True
 
     def _maps(self, pixels: Tensor) -> list[Tensor]:
-        """The colours themselves, which a classifier's features half ignore, and the judge's."""
+        """Return the pixels and the judge's maps. A classifier's features partly ignore color."""
         maps = keras.tree.flatten(self.judge(pixels, training=False))
         return [pixels / 127.5 - 1, *(ops.cast(x, "float32") for x in maps)]
 
     def terms(self, content: Tensor, painted: Tensor) -> list[Tensor]:
-        """The losses (batch,) that `LOGGED` names."""
+        """Return the losses (batch,) that `LOGGED` names."""
 
         def mean_square(x: Tensor) -> Tensor:
             return ops.mean(ops.square(x), axis=(1, 2, 3))
 
         def shading(pixels: Tensor) -> Tensor:
-            grey = ops.mean(pixels, axis=-1, keepdims=True)
-            mean, variance = ops.moments(grey, (1, 2), keepdims=True)
-            return (grey - mean) * ops.rsqrt(variance + 1)
+            gray = ops.mean(pixels, axis=-1, keepdims=True)
+            mean, variance = ops.moments(gray, (1, 2), keepdims=True)
+            return (gray - mean) * ops.rsqrt(variance + 1)
 
         # Without AVX-512, TensorFlow's oneDNN convolves one image far more slowly than two.
         twice = ops.repeat(ops.convert_to_tensor(self.style), 2, axis=0)
         maps, styles = self._maps(painted), [x[:1] for x in self._maps(twice)]
-        wanted, colors = ops.stop_gradient(self._maps(content)[1]), maps[0]
+        target, colors = ops.stop_gradient(self._maps(content)[1]), maps[0]
         by_level = [style_loss(*pair, relative=True) for pair in zip(styles, maps, strict=True)]
-        of_features = mean_square(maps[1] - wanted) / ops.maximum(mean_square(wanted), 1e-12)
+        of_features = mean_square(maps[1] - target) / ops.maximum(mean_square(target), 1e-12)
         return [
             # On features alone, painting over half of the image would cost too little.
             of_features + mean_square(shading(painted) - shading(content)),

@@ -1,4 +1,4 @@
-"""Translation between two sets of images with no pairs: U-GAT-IT (Kim et al., 2020).
+"""Unpaired image-to-image translation: U-GAT-IT (Kim et al., 2020).
 
 Pixels are from −1 to 1. The networks are those of the paper's light form, without spectral norms,
 and a generator gives a gain and an offset for each of its input's values.
@@ -21,7 +21,7 @@ from hornwork.ops.state import call_unchanged
 from hornwork.ops.types import Tensor
 
 STRIDE = 4
-# The halvings of the local and of the global critic.
+# The number of downsampling steps in the local and in the global critic.
 _CRITIC_DEPTHS = (2, 4)
 _LOGGED = ("discriminator_loss", "generator_loss", "cycle_loss", "identity_loss", "cam_loss")
 
@@ -36,7 +36,7 @@ def _normed(x: Tensor, filters: int, name: str, stride: int = 1, rho: float = 1.
 
 
 def _generator(size: int, width: int, blocks: int, name: str) -> keras.Model:
-    """Gives the translation, the logits that the input is of the source, and the attention map."""
+    """Build a generator that outputs the translation, source-domain logits and attention map."""
     pixels, wide = keras.Input((size, size, 3)), STRIDE * width
     x = ops.relu(_normed(pixels, width, f"{name}_stem"))
     for level in (1, 2):
@@ -59,14 +59,14 @@ def _generator(size: int, width: int, blocks: int, name: str) -> keras.Model:
     for level in (1, 0):
         x = layers.UpSampling2D()(x)
         x = ops.relu(_normed(x, width * 2**level, f"{name}_up{level}", rho=0.0))
-    # Drawing each image anew, as the paper does, loses the scene in a short run.
+    # Generating each image from scratch, as the paper does, loses the content in a short run.
     x = layers.Conv2D(6, 3, padding="same", kernel_initializer="zeros", name=f"{name}_pixels")(x)
     x = ops.tanh(x[..., :3] + (1 + x[..., 3:]) * pixels)
     return keras.Model(pixels, [ops.cast(y, "float32") for y in (x, logits, attention)], name=name)
 
 
 def _critic(size: int, width: int, name: str) -> keras.Model:
-    """The local and the global critic's scores of patches, and their attention's logits."""
+    """Build the local and global critics, which each output patch scores and attention logits."""
     pixels, outputs = keras.Input((size, size, 3)), []
     for depth in _CRITIC_DEPTHS:
         x, prefix = pixels, f"{name}_depth{depth}"
@@ -127,7 +127,10 @@ class UGATIT(Adversarial):
         backward: keras.Model,
         critic: keras.Model,
     ) -> list[Tensor]:
-        """One direction's share of the losses that `_LOGGED` names. No layer mixes examples."""
+        """Return one direction's part of the losses that `_LOGGED` names.
+
+        No layer mixes examples, so two batches can be concatenated into one call.
+        """
         ones = ops.ones_like(source[:, 0, 0, 0])
         is_first_half = ops.concatenate([ones, 0 * ones])
 

@@ -1,1 +1,1 @@
-"""Models that work out their own loss, and the optimizers that they need."""
+"""Models that compute their own loss, and the optimizers that they need."""

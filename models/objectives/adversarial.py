@@ -1,4 +1,4 @@
-"""What models share whose generators and critics train against each other."""
+"""The base class of models whose generators and critics train against each other."""
 
 import abc
 from collections.abc import Sequence
@@ -13,17 +13,20 @@ from hornwork.ops import checks
 
 
 class Adversarial(SumOfTerms):
-    """An abstract model with an optimizer for each side. A term has gradients for one side only."""
+    """An abstract model with one optimizer for its generators and one for its critics.
+
+    Each loss term has gradients for only one of the two sides.
+    """
 
     critic_steps = 1
 
     def __init__(self, **kwargs: Any) -> None:
-        # Under a mixed policy of its own, it would read the weights to average in half precision.
+        # Under a mixed policy, the weights' moving average would read them in half precision.
         super().__init__(**{**kwargs, "dtype": "float32"})
 
     @abc.abstractmethod
     def _sides(self) -> tuple[Sequence[keras.Layer], Sequence[keras.Layer]]:
-        """The generators, and the critics."""
+        """Return the generators and the critics."""
 
     def compile(  # type: ignore[override]
         self,
@@ -43,7 +46,10 @@ class Adversarial(SumOfTerms):
             ):
                 checks.refuse(name, "without loss scaling, which the GAN adds itself", optimizer)
         if len(set(map(id, optimizers.values()))) == 1:
-            raise ValueError("Each network needs an optimizer of its own.")
+            raise ValueError(
+                "Each network needs an optimizer of its own, but `generator_optimizer` and "
+                "`discriminator_optimizer` are the same object."
+            )
         generators, critics = self._sides()
         pair = AdversarialOptimizer(
             **optimizers,

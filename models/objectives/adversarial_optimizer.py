@@ -1,4 +1,4 @@
-"""One Keras optimizer that drives a generator's and a critic's, so that the stock step serves."""
+"""An optimizer that wraps a generator's and a critic's, so that Keras' train step can be used."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class AdversarialOptimizer(keras.optimizers.Optimizer):
     def _split(
         self, items: Sequence[Any], variables: Sequence[keras.Variable]
     ) -> tuple[list, list]:
-        """The generator's items, and the critic's."""
+        """Split `items` into the generator's and the critic's."""
         parts: tuple[list, list] = [], []
         for item, variable in zip(items, variables, strict=True):
             parts[id(variable) not in self._generator_ids].append(item)
@@ -41,11 +41,13 @@ class AdversarialOptimizer(keras.optimizers.Optimizer):
         if self.built:
             return
         optimizers = self.generator_optimizer, self.discriminator_optimizer
-        for optimizer, own in zip(optimizers, self._split(variables, variables), strict=True):
+        for optimizer, side_variables in zip(
+            optimizers, self._split(variables, variables), strict=True
+        ):
             if not optimizer.built:
-                optimizer.build(own)
+                optimizer.build(side_variables)
         super().build(variables)
-        self._model_variables = deque(variables)  # Keras would take a list's items for its own.
+        self._model_variables = deque(variables)  # Keras would track a list's variables.
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -74,8 +76,10 @@ class AdversarialOptimizer(keras.optimizers.Optimizer):
 
     def finalize_variable_values(self, variables: Sequence[keras.Variable]) -> None:
         optimizers = self.generator_optimizer, self.discriminator_optimizer
-        for optimizer, own in zip(optimizers, self._split(variables, variables), strict=True):
-            optimizer.finalize_variable_values(own)
+        for optimizer, side_variables in zip(
+            optimizers, self._split(variables, variables), strict=True
+        ):
+            optimizer.finalize_variable_values(side_variables)
 
     @property
     def learning_rate(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The inputs that a backbone takes, and the backbone alone for an export."""
+"""Input signatures of a backbone, and a backbone-only model for export."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,12 @@ from hornwork.ops.types import Tensor
 
 
 class Embedder(keras.Model):
-    """Unit-length embeddings from a backbone that is built."""
+    """Returns unit-length embeddings from a built backbone."""
 
     def __init__(self, backbone: keras.Layer, name: str) -> None:
         super().__init__(name=name, autocast=False)
-        # Keras traces each inner model for an export, and a subclassed one always with floats. So
-        # this holds only what the backbone is made of.
+        # Keras traces each inner model for an export, and always traces a subclassed one with
+        # floats. So this model holds only the backbone's layers and variables.
         self.parts, self.state = _plain_layers(backbone), backbone.variables
         self._embed = lambda inputs: backbone(inputs, training=False)
         self.built = True
@@ -36,7 +36,7 @@ def dtypes_of(inputs: Any) -> tuple[str, ...]:
 
 
 def symbolic_inputs(backbone: keras.Layer, shapes: Any, dtypes: Sequence[str]) -> Any:
-    """A nest like `shapes`. Without `dtypes`, they are the backbone's own, or else float32."""
+    """Return Keras tensors of `shapes`. Empty `dtypes` means the backbone's, or else float32."""
     remaining = iter(dtypes or dtypes_of(getattr(backbone, "inputs", None) or ()))
     return keras.tree.map_shape_structure(
         lambda shape: keras.KerasTensor(shape, next(remaining, "float32")), shapes
@@ -44,9 +44,10 @@ def symbolic_inputs(backbone: keras.Layer, shapes: Any, dtypes: Sequence[str]) -
 
 
 def free_signature(backbone: keras.Layer, inputs: Any) -> Any:
-    """An axis is free if the backbone takes it at another size, and at an unknown one.
+    """Return an input signature in which each axis that the backbone lets vary is dynamic.
 
-    Inputs whose axis has one size are tried together, as are tokens and their mask.
+    An axis is dynamic if the backbone accepts both another size and an unknown size there. Inputs
+    with the same size on that axis, such as tokens and their mask, are resized together.
     """
     flat = keras.tree.flatten(inputs)
     places = {(axis, n) for x in flat for axis, n in enumerate(x.shape) if axis and n}

@@ -21,10 +21,10 @@ class GAN(Adversarial):
     """Trains with `fit(real)` or `fit(real, condition)`; `predict(noise)` gives float32 samples.
 
     Each step draws normal noise and takes both networks' gradients at the same weights. It logs
-    `discriminator_loss` (real plus fake), `generator_loss`, `penalty` with its weights, and as
-    `loss` their sum with any regularisers. The critic's running statistics and added losses come
-    from the real samples. A callback that sets the learning rate sets the generator's, and the
-    critic's keeps its ratio to that.
+    `discriminator_loss` (real plus fake), `generator_loss`, the weighted `penalty`, and `loss`,
+    which is their sum plus any regularizers. The critic's running statistics and added losses come
+    from the real samples. A callback that sets the learning rate sets the generator's rate, and the
+    critic's rate changes in proportion.
 
     >>> generator = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
     >>> critic = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
@@ -38,17 +38,17 @@ class GAN(Adversarial):
         generator: a model that starts at a `keras.Input`, from noise or `[noise, condition]`.
         discriminator: a model from samples, or `[samples, condition]`, to raw scores. If it
             has several outputs, such as one for each scale, their losses are averaged.
-        mode: one of `hornwork.losses.gan_loss`'s. "wgangp" adds `gradient_penalty`; for "wgan",
+        mode: a mode of `hornwork.losses.gan_loss`. "wgangp" adds `gradient_penalty`; for "wgan",
             constrain the critic's weights yourself.
         real_label: as in `gan_loss`.
         fake_label: as in `gan_loss`.
-        critic_steps: the generator is updated on every this many batches.
-        penalty_weight: of the gradient penalty in "wgangp".
+        critic_steps: the number of critic updates (batches) per generator update.
+        penalty_weight: the weight of the gradient penalty in "wgangp".
         r1_gamma: adds γ/2 times `r1_penalty`, in any mode.
-        ema_momentum: keep `average_generator`, a moving average of the generator's weights as they
-            were at the start of each step, and predict with it. This is its momentum for each
-            generator update; early on it is lower, so that the first weights do not linger.
-        seed: for the noise.
+        ema_momentum: if set, keep `average_generator`, a moving average of the generator's weights
+            at the start of each step, and predict with it. The momentum applies per generator
+            update. It is lower early in training, so that the initial weights fade quickly.
+        seed: the random seed for the noise.
     """
 
     def __init__(
@@ -123,7 +123,7 @@ class GAN(Adversarial):
         return batch, None, sample_weight
 
     def _terms(self, real: Tensor, condition: Tensor | None, training: bool) -> list[Tensor]:
-        """The losses (batch,) that `_LOGGED` names. Each has gradients for one network only."""
+        """Return the losses (batch,) that `_LOGGED` names. Each has gradients for one network."""
         if training and self.ema_momentum is not None:
             self._update_average(self.ema_momentum)
         batch, noise_shape = ops.shape(real)[0], self.generator.inputs[0].shape[1:]
@@ -138,7 +138,7 @@ class GAN(Adversarial):
         critic, ones, zeros = self.discriminator, ops.ones((batch,)), ops.zeros((batch,))
 
         # Only this first call changes the critic's state. A later change in place, as spectral
-        # normalisation makes, would spoil what torch keeps for the backward pass.
+        # normalization makes, would spoil what torch keeps for the backward pass.
         real_scores = critic(_with_condition(real, condition), training=training)
         fake_scores, fooled = (
             call_unchanged(critic, _with_condition(x, condition), frozen=frozen, training=training)
@@ -156,11 +156,11 @@ class GAN(Adversarial):
 
     def _update_average(self, momentum: float) -> None:
         steps = ops.cast(self.averaged_steps, "float32")
-        share = 1 - ops.minimum(momentum ** (1 / self.critic_steps), steps / (steps + 1))
+        rate = 1 - ops.minimum(momentum ** (1 / self.critic_steps), steps / (steps + 1))
         for average, weight in zip(
             self.average_generator.weights, self.generator.weights, strict=True
         ):
-            average.assign(average + share * (weight - average) if weight.trainable else weight)
+            average.assign(average + rate * (weight - average) if weight.trainable else weight)
         self.averaged_steps.assign_add(1)
 
     def get_config(self) -> dict[str, Any]:

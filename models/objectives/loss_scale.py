@@ -13,8 +13,9 @@ from hornwork.ops.types import Tensor
 class LossScale(keras.optimizers.LossScaleOptimizer):
     """Keras' `LossScaleOptimizer`, which skips a step that overflows on any replica.
 
-    Under `MirroredStrategy` the stock one asks only the first, and another's infinity reaches
-    the weights. Hornwork's models use this by themselves. For a model of your own:
+    Under `MirroredStrategy`, Keras' class checks only the first replica, so an overflow on another
+    replica reaches the weights. Hornwork's models use `LossScale` automatically. For your own
+    model:
 
     >>> model = keras.Sequential([keras.layers.Dense(1)])
     >>> model.compile(LossScale(keras.optimizers.Adam()), "mse")

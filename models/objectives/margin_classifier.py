@@ -51,8 +51,8 @@ class MarginClassifier(Objective):
 
     Compile it with an optimizer alone. It logs `loss` and `top1`, the accuracy of the cosines
     without the margin. While training with `sample_rate` < 1, both are over the sampled classes.
-    Both need labels among the classes that train: validate on other identities with
-    `hornwork.metrics.IdentityValidation`. `export` writes the backbone alone, without the centres.
+    Both need labels from the training classes, so validate on unseen identities with
+    `hornwork.metrics.IdentityValidation`. `export` writes the backbone alone, without the centers.
 
     >>> model = MarginClassifier(keras.layers.Dense(8), num_classes=3)
     >>> model.compile(optimizer="adam")
@@ -63,8 +63,8 @@ class MarginClassifier(Objective):
         backbone: a layer or model that gives (batch, width).
         num_classes: the number of classes.
         sparse_updates: with a `sample_rate` below 1, a step reads and writes only the sampled
-            centres and their optimizer state, so its time does not grow with the classes. The
-            optimizer must be SGD, Adam or AdamW, with no average or accumulation.
+            centers and their optimizer state, so its time does not grow with the classes. The
+            optimizer must be SGD, Adam or AdamW, with no weight averaging or gradient accumulation.
         pair_loss: a loss of (labels, unit embeddings) to add, such as `hornwork.losses.Triplet`;
             or a `hornwork.layers.CrossBatchMemory`.
         **kwargs: the options of `hornwork.layers.MarginSoftmaxHead`, and those of `keras.Model`.
@@ -108,9 +108,9 @@ class MarginClassifier(Objective):
     def add_classes(self, count: int) -> Self:
         """Return a model with `count` more classes, which take the ids after the present ones.
 
-        It shares this model's backbone, and starts from a copy of its centres. The new centres are
-        random. Compile it with a new optimizer, and train it on the old classes too, or it will
-        forget them.
+        The new model shares this model's backbone, and starts from a copy of its centers. The added
+        centers are random. Compile the new model with a new optimizer, and train it on the old
+        classes too, or it will forget them.
 
         >>> model = MarginClassifier(keras.layers.Dense(8), num_classes=3)
         >>> model.build((None, 4))
@@ -141,7 +141,7 @@ class MarginClassifier(Objective):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         embeddings = self.backbone(inputs, training=training)
-        if training and self.head.adaptive_margin:  # That goes by their lengths.
+        if training and self.head.adaptive_margin:  # AdaFace needs the embeddings' norms.
             return ops.cast(embeddings, "float32")
         return unit_length(embeddings)
 
@@ -153,7 +153,7 @@ class MarginClassifier(Objective):
         if math.isnan(results["loss"] if isinstance(results, dict) else results[0]):
             warnings.warn(
                 f"The loss is NaN: a label is outside 0 to {self.head.num_classes - 1}, or "
-                "training has diverged. For identities that do not train, use the callback "
+                "training has diverged. For unseen identities, use the callback "
                 "hornwork.metrics.IdentityValidation in place of `validation_data`.",
                 stacklevel=2,
             )
@@ -167,7 +167,7 @@ class MarginClassifier(Objective):
         input_signature: Any = None,
         **kwargs: Any,
     ) -> None:
-        """As Keras' own, but with no centres, and free in each axis that the backbone lets be."""
+        """Export the backbone without the centers. Each axis that it lets vary is dynamic."""
         if not self.built:
             raise ValueError("Train or build the model before `export`.")
         if input_signature is None:

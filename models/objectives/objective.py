@@ -1,4 +1,4 @@
-"""The base of models that work out their own loss."""
+"""The base class of models that compute their own loss."""
 
 import contextlib
 import inspect
@@ -34,7 +34,7 @@ class Objective(keras.Model):
         for name, value in {**kwargs, "loss": loss}.items():
             if name in ("loss", "metrics", "weighted_metrics") and value:
                 raise ValueError(
-                    f"{type(self).__name__} works out its own loss and metrics, so compile it "
+                    f"{type(self).__name__} computes its own loss and metrics, so compile it "
                     f"without `{name}`. Received: {name}={value!r}"
                 )
         self._is_jit_automatic = kwargs.get("jit_compile", "auto") == "auto"
@@ -44,9 +44,9 @@ class Objective(keras.Model):
         super().compile(optimizer, auto_scale_loss=False, **kwargs)
 
     def fit(self, *arguments: Any, even_batches: bool = False, **options: Any) -> Any:
-        """As Keras' own, whose arguments it takes.
+        """Train as `keras.Model.fit` does, with the same arguments.
 
-        `even_batches` promises that the devices divide each batch of a dataset. On JAX, that saves
+        `even_batches` promises that every batch splits evenly over the devices. On JAX, that saves
         sending every device a copy of the whole batch.
         """
         given = _by_name(super().fit, arguments, options)
@@ -88,7 +88,7 @@ class Objective(keras.Model):
         return "auto"
 
     def _wrapped(self, optimizer: keras.optimizers.Optimizer, scales_loss: bool) -> Any:
-        """The optimizer under `LossScale`, wherever Keras' own loss scale would go wrong."""
+        """Return the optimizer, under `LossScale` wherever Keras' loss scaling would be wrong."""
         if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             is_half = self.dtype_policy.name == "mixed_float16"
             if scales_loss and is_half:
@@ -101,7 +101,7 @@ class Objective(keras.Model):
         return optimizer
 
     def get_compile_config(self) -> dict[str, Any]:
-        # Keras stores what "auto" came to on this backend and these devices.
+        # Keras stores what "auto" resolved to on this backend and these devices.
         config = super().get_compile_config()
         return {**config, "jit_compile": "auto"} if config and self._is_jit_automatic else config
 
@@ -113,7 +113,7 @@ class Objective(keras.Model):
             self.optimizer.build(self.trainable_variables)
 
     def _regularization(self) -> Tensor:
-        """The sum of the regularisers and added losses, scaled as `batch_mean` scales."""
+        """Return the sum of the regularizers and added losses, scaled like `batch_mean`."""
         terms = [ops.sum(ops.cast(loss, "float32")) for loss in self.losses]
         return batch_mean(sum(terms)) if terms else 0.0
 

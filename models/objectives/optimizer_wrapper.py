@@ -1,4 +1,4 @@
-"""What optimizers share that drive another."""
+"""The base class of optimizers that wrap another optimizer."""
 
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ from hornwork.ops.types import Tensor
 
 
 class OptimizerWrapper(keras.optimizers.Optimizer):
-    """An abstract optimizer with the rate of its `inner_optimizer`, and its variables last."""
+    """An abstract optimizer that shares `inner_optimizer`'s learning rate and variables."""
 
     inner_optimizer: keras.optimizers.Optimizer
 
@@ -35,7 +35,7 @@ class OptimizerWrapper(keras.optimizers.Optimizer):
 
 
 def nested_optimizers(optimizer: Any) -> list[keras.optimizers.Optimizer]:
-    """Return `optimizer` and all those that it drives, such as a GAN's two."""
+    """Return `optimizer` and all optimizers that it wraps, such as a GAN's two."""
     if optimizer is None:
         return []
     names = ("inner_optimizer", "generator_optimizer", "discriminator_optimizer")

@@ -1,7 +1,8 @@
-"""A margin head whose optimizer sees only a step's sampled centres.
+"""A margin head whose optimizer sees only a step's sampled centers.
 
-Those are copied into a small trainable weight before the step, and back after it. So Keras' own
-step, with its loss scaling, clipping and sums over devices, never meets the whole table.
+The sampled centers are copied into a small trainable weight before the step, and back after it. So
+Keras' own step, with its loss scaling, clipping and sums over devices, never touches the whole
+table.
 """
 
 from collections.abc import Sequence
@@ -19,15 +20,15 @@ from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.sampling import ClassSample, slots_per_device
 from hornwork.ops.types import Tensor
 
-# A batch's own classes are kept even past the sample's share, so there is room for at least these.
+# The minimum number of slots. A batch's classes are kept even beyond the sample rate.
 FEWEST_SLOTS = 4096
 
 # A weight for all classes, and the one that holds its rows for the sampled classes.
 Swap = tuple[keras.Variable, keras.Variable]
 
 OWN_LOOP = (
-    "With `sparse_updates`, the centres learn only in `fit` or `train_on_batch`. In a training "
-    "loop of your own, leave that option out. To keep the centres fixed, pass `training=False`."
+    "With `sparse_updates`, the centers learn only in `fit` or `train_on_batch`. In a training "
+    "loop of your own, turn that option off. To keep the centers fixed, pass `training=False`."
 )
 
 
@@ -36,7 +37,7 @@ def _refuse_own_loop(*_: Any) -> NoReturn:
 
 
 class SparseMarginHead(MarginSoftmaxHead):
-    """Its `centers` are not trainable. They learn through `sampled_centers`."""
+    """A margin head whose `centers` are not trainable, and learn through `sampled_centers`."""
 
     def __init__(self, num_classes: int, **kwargs: Any) -> None:
         super().__init__(num_classes, **kwargs)
@@ -79,7 +80,7 @@ class SparseMarginHead(MarginSoftmaxHead):
         return self.sampled_centers.shape[0] // (self.sub_centers * sharding.device_count())
 
     def sample(self, labels: Tensor) -> ClassSample:
-        """A sample that fits the slots. A bad label's index is −1."""
+        """Return a class sample that fits the slots. An invalid label's index is −1."""
         ids, is_valid = class_ids(labels, (None,), self.num_classes)
         classes, used, indices = self._sample(ids)
         devices = sharding.device_count()
@@ -93,7 +94,7 @@ class SparseMarginHead(MarginSoftmaxHead):
         return ClassSample(classes[: devices * self._slots], used, indices)
 
     def sample_losses(self, embeddings: Tensor, sample: ClassSample) -> tuple[Tensor, Tensor]:
-        """The losses and the hits, once `swap_in` has fetched the sample's centres."""
+        """Return the losses and top-1 hits. Call `swap_in` first to fetch the sample's centers."""
 
         def filled_slots(centers: Tensor, classes: Tensor) -> Tensor:
             return tiles.read(centers, {0: tiles.Tile(0, ops.shape(classes)[0] * self.sub_centers)})
@@ -112,14 +113,17 @@ class SparseMarginHead(MarginSoftmaxHead):
             sharding.read_own_rows(whole, rows, into=sampled)
 
     def swap_out(self, sample: ClassSample, states: Sequence[Swap]) -> None:
-        """Also clear the slots, whose order would otherwise show the devices in a checkpoint."""
+        """Write the sampled rows back, and clear the slots.
+
+        The slots' order would otherwise make a checkpoint depend on the devices.
+        """
         rows, count = self._rows(sample), sample.used * self.sub_centers
         for whole, sampled in [(self.centers, self.sampled_centers), *states]:
             sharding.write_own_rows(whole, rows, ops.convert_to_tensor(sampled), count)
             sampled.assign(ops.zeros(sampled.shape, sampled.dtype))
 
     def _rows(self, sample: ClassSample) -> Tensor:
-        """For each slot's rows, their index in the device's share of the centres."""
+        """Return the index of each slot's rows in the device's shard of the centers."""
         count = self._slots
 
         def on_device(classes: Tensor, used: Tensor) -> Tensor:

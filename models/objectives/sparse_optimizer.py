@@ -1,4 +1,4 @@
-"""The optimizer's state for all centres, around an optimizer that sees only the sampled ones."""
+"""An optimizer wrapper that stores state for all centers, while updating only the sampled ones."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from hornwork.models.objectives.sparse_head import SparseMarginHead, Swap
 from hornwork.ops import checks
 from hornwork.ops.types import Tensor
 
-# Each of these mixes one step's rows with another step's, which are of other classes.
+# These options mix the rows of different steps, which belong to different classes.
 _ACROSS_STEPS = ("use_ema", "gradient_accumulation_steps", "average")
 
 
@@ -30,7 +30,7 @@ def _check_by_row(optimizer: keras.optimizers.Optimizer) -> None:
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class SparseOptimizer(OptimizerWrapper):
-    """Passes all on to `inner_optimizer`, and holds each of its states for every class."""
+    """Delegates to `inner_optimizer`, and stores each of its states for every class."""
 
     def __init__(
         self, inner_optimizer: keras.optimizers.Optimizer, name: str | None = None
@@ -65,11 +65,11 @@ class SparseOptimizer(OptimizerWrapper):
         self, optimizer_variables: Sequence, grads: Sequence, trainable_variables: Sequence
     ) -> tuple[list, list]:
         # Inside the loss scale's `cond`, XLA might copy the whole states.
-        own = len(self.variables) - len(self.inner_optimizer.variables)
+        count = len(self.variables) - len(self.inner_optimizer.variables)
         weights, inner = self.inner_optimizer.stateless_apply(
-            optimizer_variables[own:], grads, trainable_variables
+            optimizer_variables[count:], grads, trainable_variables
         )
-        return weights, [*optimizer_variables[:own], *inner]
+        return weights, [*optimizer_variables[:count], *inner]
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         return self.inner_optimizer.scale_loss(loss)

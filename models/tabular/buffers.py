@@ -9,7 +9,7 @@ from hornwork.ops.types import Tensor
 
 
 class Buffers(keras.Layer):
-    """Weights that are not trained, by name. Each is given as its shape and its dtype.
+    """Non-trainable weights by name, each specified as (shape, dtype).
 
     The dtype "int" is one that each backend can keep on a GPU.
     """

@@ -15,10 +15,10 @@ from hornwork.ops.types import Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class DeepMatch(Objective):
-    """From items (batch, length), padded with 0 at the start, to the user's vector after each.
+    """Maps item ids (batch, length), left-padded with 0, to the user's vector after each item.
 
-    It trains on the next items, whose `sample_weight` is 0 at padding. The paper has a second table
-    for those; one table serves both here, which needs less data.
+    It trains on the next items, whose `sample_weight` is 0 at padding. The paper has separate
+    embedding tables for input and target items. This model ties them, which needs less data.
 
     Args:
         sizes: how many `items`, and how many `users` and `events` it stores.
@@ -57,11 +57,11 @@ class DeepMatch(Objective):
         return self.norm(pooled + self.dropout(change, training=training))
 
     def next_log_probabilities(self, history: Tensor) -> Tensor:
-        """(batch, items + 1)."""
+        """Return the next item's log-probabilities (batch, items + 1)."""
         return self.items.log_probabilities(self(history)[:, -1:])[:, 0]
 
     def match(self, pair: tuple[Tensor, Tensor]) -> Tensor:
-        """The inner products of each history's vector with its candidates (batch, candidates)."""
+        """Return the inner products (batch, candidates) of each user vector with its candidates."""
         history, candidates = pair
         vectors = ops.take(ops.cast(self.items.embeddings, "float32"), candidates, axis=0)
         return ops.sum(ops.cast(self(history)[:, -1:], "float32") * vectors, axis=-1)

@@ -1,4 +1,4 @@
-"""Ratings from what a user's friends are like: DiffNet (Wu et al., 2019)."""
+"""Rating prediction by diffusion over a social graph: DiffNet (Wu et al., 2019)."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ def _ratings(users: Tensor, user_bias: Tensor, items: Tensor, item_bias: Tensor)
 
 
 class _Factors(Buffers):
-    """Ratings from four tables: the users' vectors and biases, and the items'."""
+    """Predicts ratings from four tables: the vectors and the biases of users and of items."""
 
     def __init__(self, tables: list[Tensor]) -> None:
         names = ("users", "user_bias", "items", "item_bias")
@@ -59,7 +59,7 @@ class _Factors(Buffers):
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class DiffNet(keras.Model):
-    """From int (batch, 2), a user and an item, to a float32 rating. Id 0 is an unknown one.
+    """Maps int (user, item) pairs (batch, 2) to float32 ratings. Id 0 means unknown.
 
     A user's vector is diffused `depth` times over the trust graph, and the mean over the user's
     items is added. As in SVD++ (Koren, 2008), that mean is of a second vector for each item. Each
@@ -90,7 +90,7 @@ class DiffNet(keras.Model):
             _Known(sizes[f"{x}s"], sizes[f"{x}_features"], width, l2, name=f"known_{x}s")
             for x in ("user", "item")
         )
-        # Each is only a small part of a mean, so it is shrunk far less.
+        # Each vector is only a small part of a mean, so it is regularized far less.
         self.rated = _add_vectors(self, (sizes["items"], width), l2 / 25, "known_rated")
         self.dropout = keras.layers.Dropout(dropout, dtype="float32")
         links = max(sizes["links"], 1)
@@ -105,20 +105,20 @@ class DiffNet(keras.Model):
             layer.build((1, None, width))
             layer.self_kernel.assign(ops.zeros((width, width)))
             layer.neighbor_kernel.assign(ops.eye(width) / 4)
-            # Free kernels would grow, and so undo the shrinking of the vectors.
+            # Unconstrained kernels would grow, and so undo the vectors' regularization.
             layer.self_kernel.trainable = False
             layer.neighbor_kernel.regularizer = keras.regularizers.L2(10 * l2)
         self.built = True
 
     def call(self, pairs: Tensor, training: bool = False) -> Tensor:
         user, item = ops.unstack(ops.cast(pairs, "int32"), 2, axis=1)
-        # The item to be rated is among the user's only in training, so there it is left out.
-        own, user_bias = self._of_users(user, item if training else None)
+        # Only in training is the target item among the user's rated items, so leave it out there.
+        vectors, user_bias = self._of_users(user, item if training else None)
         of_items = (ops.take(x, item, axis=0) for x in self.items.read())
-        return _ratings(self.dropout(own, training=training), user_bias, *of_items)
+        return _ratings(self.dropout(vectors, training=training), user_bias, *of_items)
 
     def _of_users(self, user: Tensor, left_out: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Their vectors, with their friends and their items in them, and their biases."""
+        """Return the users' vectors, including their friends and rated items, and their biases."""
         users, bias = self.users.read()
         trusted, trust = (self.edges.read(x)[None] for x in ("trusted", "trust"))
         for layer in self.diffusion:
@@ -132,7 +132,7 @@ class DiffNet(keras.Model):
         return ops.take(users, user, axis=0) + sums / ops.maximum(counts, 1), ops.take(bias, user)
 
     def without_edges(self) -> keras.Layer:
-        """A layer that gives the same ratings, and holds no rating, link or feature."""
+        """Return a layer that predicts the same ratings, but stores no rating, link or feature."""
         everyone = ops.arange(self.users.vectors.shape[0] + 1, dtype="int32")
         return _Factors([*self._of_users(everyone, None), *self.items.read()])
 

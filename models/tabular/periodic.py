@@ -13,10 +13,11 @@ _WAVES = 32
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class PeriodicEmbedding(keras.Layer):
-    """Each number of (batch, columns) becomes `size` features, joined along the last axis.
+    """Embeds each number of (batch, columns) as `size` features, concatenated on the last axis.
 
-    They are a linear layer and a ReLU of its sines and cosines at learned frequencies, which start
-    with the standard deviation `frequency`. It computes in float32, as the angles need.
+    A linear layer and a ReLU are applied to the number's sines and cosines at learned frequencies,
+    which are initialized with the standard deviation `frequency`. The layer computes in float32,
+    because the angles need that precision.
     """
 
     def __init__(self, size: int, frequency: float, **kwargs: Any) -> None:

@@ -6,7 +6,7 @@ from keras import ops
 from hornwork.layers import GraphConvolution
 from hornwork.ops.types import Tensor
 
-# Brings the sum over a drug's atoms near to their mean in size.
+# Scales the sum over a molecule's atoms to about the magnitude of their mean.
 _TYPICAL_ATOMS = 16
 
 
@@ -18,7 +18,7 @@ def dense_stack(x: Tensor, width: int, depth: int, dropout: float, name: str) ->
 
 
 def encode_molecule(atoms: Tensor, bonds: Tensor, width: int, depth: int, dropout: float) -> Tensor:
-    """Residual graph convolutions, then the sum and the mean over the atoms that are not all 0."""
+    """Apply residual graph convolutions, then pool the non-padding atoms by sum and by mean."""
     x = keras.layers.Dense(width, name="atom_embedding")(atoms)
     for number in range(1, depth + 1):
         normed = keras.layers.LayerNormalization(name=f"bonds_{number}_norm")(x)

@@ -11,10 +11,10 @@ from hornwork.ops.types import Index, Tensor
 
 
 class Continuation(keras.Layer):
-    """Adds up to `count` tokens to prompts that are padded at their start, by way of the cache.
+    """Generates up to `count` tokens after left-padded prompts, using the key-value cache.
 
-    It takes `tokens` and `is_real` (batch, length) and `seeds` (batch,), of which the first seeds
-    the sampler. It gives `tokens` and `is_new` (batch, length + count), and the new tokens'
+    It takes `tokens` and `is_real` (batch, length) and `seeds` (batch,), whose first entry seeds
+    the sampler. It returns `tokens` and `is_new` (batch, length + count), and the new tokens'
     `log_probability` under the model. No token sees more than `window` tokens, and none of the
     first `banned` ids is drawn.
     """
@@ -61,14 +61,17 @@ class Continuation(keras.Layer):
 
 
 def visible(is_real: Tensor, first: Index, count: Index, window: int) -> Tensor:
-    """The keys (batch, count, keys) that the queries from `first` on may see."""
+    """Return the mask (batch, count, keys) of the keys visible to the queries from `first` on."""
     queries = first + ops.arange(count, dtype="int32")[:, None]
     is_near = ops.arange(ops.shape(is_real)[1], dtype="int32") > queries - window
     return ops.cast(is_real, "bool")[:, None] & is_near
 
 
 def log_probability(network: TransformerXL, text: dict[str, Tensor], window: int) -> Tensor:
-    """Of the `tokens` that `is_scored` marks, which the first must not be, with no cache."""
+    """Return the total log-probability of the tokens that `is_scored` marks, without a cache.
+
+    The first token must not be marked.
+    """
     tokens = text["tokens"]
     x = network.features(tokens, visible(text["is_real"], 0, ops.shape(tokens)[1], window))
     losses = network.token_losses(x, ops.roll(tokens, -1, axis=1))

@@ -1,4 +1,4 @@
-"""Decoding by keras-nlp's samplers, with what they lack: ended beams stay as they are."""
+"""Decoding with keras-nlp's samplers, extended so that finished beams stay unchanged."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +24,7 @@ def decode(
     """Fill `tokens` (batch, length) from `start`, and mark the new ones up to the first `stop`.
 
     `step(token, cache, index)` takes the tokens (rows, 1) at `index`, and gives the next ones'
-    log-probabilities and the cache. Of a sampler that returns all beams, the one with the highest
+    log-probabilities and the cache. If the sampler returns all beams, the beam with the highest
     log-probability / length ** `length_penalty` is taken.
     """
     positions = ops.arange(ops.shape(tokens)[1], dtype="int32")
@@ -54,8 +54,11 @@ def decode(
 
 
 def beam_sampler(beams: int, return_all: bool = False) -> Any:
-    """keras-nlp's, which as it is fails on TensorFlow for a known batch of unknown length."""
-    from keras_nlp import samplers  # It comes with an extra.
+    """Return keras-nlp's beam sampler, patched to keep its loop's shapes.
+
+    The original fails on TensorFlow when the batch size is known and the length is not.
+    """
+    from keras_nlp import samplers  # An optional dependency.
 
     class BeamSampler(samplers.BeamSampler):
         def run_loop(self, body: Callable, **options: Any) -> Any:
@@ -70,11 +73,11 @@ def beam_sampler(beams: int, return_all: bool = False) -> Any:
 
 
 def only(token: int, logs: Tensor, where: Tensor) -> Tensor:
-    """`logs` (rows, tokens), with `token` certain in the rows that `where` (rows, 1) marks."""
+    """Return `logs` (rows, tokens) with `token` forced in the rows that `where` (rows, 1) marks."""
     is_token = ops.equal(ops.arange(logs.shape[-1], dtype="int32"), token)
     return ops.where(where, ops.where(is_token, 0.0, IMPOSSIBLE), logs)
 
 
 def without_first(count: int, logs: Tensor) -> Tensor:
-    """`logs` (rows, tokens), with the first `count` tokens impossible."""
+    """Return `logs` (rows, tokens) with the first `count` token ids made impossible."""
     return ops.where(ops.arange(logs.shape[-1], dtype="int32") < count, IMPOSSIBLE, logs)

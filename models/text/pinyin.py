@@ -1,4 +1,4 @@
-"""The sound of a Chinese character, as ChineseBERT embeds it (Sun et al., 2021)."""
+"""The pronunciation embedding of Chinese characters in ChineseBERT (Sun et al., 2021)."""
 
 import string
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _LONGEST = 8
 class PinyinEmbedding(keras.Layer):
     """The maximum of a width-2 convolution over the letters and the tone of each id's reading.
 
-    `readings` has one such as "hao3" for each id, or "" for a token with none.
+    `readings` has a pinyin reading such as "hao3" for each id, or "" for a token with none.
     """
 
     def __init__(self, readings: Sequence[str], width: int, **kwargs: Any) -> None:

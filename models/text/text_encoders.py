@@ -10,7 +10,7 @@ from hornwork.ops.types import Tensor
 
 _FARTHEST = 16
 
-# Keras 3.16 warns that an LSTM passes on no mask. It still obeys its own, and each is given one.
+# Keras 3.16 warns that an LSTM drops its mask. Each LSTM is given its own mask, and obeys it.
 warnings.filterwarnings("ignore", r"Layer '(bilstm\d+|\w*lstm\d+_[01])' .* with a mask attached")
 
 
@@ -34,7 +34,7 @@ def bilstm(x: Tensor, is_real: Tensor, depth: int, dropout: float) -> Tensor:
 
 
 def transformer(x: Tensor, is_real: Tensor, depth: int, heads: int, dropout: float) -> Tensor:
-    """Its positions are relative, so it takes any length."""
+    """Apply transformer blocks with relative positions, which accept any length."""
     x, mask = keras.layers.Dropout(dropout)(x), ops.expand_dims(is_real, 1)
     for n in range(depth):
         attention = RelativeAttention(

@@ -1,4 +1,4 @@
-"""One table for the tokens that go in and for the softmax over those that come out."""
+"""One table for both the input embedding and the output softmax."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from hornwork.ops.types import Tensor
 
 
 class TiedEmbedding(keras.Layer):
-    """Tied as by Press and Wolf, 2017."""
+    """An embedding tied to the output softmax (Press and Wolf, 2017)."""
 
     def __init__(self, size: int, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -22,7 +22,7 @@ class TiedEmbedding(keras.Layer):
         self.built = True
 
     def call(self, tokens: Tensor) -> Tensor:
-        # To learn the shapes, Keras averages the replicas' first batch, which makes floats of ids.
+        # To infer shapes, Keras averages the replicas' first batch, which turns ids into floats.
         tokens = ops.cast(tokens, "int32")
         return ops.take(self._table(), tokens, axis=0) * math.sqrt(self.embeddings.shape[1])
 
@@ -30,13 +30,13 @@ class TiedEmbedding(keras.Layer):
         return ops.cast(ops.convert_to_tensor(self.embeddings), self.compute_dtype)
 
     def log_probabilities(self, x: Tensor) -> Tensor:
-        """Float32 (batch, length, tokens)."""
+        """Return float32 log-probabilities (batch, length, tokens)."""
         return ops.log_softmax(native.product("btd,cd->btc", x, self._table()))
 
     def token_losses(
         self, x: Tensor, targets: Tensor, is_wanted: Tensor, smoothing: float = 0.0
     ) -> Tensor:
-        """Float32 (batch, length), with no length × tokens array held for a large vocabulary."""
+        """Return float32 losses (batch, length), without storing a large vocabulary's logits."""
         table, rows = self._table(), ops.reshape(x, (-1, x.shape[-1]))
         ids, is_wanted = (ops.reshape(x, (-1,)) for x in (ops.cast(targets, "int32"), is_wanted))
         linear = Linear(table, is_embedding=True)

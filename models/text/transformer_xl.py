@@ -15,7 +15,7 @@ from hornwork.ops.types import Index, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class TransformerXL(keras.Model):
-    """From token ids (batch, length) to the log-probabilities of each one's successor.
+    """Maps token ids (batch, length) to the log-probabilities of each next token.
 
     With `cutoffs` the softmax is adaptive, and without them it is tied to the embedding.
     """
@@ -77,7 +77,7 @@ class TransformerXL(keras.Model):
         return self.embedding.token_losses(x, targets, ops.ones_like(targets, "bool"))
 
     def read(self, segment: dict[str, Tensor], training: bool = False) -> dict[str, Tensor]:
-        """The `losses` of a segment's `targets`, and the next segment's `memory` and `held`.
+        """Return the `losses` of a segment's `targets`, and the next `memory` and `held`.
 
         `memory` (batch, depth, slots, width) has each block's latest inputs, of which the last
         `held` (batch,) are real.
@@ -101,11 +101,13 @@ class TransformerXL(keras.Model):
     def extend(
         self, tokens: Tensor, mask: Tensor, cache: tuple[Cache, ...], index: Index
     ) -> tuple[Tensor, tuple[Cache, ...]]:
-        """The features of tokens that go into the cache from slot `index`, and the new cache."""
+        """Write tokens to the cache from slot `index`. Return their features and the new cache."""
         x, caches = self.embedding(tokens), []
-        for block, own in zip(self.blocks, cache, strict=True):
-            x, own = block(x, attention_mask=mask, cache=own, cache_update_index=index)
-            caches.append(own)
+        for block, block_cache in zip(self.blocks, cache, strict=True):
+            x, block_cache = block(
+                x, attention_mask=mask, cache=block_cache, cache_update_index=index
+            )
+            caches.append(block_cache)
         return self.norm(x), tuple(caches)
 
     def get_config(self) -> dict[str, Any]:
@@ -115,7 +117,7 @@ class TransformerXL(keras.Model):
 class CarriedMemory(keras.Model):
     """Gives a `TransformerXL`'s token losses, and carries its memory from step to step of `fit`.
 
-    Each row brings its segment's `number`, and has a memory only if it had the number before that
+    Each row has a segment `number`, and keeps its memory only if that row had the preceding number
     in the last step. The memory of the global batch is a weight, so a checkpoint holds it in one
     form for any number of devices.
     """
@@ -131,12 +133,12 @@ class CarriedMemory(keras.Model):
         self.built = True
 
     def call(self, batch: dict[str, Tensor], training: bool = False) -> Tensor:
-        if not training:  # Keras traces this once for the shapes, with no replicas about it.
+        if not training:  # Keras traces this once for the shapes, outside any replica.
             x = self.network.features(batch["tokens"])
             return self.network.token_losses(x, batch["targets"])
         number = ops.cast(batch["number"] % 2**24, "float32")
-        goes_on = ops.equal(_own_rows(self.last_number) + 1, number)
-        held = ops.cast(ops.where(goes_on, _own_rows(self.held), 0.0), "int32")
+        continues = ops.equal(_own_rows(self.last_number) + 1, number)
+        held = ops.cast(ops.where(continues, _own_rows(self.held), 0.0), "int32")
         segment = {**batch, "memory": _own_rows(self.memory), "held": held}
         results = self.network.read(segment, training=True)
         # A step that overflows in float16 is skipped, and must not spoil those after it.

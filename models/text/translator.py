@@ -1,4 +1,4 @@
-"""A transformer that translates whole sentences, or by wait-k as it reads (Ma et al., 2019)."""
+"""A transformer for full-sentence or simultaneous wait-k translation (Ma et al., 2019)."""
 
 import dataclasses
 from typing import Any
@@ -13,11 +13,11 @@ from hornwork.ops.types import Index, Tensor
 
 @keras.saving.register_keras_serializable(package="hornwork")
 class Translator(keras.Model):
-    """From `source` and `target` ids to the log-probabilities of each target token's successor.
+    """Maps `source` and `target` ids to the log-probabilities of each next target token.
 
-    Id 0 pads. With `wait_k`, target token t, counted from 1, depends only on the first k + t − 1
-    source tokens. The encoder is then causal, so reading on changes no earlier feature, and masks
-    give exactly what a stream would.
+    Id 0 is padding. With `wait_k`, target token t, counted from 1, depends only on the first k + t
+    − 1 source tokens. The encoder is then causal, so later source tokens change no earlier feature,
+    and masking gives exactly the result of streaming.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Translator(keras.Model):
         wait_k: int = 0,
         **kwargs: Any,
     ) -> None:
-        from keras_nlp import layers  # It comes with an extra.
+        from keras_nlp import layers  # An optional dependency.
 
         super().__init__(**kwargs)
         self.options: dict[str, Any] = {
@@ -73,7 +73,7 @@ class Translator(keras.Model):
         return self.embedding_dropout(x + self.positions(x, start_index=start), training=training)
 
     def _seen(self, source: Tensor, positions: Tensor, lead: int) -> Tensor:
-        """The source tokens (batch, positions, length) that each position may see."""
+        """Return the mask (batch, positions, length) of the source tokens each position sees."""
         last = (
             positions[:, None] + lead
             if self.options["wait_k"]
@@ -98,12 +98,12 @@ class Translator(keras.Model):
     def token_losses(
         self, pair: dict[str, Tensor], smoothing: float = 0.0, training: bool = False
     ) -> Tensor:
-        """Of each `target` token but the first, which is the start; 0 for padding."""
-        x, wanted = (
+        """Return the loss of each `target` token after the start token, and 0 for padding."""
+        x, labels = (
             self.features(pair["source"], pair["target"][:, :-1], training),
             pair["target"][:, 1:],
         )
-        return self.embedding.token_losses(x, wanted, ops.not_equal(wanted, 0), smoothing)
+        return self.embedding.token_losses(x, labels, ops.not_equal(labels, 0), smoothing)
 
     def empty_cache(self, batch: Index, length: Index) -> Tensor:
         heads = self.options["heads"]
@@ -111,7 +111,7 @@ class Translator(keras.Model):
         return ops.zeros(shape, self.compute_dtype)
 
     def source_caches(self, encoded: Tensor) -> list[Tensor]:
-        """Each decoder block's keys and values of the source."""
+        """Return each decoder block's cross-attention keys and values for the source."""
         batch, length, _ = ops.shape(encoded)
         # The blocks have no call for this alone, and Keras warns of a softmax over one slot.
         caches = {
@@ -135,19 +135,21 @@ class Translator(keras.Model):
         encoded: Tensor,
         source_caches: list,
     ) -> tuple[Tensor, tuple]:
-        """The log-probabilities of the token after the one at `index`, and the new caches."""
+        """Return the log-probabilities of the token after `index`, and the new caches."""
         x, kept = self._embed(token, index), []
         mask = self._seen(source, ops.reshape(index, (1,)), self.options["wait_k"] - 1)
-        for block, own, theirs in zip(self.decoders, caches, source_caches, strict=True):
-            x, own, _ = block(
+        for block, self_cache, cross_cache in zip(
+            self.decoders, caches, source_caches, strict=True
+        ):
+            x, self_cache, _ = block(
                 x,
                 encoded,
                 encoder_attention_mask=mask,
-                self_attention_cache=own,
+                self_attention_cache=self_cache,
                 self_attention_cache_update_index=index,
-                cross_attention_cache=theirs,
+                cross_attention_cache=cross_cache,
             )
-            kept.append(own)
+            kept.append(self_cache)
         return self.embedding.log_probabilities(self.decoder_norm(x))[:, 0], tuple(kept)
 
     def get_config(self) -> dict[str, Any]:
@@ -159,7 +161,7 @@ def _indices(tokens: Tensor) -> Tensor:
 
 
 class SmoothedLosses(keras.Model):
-    """Gives a translator's token losses, so that `fit` holds no logits."""
+    """Returns a translator's label-smoothed token losses, so that `fit` stores no logits."""
 
     def __init__(self, network: Translator, smoothing: float) -> None:
         super().__init__(name="smoothed_losses")
@@ -174,7 +176,7 @@ class SmoothedLosses(keras.Model):
 class Search:
     """Decodes `source` into `tokens`, with their `is_new` and `log_probability`.
 
-    Ids below `end` are never written. A translation of n source tokens is ended at 2n + 10.
+    Ids below `end` are never generated. A translation of n source tokens is cut off at 2n + 10.
     """
 
     start: int

@@ -4,8 +4,8 @@
 - `in_xla()` is whether XLA will compile the operations that follow.
 - `untraced(function)` keeps `torch.compile` out of a function.
 - `computing_now()` is a context in which operations give values, even while a step is traced.
-- `may_differentiate(*tensors)` is false where a gradient is surely not taken, or seldom.
-- `host_values(x)` is `x` in NumPy, if that takes no wait for a device, and otherwise None.
+- `may_differentiate(*tensors)` is false where a gradient is impossible or unlikely.
+- `host_values(x)` is `x` in NumPy, or None if reading it would wait for a device.
 - `is_probability(x)` is whether a trace shows that `x` comes from a softmax or a sigmoid.
 - `custom_vjp(forward, backward, tensors)` gives `forward(tensors)`, a tuple, with the gradients
   `backward(tensors, outputs, cotangents)`, which has None for each tensor that is not a float.
@@ -33,16 +33,17 @@
   as one replica. `replica_count(model)` is their number, asked from outside a step.
 - `REPLICAS_SPLIT_EVENLY` is whether all replicas surely get the same number of examples.
 - `in_policy_precision(function)` keeps `torch.autocast` from lowering a function's precision.
-- `is_differentiating_backward()`, in a written-out backward pass, is whether torch records that
+- `is_differentiating_backward()`, in a custom backward pass, is whether torch records that
   pass for a second derivative.
 - `read_rows(variable, rows)` and `write_rows(variable, rows, values)` touch only those rows.
 - `run_step(model, before, step, after, arguments)` calls a Keras `step` on `before(data)`, and
   then `after` on the same. Both may assign to the variables of the model and its optimizer.
-- `add_loss(layer, loss)` adds a replica's mean loss, so that it counts once on any devices.
+- `add_loss(layer, loss)` adds a replica's mean loss, counted once on any number of devices.
 - `whole_gradients(grads)` gives the dense gradients of the global batch, and how many copies of
   them an optimizer's `apply` will add up.
-- `sum_onto_first_replica(grads)` gives an optimizer that adds up the replicas' gradients their sum
-  on the first replica and zeros on the others, so that it clips the sum.
+- `sum_onto_first_replica(grads)` returns the replicas' summed gradients on the first replica and
+  zeros on the others. An optimizer that clips before it adds up the replicas' gradients then clips
+  the sum.
 - `apply_once(apply, grads, variables)` calls `apply` once with the summed gradients, where it may
   branch, and then gives every replica the new values of `variables()`.
 - `normal_rows(seed, rows, width, deviation)` draws a matrix with little scratch memory. On JAX a
@@ -50,7 +51,7 @@
 
 `mesh` is the device mesh of `keras.distribution`. `axes()` gives the sizes of its batch axis and of
 its model axes by name, and `process_count()` the processes that share it. Only JAX has a mesh, and
-only JAX has the rest:
+these further functions:
 
 - `may_be_split(tensors)` is false where every device surely holds all of each tensor.
 - `map_shards(…)` is `jax.shard_map`, with the axes that `sharding.per_device` has chosen.

@@ -53,7 +53,7 @@ def host_values(x: Tensor) -> np.ndarray | None:
 
 
 def is_probability(x: Tensor) -> bool:
-    """Keras cannot mark a tracer, but JAX notes the calls that made it."""
+    """Inspect the calls that JAX recorded as making `x`, since Keras cannot mark a tracer."""
     origin = getattr(getattr(getattr(x, "primal", x), "_line_info", None), "traceback", None)
     return any(f.function_name in ("softmax", "sigmoid") for f in getattr(origin, "frames", ()))
 
@@ -105,7 +105,7 @@ def add_exponentials(peak: Tensor, total: Tensor, x: Tensor, axis: int) -> tuple
         total = jnp.where(a[0] > b[0], a[1] + b[1] * ratio, a[1] * ratio + b[1])
         return jnp.maximum(a[0], b[0]), total
 
-    # A GPU waits for its memory and not for arithmetic, so one pass finds both.
+    # A GPU is limited by memory bandwidth, so find the maximum and the sum in one pass.
     lowest = jnp.finfo(jnp.float32).min
     terms = jnp.maximum(x, lowest), (x > lowest).astype(jnp.float32)
     return merge((peak, total), jax.lax.reduce(terms, (lowest, jnp.float32(0)), merge, (axis,)))
@@ -128,10 +128,10 @@ def _is_label(logits: Tensor, ids: Tensor) -> Tensor:
 def _cross_entropy_forward(logits: Tensor, ids: Tensor) -> tuple:
     peak = logits.max(axis=-1, keepdims=True)
     terms = jnp.exp(logits - peak), jnp.where(_is_label(logits, ids), logits - peak, 0)
-    total, own = jax.lax.reduce(
+    total, of_label = jax.lax.reduce(
         terms, (jnp.float32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (logits.ndim - 1,)
     )
-    return jnp.log(total) - own, (logits, ids, jnp.log(total)[..., None] + peak)
+    return jnp.log(total) - of_label, (logits, ids, jnp.log(total)[..., None] + peak)
 
 
 def _cross_entropy_backward(saved: tuple, d_losses: Tensor) -> tuple:
@@ -139,7 +139,7 @@ def _cross_entropy_backward(saved: tuple, d_losses: Tensor) -> tuple:
     return (jnp.exp(logits - log_total) - _is_label(logits, ids)) * d_losses[..., None], None
 
 
-# Autodiff would keep the exponentials, and writing them out takes longer than redoing them.
+# Autodiff would store the exponentials, which takes longer than recomputing them.
 cross_entropy = jax.custom_vjp(lambda logits, ids: _cross_entropy_forward(logits, ids)[0])
 cross_entropy.defvjp(_cross_entropy_forward, _cross_entropy_backward)
 

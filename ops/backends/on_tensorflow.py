@@ -44,12 +44,12 @@ def is_differentiating_backward() -> bool:
 
 
 def in_xla() -> bool:
-    """TensorFlow has no public way to ask this."""
+    """Return whether XLA is compiling. TensorFlow has no public API for this."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _compiles_kernels() -> bool:
-    """Keras cannot compile a step that spans several GPUs, so there each kernel compiles itself."""
+    """Return whether each kernel compiles itself, as Keras cannot compile a multi-GPU step."""
     is_plain_graph = not (in_xla() or tf.executing_eagerly())
     return settings.kernels_may_compile and is_plain_graph and replica()[1] > 1 and on_gpu()
 
@@ -104,12 +104,12 @@ def loop(count: Index, body: Callable, state: Any) -> Any:
 
 
 def read(x: Tensor, start: Sequence[Index], shape: Sequence[Index]) -> Tensor:
-    known = [size if isinstance(size, int) else None for size in shape]
+    static_shape = [size if isinstance(size, int) else None for size in shape]
     first, size = tf.stack(start), tf.stack(shape)
     # Under XLA only tf.slice takes a loop's index, and only the other has a second derivative.
     is_dense = settings.is_always_dense()
     part = tf.strided_slice(x, first, first + size) if is_dense else tf.slice(x, first, size)
-    return tf.ensure_shape(part, known)
+    return tf.ensure_shape(part, static_shape)
 
 
 def add_at(total: Tensor, start: Sequence[Index], update: Tensor) -> Tensor:
@@ -148,7 +148,7 @@ def hide(x: Tensor, rows: Tensor) -> Tensor:
 
 
 def _widening_matmul(a: Tensor, b: Tensor, half: tf.DType) -> Tensor:
-    """Multiplies in `half` and sums in float32. TensorFlow has no gradient for that."""
+    """Multiply in `half` and accumulate in float32, with the gradient that TensorFlow lacks."""
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         return tf.matmul(tf.cast(a, half), tf.cast(b, half), output_type=tf.float32)
@@ -189,8 +189,8 @@ def _cross_entropy_forward(tensors: Sequence[Tensor]) -> tuple:
     logits, ids = tensors
     peak = tf.reduce_max(logits, axis=-1)
     log_total = tf.math.log(tf.reduce_sum(tf.exp(logits - peak[..., None]), axis=-1))
-    own = tf.gather(logits, ids, batch_dims=ids.shape.rank)
-    return log_total - (own - peak), log_total + peak
+    of_label = tf.gather(logits, ids, batch_dims=ids.shape.rank)
+    return log_total - (of_label - peak), log_total + peak
 
 
 def _cross_entropy_backward(tensors: Sequence, outputs: Sequence, cotangents: Sequence) -> tuple:
@@ -203,7 +203,7 @@ def _cross_entropy_backward(tensors: Sequence, outputs: Sequence, cotangents: Se
 def cross_entropy(logits: Tensor, ids: Tensor) -> Tensor:
     if not in_xla():
         return tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits)
-    # XLA's form of that holds four arrays of the logits' size.
+    # Under XLA, TensorFlow's operation holds four arrays of the logits' size.
     return custom_vjp(_cross_entropy_forward, _cross_entropy_backward, (logits, ids))[0]
 
 
@@ -254,7 +254,8 @@ def add_loss(layer: Any, loss: Tensor) -> None:
         layer.add_loss(loss)
         return
     # Replicas are threads that share one list of losses, and take turns at each synchronized norm.
-    # Between these meetings all have cleared it, and then all see every replica's entry.
+    # After the first barrier all have cleared the list, and after the second all see every
+    # replica's entry.
     meet = tf.distribute.get_replica_context().merge_call
     meet(lambda _: None)
     layer.add_loss(loss - tf.stop_gradient(loss) * (1 - 1 / replicas))

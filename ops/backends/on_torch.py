@@ -138,7 +138,7 @@ def _widening_bmm(a: Tensor, b: Tensor) -> Tensor:
 
 @functools.cache
 def _has_widening_bmm(dtype: torch.dtype, device: torch.device) -> bool:
-    """That depends on the device, its generation and torch's version."""
+    """Test for a bmm with float32 output, which depends on the device and on torch's version."""
     one = torch.ones((1, 1, 1), dtype=dtype, device=device)
     try:
         _widening_bmm(one, one)
@@ -153,7 +153,7 @@ def _can_widen(dtype: torch.dtype, device: torch.device) -> bool:
 
 
 class _WideningMatmul(torch.autograd.Function):
-    """Multiplies in `half` and sums in float32. torch has no gradient for that."""
+    """Multiplies in `half` and accumulates in float32, with the gradient that torch lacks."""
 
     @staticmethod
     def forward(ctx: Any, half: torch.dtype, a: Tensor, b: Tensor) -> Tensor:
@@ -185,7 +185,7 @@ def barrier(x: Tensor) -> Tensor:
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Autograd would make two more arrays of the logits' size. This reuses the one it has."""
+    """A cross-entropy that reuses one logits-sized array, where autograd would make two more."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, ids: Tensor) -> Tensor:

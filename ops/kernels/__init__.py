@@ -1,1 +1,1 @@
-"""Attention and softmax losses in tiles, each with a written-out backward pass."""
+"""Tiled attention and softmax losses, each with a custom backward pass."""

@@ -13,7 +13,7 @@ _HALVES = ("float16", "bfloat16")
 
 
 def attend(attention: Attention) -> Tensor:
-    """The float32 output (batch, heads, queries, depth)."""
+    """Return the float32 output (batch, heads, queries, depth)."""
     if sizes.few_pairs(*attention.shape[2:]) or _is_decoding(attention):
         return attend_densely(attention)[0]
     kernel = fused.kernel_for(attention) or _attend_portably
@@ -21,12 +21,15 @@ def attend(attention: Attention) -> Tensor:
 
 
 def _is_decoding(attention: Attention) -> bool:
-    """One query's scores are smaller than the keys, so tiles would save nothing."""
+    """Return whether there is one query.
+
+    Its scores are smaller than the keys, so tiling would save nothing.
+    """
     return isinstance(queries := attention.shape[2], int) and queries == 1
 
 
 def attend_densely(attention: Attention) -> tuple[Tensor, Tensor]:
-    """The output, and the weights (batch, heads, queries, keys) before dropout."""
+    """Return the output, and the weights (batch, heads, queries, keys) before dropout."""
     subscripts = (attention.subscripts,)
     return sharding.per_device(output_and_weights, (attention,), subscripts, ("bh", "bh"))
 

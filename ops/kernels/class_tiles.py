@@ -1,8 +1,8 @@
 """The cross-entropy of a linear layer's logits, over tiles of classes.
 
-Each tile's part of the kernel's gradient is complete, and is written once. The backward pass works
-the logits out again, which makes four products where the dense form takes three. On a GPU that is
-still the faster way for a large kernel, whose gradient tiles of rows would read and write whole.
+Each tile computes its whole slice of the kernel's gradient, and writes it once. The backward pass
+recomputes the logits, which takes four matmuls where the dense form takes three. On a GPU this is
+still faster for a large kernel, because every tile of rows would read and write the whole gradient.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Embeddings against many class centres, tile by tile.
+"""Embeddings against many class centers, tile by tile.
 
 A tile is (classes, batch), and the embeddings' gradient (width, batch), so that no product needs a
 tile transposed. On a CPU, XLA would copy it.
@@ -20,14 +20,14 @@ from hornwork.ops.types import Index, Tensor
 
 
 class Comparison(NamedTuple):
-    """Embeddings against centres.
+    """Embeddings against centers.
 
     Attributes:
         embeddings: (batch, width), of unit length.
-        centers: float32, of any length.
+        centers: float32, of any norm.
         labels: (batch,) int32.
-        needs_total: without it, the negatives' `total` may be left at 0.
-        used_classes: if given, each device counts only so many of its classes, from the first.
+        needs_total: if false, the negatives' `total` may be left at 0.
+        used_classes: if given, each device uses only its first `used_classes` classes.
     """
 
     embeddings: Tensor
@@ -46,7 +46,7 @@ class Comparison(NamedTuple):
         return {0: Tile(tile.start * self.sub_centers, tile.size * self.sub_centers)}
 
     def counted(self, tile: Tile) -> Tensor | None:
-        """Which of the tile's classes are in the softmax, and in no earlier tile."""
+        """Mark the tile's classes that are in the softmax and in no earlier tile."""
         is_used = None if self.used_classes is None else tile.positions() < self.used_classes
         return tiles.all_of(tile.is_new(), is_used)
 
@@ -69,7 +69,7 @@ def compare(comparison: Comparison, dtype: str) -> tuple[Tensor, Negatives]:
     """Return each label's cosine, and the summary of the other classes by products in `dtype`.
 
     On a JAX mesh this is Partial FC (An et al., 2022). Each device compares the global batch with
-    its own equal share of the centres, and only the results for each example are exchanged.
+    its own equal shard of the centers, and only the results for each example are exchanged.
     """
     if (devices := sharding.device_count()) == 1:
         return _compare_share(comparison, dtype)
@@ -102,11 +102,11 @@ def _compare_share(comparison: Comparison, dtype: str) -> tuple[Tensor, Negative
 
 
 def _summarize(comparison: Comparison) -> tuple[Tensor, Negatives]:
-    """Each label's centres (batch, sub_centers, width), and the summary of the other classes."""
+    """Return each label's centers (batch, sub_centers, width), and the negatives' summary."""
     (batch, width), rows = ops.shape(comparison.embeddings), comparison.centers.shape[0]
     if sizes.few_classes(rows) or sizes.logits_fit(batch, rows, width):
         return comparison.own_centers(), _summarize_densely(comparison)
-    # Taken outside the kernel, the labels' centres would bring a second gradient of all centres.
+    # Taken outside the kernel, the labels' centers would bring a second gradient of all centers.
     own_centers, *negatives = with_backward(_forward, _backward, comparison)
     return own_centers, Negatives(*negatives)
 
@@ -122,7 +122,7 @@ def _summarize_densely(comparison: Comparison) -> Negatives:
 
 
 def _logits(comparison: Comparison, tile: Tile, scaled_centers: Tensor) -> tuple[Tensor, Tensor]:
-    """scale · cosine by class, which is −inf for all but the negatives; and the same by row."""
+    """Return scale · cosine by class, with −inf for all but the negatives; and by center row."""
     embeddings = comparison.embeddings
     logits = by_row = native.product("cd,bd->cb", scaled_centers, embeddings)
     if comparison.sub_centers > 1:
@@ -134,7 +134,7 @@ def _logits(comparison: Comparison, tile: Tile, scaled_centers: Tensor) -> tuple
 
 
 def _scaling(comparison: Comparison) -> Callable[[Tile], tuple[Tensor, Tensor]]:
-    """From a tile to its centres at a length of `scale`, and the factors that bring them to it."""
+    """Return a function from a tile to its centers rescaled to norm `scale`, and the factors."""
 
     def factors_of(centers: Tensor) -> Tensor:
         return cosines.inverse_norm(centers) * comparison.scale
@@ -191,7 +191,7 @@ def _backward(
         rounded = ops.cast(d_logits, embeddings.dtype)
         d_embeddings = native.product("cd,cb->db", centers, rounded)
         d_scaled = native.barrier(native.product("cb,bd->cd", rounded, embeddings))
-        # Both pairs give the gradient's part along each centre. On a GPU, XLA sums the first
+        # Both pairs give the gradient's part along each center. On a GPU, XLA sums the first
         # while it makes `d_logits`, which saves a pass through memory.
         is_fused = native.in_xla() and native.on_gpu()
         outward = (
@@ -209,7 +209,7 @@ def _backward(
 
 
 def _to_best_rows(by_class: Tensor, logits: Tensor) -> Tensor:
-    """A class's gradient goes to its best rows in `logits`, in equal parts."""
+    """Split each class's gradient equally among its best rows in `logits`."""
     classes, sub_centers, batch = ops.shape(logits)
     is_best = ops.cast(ops.equal(logits, ops.max(logits, axis=1, keepdims=True)), "float32")
     shares = is_best * (by_class / ops.sum(is_best, axis=1))[:, None]

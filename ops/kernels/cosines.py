@@ -1,6 +1,6 @@
-"""Cosines between embeddings and class centres, and a softmax's sums over them.
+"""Cosines between embeddings and class centers, and a softmax's sums over them.
 
-Centres are (classes · sub_centers, width). A class's cosine is the largest among its rows.
+Centers are (classes · sub_centers, width). A class's cosine is the largest among its rows.
 """
 
 import math
@@ -22,13 +22,13 @@ def inverse_norm(x: Tensor) -> Tensor:
 
 
 def unit_length(x: Tensor) -> Tensor:
-    """Rows scaled to length 1, in float32. Zero rows stay zero and get no gradient."""
+    """Scale rows to unit length, in float32. Zero rows stay zero and get no gradient."""
     x = ops.cast(x, "float32")
     return x * inverse_norm(x)
 
 
 def best_of(cosines: Tensor, sub_centers: int) -> Tensor:
-    """The largest of each run of `sub_centers` along the last axis."""
+    """Return the maximum of each group of `sub_centers` along the last axis."""
     if sub_centers == 1:
         return cosines
     *leading, rows = ops.shape(cosines)
@@ -37,13 +37,13 @@ def best_of(cosines: Tensor, sub_centers: int) -> Tensor:
 
 @native.in_policy_precision
 def class_cosines(embeddings: Tensor, centers: Tensor, sub_centers: int) -> Tensor:
-    """All cosines (..., classes), in float32."""
+    """Return all cosines (..., classes), in float32."""
     cosines = ops.einsum("...d,cd->...c", unit_length(embeddings), unit_length(centers))
     return best_of(cosines, sub_centers)
 
 
 def class_rows(classes: Tensor, sub_centers: int) -> Tensor:
-    """The rows that hold the centres of `classes`, as (len(classes), sub_centers)."""
+    """Return the row indices (len(classes), sub_centers) of the centers of `classes`."""
     return classes[:, None] * sub_centers + ops.arange(sub_centers, dtype="int32")
 
 

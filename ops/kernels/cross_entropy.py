@@ -15,7 +15,7 @@ from hornwork.ops.types import Tensor
 def linear_cross_entropy(
     x: Tensor, linear: Linear, labels: Tensor, is_wanted: Tensor, smoothing: float = 0.0
 ) -> Tensor:
-    """The cross-entropy for the wanted rows of x (rows, width), and 0 for the rest."""
+    """Return the cross-entropy of the rows of x (rows, width) that `is_wanted` marks, or 0."""
     x = tiles.masked(x, is_wanted[:, None])
     if sharding.vocabulary_shards(linear.classes) > 1 and not sizes.few_classes(linear.classes):
         losses = _with_split_vocabulary(x, linear, labels, smoothing)
@@ -42,7 +42,7 @@ def _on_one_device(
 
 
 def _with_split_vocabulary(x: Tensor, linear: Linear, labels: Tensor, smoothing: float) -> Tensor:
-    """The model's devices each take their own classes (Shoeybi et al., 2019)."""
+    """Return the losses with the classes sharded over the model axes (Shoeybi et al., 2019)."""
 
     def on_device(x: Tensor, share: Linear, labels: Tensor, first: Tensor) -> LogitSums:
         return LogitSums(*(y[None] for y in logit_sums(x, share, labels - first, smoothing > 0)))

@@ -45,7 +45,7 @@ def _weights(attention: Attention, block: Block) -> Tensor:
 
 
 def _after(results: Any, attention: Attention) -> tuple[Any, Attention]:
-    """Without this barrier, XLA merges the strips' products and holds all their scores."""
+    """Add a barrier, without which XLA merges the strips' matmuls and holds all their scores."""
     results, floats = native.barrier((results, attention.floats))
     return results, attention.with_floats(floats)
 

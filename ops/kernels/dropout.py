@@ -10,7 +10,7 @@ from hornwork.ops.kernels.pairs import Block
 from hornwork.ops.random import own_rows
 from hornwork.ops.types import Index, Tensor
 
-# The multipliers of MurmurHash3's finaliser, as int32. Products wrap around on every backend.
+# The multipliers of MurmurHash3's finalizer, as int32. Products wrap around on every backend.
 _FIRST, _SECOND = -2048144789, -1028477387
 
 
@@ -36,7 +36,7 @@ class PairDropout(NamedTuple):
         return cls(rate, draws[:, :, :queries, None], draws[:, :, None, queries:])
 
     def factors(self, block: Block) -> Tensor:
-        """0 for the block's dropped pairs and 1 / (1 − rate) for the others."""
+        """Return 0 for the block's dropped pairs and 1 / (1 − rate) for the others."""
         by_query = tiles.read(self.by_query, {2: block.queries})
         bits = (by_query ^ tiles.read(self.by_key, {3: block.keys})) * _FIRST
         bits = (bits ^ ops.right_shift(bits, 15)) * _SECOND

@@ -1,4 +1,4 @@
-"""Written-out backward passes for kernels that take nested arguments."""
+"""Custom backward passes for kernels that take nested arguments."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

@@ -15,7 +15,7 @@ from hornwork.ops.types import Tensor
 
 
 def dot_product_mean(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """mean_j (q_i · k_j) v_j, with the products in the cheaper order."""
+    """Return mean_j (q_i · k_j) v_j, with the products in the cheaper order."""
     length, depth = keys.shape[1:]
     count = ops.cast(ops.shape(keys)[1], "float32")
     if length is not None and length <= depth:
@@ -28,7 +28,7 @@ def dot_product_mean(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
 
 
 def _rounded(sums: Tensor, dtype: Any) -> tuple[Tensor, Tensor]:
-    """Float32 `sums` in `dtype`, and what each example's were divided by to stay in its range."""
+    """Cast float32 `sums` to `dtype`, and return each example's divisor that keeps it in range."""
     if keras.backend.standardize_dtype(dtype) != "float16":
         return ops.cast(sums, dtype), 1.0
     largest = ops.stop_gradient(ops.max(ops.abs(sums), axis=(1, 2), keepdims=True))
@@ -37,7 +37,9 @@ def _rounded(sums: Tensor, dtype: Any) -> tuple[Tensor, Tensor]:
 
 
 def rectified_sum_mean(a: Tensor, b: Tensor, values: Tensor) -> Tensor:
-    """mean_j relu(a_i + b_j) v_j in N log N, for float32 a (batch, queries), b (batch, keys).
+    """Return mean_j relu(a_i + b_j) v_j in N log N time.
+
+    a (batch, queries) and b (batch, keys) are float32.
 
     The keys with −b_j < a_i are a prefix of the sorted keys, and over them the sum is
     a_i Σ v_j + Σ b_j v_j. Sorting the queries in with the keys finds each one's prefix.

@@ -127,13 +127,13 @@ def _rows(pairs: Pairs, block: Block) -> Tensor:
 
 
 def dot(pairs: Pairs, block: Block, vectors: Tensor) -> Tensor:
-    """vectors[i] · X[i, j], as (batch, heads, queries, keys)."""
+    """Return vectors[i] · X[i, j], as (batch, heads, queries, keys)."""
     by_row = native.product(f"bhqd,{pairs.subscripts}->bhqk", vectors, _rows(pairs, block))
     return pairs.spread(by_row, block)
 
 
 def weigh(pairs: Pairs, block: Block, collected: Tensor) -> Tensor:
-    """Σ_j w[i, j] X[i, j], as (batch, heads, queries, depth), from `pairs.collect(w)`."""
+    """Return Σ_j w[i, j] X[i, j], as (batch, heads, queries, depth), from `pairs.collect(w)`."""
     return native.product(f"bhqk,{pairs.subscripts}->bhqd", collected, _rows(pairs, block))
 
 

@@ -1,6 +1,6 @@
 """The cross-entropy of a linear layer's logits, over tiles of rows.
 
-Working the logits out again for the backward pass would take four products where the dense form
+Recomputing the logits in the backward pass would take four products where the dense form
 takes three. So the forward pass also takes the gradients of the summed loss, as Liger Kernel does
 (Hsu et al., 2024). The backward pass only scales those, unless the rows' cotangents differ.
 """
@@ -18,12 +18,13 @@ from hornwork.ops.kernels.tiles import Tile, Tiling
 from hornwork.ops.labels import nan_unless
 from hornwork.ops.types import Index, Tensor
 
-# The cotangent that the forward pass assumes. At 1, a rare class's share would vanish in float16.
+# The cotangent that the forward pass assumes. At 1, a rare class's gradient would vanish in
+# float16.
 _ASSUMED = 2.0**14
 
 
 class _Rows(NamedTuple):
-    """Examples in an order that puts the `wanted` ones first."""
+    """Rows sorted so that those that count come first. `wanted` is how many count."""
 
     x: Tensor
     linear: Linear
@@ -33,13 +34,13 @@ class _Rows(NamedTuple):
     looks_ahead: bool
 
     def tiling(self) -> tuple[Tiling, Index]:
-        """The tiles of rows, and how many of them hold wanted rows."""
+        """Return the tiling of the rows, and how many tiles hold rows that count."""
         limit = sizes.tokens_in_tile(self.linear.classes, self.x.shape[1])
         tiling = sizes.tiling(ops.shape(self.x)[0], limit)
         return tiling, (self.wanted + tiling.size - 1) // tiles.larger(tiling.size, 1)
 
     def counted(self, tile: Tile, values: Tensor) -> Tensor:
-        """The `values` (rows, 1) of the tile's rows that are wanted and new, and 0 for the rest."""
+        """Zero `values` (rows, 1) for rows that do not count, or that an earlier tile covered."""
         counts: Tensor = tiles.all_of(tile.is_new(), tile.positions() < self.wanted)
         return tiles.masked(values, counts[:, None])
 
@@ -54,12 +55,12 @@ class _Sums(NamedTuple):
 def cross_entropy(
     x: Tensor, linear: Linear, labels: Tensor, is_wanted: Tensor, smoothing: float
 ) -> Tensor:
-    """The cross-entropy for the wanted rows of x (rows, width). The other rows cost nothing."""
+    """Return the cross-entropy of the `is_wanted` rows of x (rows, width). Others cost nothing."""
     linear = linear._replace(kernel=ops.cast(linear.kernel, x.dtype))
     order = ops.argsort(ops.cast(~is_wanted, "int32"))
-    wanted = ops.sum(ops.cast(is_wanted, "int32"))
+    count = ops.sum(ops.cast(is_wanted, "int32"))
     x, labels = ops.take(x, order, axis=0), ops.take(labels, order)
-    rows = _Rows(x, linear, labels, wanted, smoothing, native.may_differentiate(x, linear.kernel))
+    rows = _Rows(x, linear, labels, count, smoothing, native.may_differentiate(x, linear.kernel))
     return ops.take(with_backward(_forward, _backward, rows)[0][:, 0], ops.argsort(order))
 
 
@@ -72,7 +73,10 @@ def label_above_mean(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _forward(rows: _Rows) -> tuple:
-    """The losses, a 1 that only a second derivative has a cotangent for, and any gradients."""
+    """Return the losses, a sentinel 1, and any precomputed gradients.
+
+    Only a second derivative gives the sentinel a cotangent.
+    """
     zeros = _zeros(rows, rows.looks_ahead)
     cotangents = zeros.losses + _ASSUMED if rows.looks_ahead else None
     losses, *gradients = _add_tiles(rows, cotangents, zeros, rows.tiling()[1])

@@ -55,7 +55,7 @@ class Attention(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is softmax(Q Kᵀ) V and no more, with all keys or with those up to its own."""
+        """Whether this is just softmax(Q Kᵀ) V, either unmasked or with a square causal mask."""
         has_one_term = len(self.keys) == len(self.values) == 1
         is_lower_triangle = isinstance(self.causal_offset, int) and self.causal_offset == 0
         is_square = self.queries[0].shape[2] == self.keys[0].table.shape[2]
@@ -66,7 +66,7 @@ class Attention(NamedTuple):
         return self._replace(queries=(*self.queries, queries), keys=(*self.keys, keys))
 
     def seen_by(self, queries: Tile) -> Block:
-        """These queries against the keys that any of them may see, as far as tracing shows that."""
+        """Return the block of these queries and the keys they may see, as known at trace time."""
         first, end, band = 0, self.shape[3], self.band
         after_last = queries.start + queries.size
         if band is not None and isinstance(band.offset, int):
@@ -81,7 +81,7 @@ class Attention(NamedTuple):
         return depth + -depth % multiple
 
     def padded_floats(self, depth: int) -> list[Tensor]:
-        """Q, K and V, filled to one `depth` with zeros, which change no product."""
+        """Return Q, K and V, padded to `depth` with zeros, which change no product."""
         return [
             x if x.shape[-1] == depth else ops.pad(x, [(0, 0)] * 3 + [(0, depth - x.shape[-1])])
             for x in (self.queries[0], self.keys[0].table, self.values[0].table)
@@ -89,7 +89,7 @@ class Attention(NamedTuple):
 
     @property
     def floats(self) -> tuple[Tensor, ...]:
-        """All that has a gradient: the queries, then the tables of the keys and of the values."""
+        """The differentiable tensors: the queries, then the tables of the keys and values."""
         return (*self.queries, *(x.table for x in self.keys + self.values))
 
     def with_floats(self, floats: Sequence[Tensor]) -> Self:
@@ -118,7 +118,7 @@ class Attention(NamedTuple):
         )
 
     def head_windows(self, heads: Tile) -> list[tiles.Window]:
-        """The part of each of `floats` that these heads use."""
+        """Return the window of each of `floats` that these heads use."""
         layouts = (x.subscripts for x in self.keys + self.values)
         axes = ["bhqd"] * len(self.queries) + list(layouts)
         return [{x.index("h"): heads} if "h" in x else {} for x in axes]

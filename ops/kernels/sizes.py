@@ -37,7 +37,7 @@ _MOST_STRIPS = 16
 
 
 def few_pairs(queries: Index, keys: Index) -> bool:
-    """A length that is free while tracing may turn out long, so it is not few."""
+    """Return whether to use dense attention. A dynamic length may be long, so it is not few."""
     is_known = isinstance(queries, int) and isinstance(keys, int)
     return settings.is_always_dense() or (is_known and queries * keys <= DENSE_PAIRS)
 
@@ -47,17 +47,17 @@ def few_classes(classes: int | None) -> bool:
 
 
 def _budget() -> int:
-    """A kernel's scratch memory in bytes, or 0 for the CPU's sizes."""
+    """Return a kernel's scratch memory in bytes, or 0 to use the CPU's tile sizes."""
     return int((settings.tile_megabytes or (native.on_gpu() and GPU_TILE_MEGABYTES)) * 1e6)
 
 
 def _scores_in_budget() -> int | None:
-    """How many scores a tile may hold, or None for the CPU's sizes."""
+    """Return how many scores a tile may hold, or None to use the CPU's tile sizes."""
     return min(_budget() // _BYTES_PER_SCORE, 2**31 - 1) if _budget() else None
 
 
 def tiling(length: Index, limit: Index) -> Tiling:
-    """Tiles of at most `limit`, with sides that suit tensor cores where there is a budget."""
+    """Return tiles of at most `limit`, aligned for tensor cores if there is a budget."""
     if not _budget() or not isinstance(limit, int) or limit < _ALIGNMENT:
         return Tiling(length, limit)
     if isinstance(length, int) and length <= limit:
@@ -66,30 +66,36 @@ def tiling(length: Index, limit: Index) -> Tiling:
 
 
 def logits_fit(rows: Index, classes: Index, width: int) -> bool:
-    """Whether the dense form of a head fits the budget, with its copies of the weights."""
+    """Return whether a head's dense form fits the budget, with its copies of the weights."""
     is_known = isinstance(rows, int) and isinstance(classes, int)
     return is_known and classes * (rows + width // 2) <= (_scores_in_budget() or -1)
 
 
 def classes_in_tile(rows: Index, width: int, on_cpu: int) -> Index:
-    """For each row and each weight, a class takes a float32 and a half: 6 of a score's 16 bytes."""
+    """Return how many classes a tile may hold.
+
+    For each row and each weight, a class takes a float32 and a half: 6 of a score's 16 bytes.
+    """
     return rows_in_tile(((rows + width) * 6 + 15) // _BYTES_PER_SCORE, on_cpu)
 
 
 def rows_in_tile(columns: Index, on_cpu: int) -> Index:
-    """The most rows of `columns` scores each that a tile holds. With no budget it is `on_cpu`."""
+    """Return how many rows of `columns` scores a tile may hold, or `on_cpu` with no budget."""
     if (scores := _scores_in_budget()) is None:
         return max(on_cpu, 1)
     return tiles.larger(scores // tiles.larger(columns, 1), _FEWEST_ROWS)
 
 
 def tokens_in_tile(classes: int, width: int) -> Index:
-    """Each tile adds to the whole kernel's gradient, so it should not be smaller than that."""
+    """Return how many tokens a tile may hold.
+
+    Each tile adds to the kernel's whole gradient, so a tile should be no smaller than the kernel.
+    """
     return rows_in_tile(classes, on_cpu=max(LOGITS_IN_TILE // classes, width))
 
 
 def attention_strips(shape: Sequence[Index], weight_bytes: int, terms: int) -> Tiling | None:
-    """The strips of queries in which attention can keep all its weights, if the budget allows that.
+    """Return query strips in which attention can keep all its weights, or None if over budget.
 
     Args:
         shape: (batch, heads, queries, keys).
@@ -107,12 +113,12 @@ def attention_strips(shape: Sequence[Index], weight_bytes: int, terms: int) -> T
 
 
 def head_tile(heads: int) -> int:
-    """How many heads a block holds. XLA's loops are cheap enough to keep to one, in the cache."""
+    """Return how many heads a block holds. XLA's loops are cheap enough for one, in the cache."""
     return 1 if native.in_xla() and _scores_in_budget() is None else heads
 
 
 def attention_tile(batch: Index, heads: int, keys: Index, by_distance: bool) -> tuple[Index, Index]:
-    """The most queries and keys in a block, which holds `heads` of the whole batch."""
+    """Return the most queries and keys in a block that holds `heads` heads of the whole batch."""
     if (scores := _scores_in_budget()) is None:
         if by_distance:  # The fewer its queries, the fewer of a block's distances go unused.
             return max(QUERY_TILE // (2 if heads == 1 else 4), 2), DISTANCE_KEY_TILE

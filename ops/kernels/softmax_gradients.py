@@ -34,7 +34,7 @@ def add_block(
 ) -> Gradients:
     """Add the block's gradients. The softmax subtracts `baseline` from each weight's gradient."""
     d_scores = sum_of(pairs.dot(values, block, d_output) for values in attention.values)
-    if d_scores.dtype != weights.dtype:  # Their gradient need be no finer than rounded weights.
+    if d_scores.dtype != weights.dtype:  # Round to the precision of the weights.
         d_scores = ops.cast(ops.cast(d_scores, weights.dtype), "float32")
         weights = ops.cast(weights, "float32")
     used = weights

@@ -1,7 +1,7 @@
 """Softmax attention in memory linear in the lengths.
 
 The forward pass keeps a running maximum and sum for each query (Milakov and Gimelshein, 2018). The
-backward pass works each block's weights out again from their log-sum-exp (Dao et al., 2022).
+backward pass recomputes each block's weights from their log-sum-exp (Dao et al., 2022).
 """
 
 from collections.abc import Callable, Sequence
@@ -61,7 +61,7 @@ def _backward_by_heads(
 
 
 def _tilings(attention: Attention) -> tuple[Tiling, Tiling]:
-    """Of the queries, and of as many keys as one tile of them may see."""
+    """Return the tilings of the queries, and of the keys that one tile of queries may see."""
     batch, heads, queries, keys = attention.shape
     by_distance = any(isinstance(x, ByDistance) for x in attention.keys)
     query_tile, key_tile = sizes.attention_tile(batch, heads, keys, by_distance)
@@ -75,7 +75,7 @@ def _tilings(attention: Attention) -> tuple[Tiling, Tiling]:
 def _over_blocks(
     attention: Attention, rows: Tile, by_key: Tiling, body: Callable, state: Any
 ) -> Any:
-    """`state = body(block, state)` for the blocks that hold any key that these queries may see."""
+    """Run `state = body(block, state)` on each block with a key that these queries may see."""
     first: Index = 0
     if (band := attention.band) is not None:
         first = tiles.larger(rows.start + band.offset - band.reach + 1, 0)
@@ -92,7 +92,7 @@ def _over_blocks(
 
 
 def _block(attention: Attention, rows: Tile, keys: Tile) -> Block:
-    """An eager loop's tiles may differ in size, so there it ends at the last key that is seen."""
+    """Return the block, cut at the last visible key in an eager loop, where tile sizes may vary."""
     offset = attention.causal_offset
     if isinstance(offset, int) and isinstance(keys.start, int):
         keys = keys._replace(size=min(keys.size, rows.start + rows.size + offset - keys.start))

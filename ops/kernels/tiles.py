@@ -8,7 +8,7 @@ from keras import ops
 from hornwork.ops.backends import native
 from hornwork.ops.types import Index, Tensor
 
-# Stands in for the maximum of no scores: unlike -inf, it can be subtracted from -inf.
+# The maximum of no scores. Unlike -inf, it can be subtracted from -inf.
 LOWEST = -1e30
 
 
@@ -61,7 +61,7 @@ class Tiling:
         return Tile(smaller(start, self.length - self.size), self.size, first_new=start)
 
     def tile_from_the_end(self, index: Index) -> Tile:
-        """In this order, the overlap of the last tile is written over by the tile that owns it."""
+        """Return tiles in reverse, so that the last tile's overlap is overwritten by its owner."""
         return self.tile(self.count - 1 - index)
 
 
@@ -86,7 +86,7 @@ def add(total: Tensor, window: Window, update: Tensor) -> Tensor:
 
 
 def write(total: Tensor, window: Window, update: Tensor) -> Tensor:
-    """As `add`, but replace that part, which saves reading it."""
+    """Replace that part of `total`. Unlike `add`, this does not need to read it."""
     return native.write_at(total, _corner(len(total.shape), window), update)
 
 

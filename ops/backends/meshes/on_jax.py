@@ -55,7 +55,7 @@ def map_shards(
 
 @dataclasses.dataclass(frozen=True)
 class _Program:
-    """Each call brings a new function, so a program is known by its text."""
+    """A cache key that identifies a program by its text, since each call has a new function."""
 
     mesh: jax.sharding.Mesh
     text: str
@@ -88,7 +88,7 @@ def row_blocks(x: Tensor, rows: int, size: int) -> Iterator[np.ndarray]:
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _block(x: Tensor, shard: int, start: int, size: int, sharding: jax.NamedSharding) -> Tensor:
-    """Some rows of one device's share, sent to all devices so that every process can read them."""
+    """Broadcast some rows of one shard to all devices, so that every process can read them."""
     axes = sharding.spec[0]
 
     def send(share: Tensor, shard: Tensor, start: Tensor) -> Tensor:

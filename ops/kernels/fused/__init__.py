@@ -23,7 +23,7 @@ faults: dict[trial.Setting, str | None] = {}
 
 @native.untraced
 def kernel_for(attention: Attention) -> Callable[[Attention], Tensor] | None:
-    """A kernel for `attention`. On a GPU, it must first pass a trial in the same setting."""
+    """Return a fused kernel for `attention`, or None. On a GPU it must first pass a trial."""
     if not settings.fused_attention or attention.dropout is not None or attention.band:
         return None
     kernel = vendor.choose(attention)

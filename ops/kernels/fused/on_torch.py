@@ -47,7 +47,7 @@ def choose(attention: Attention) -> Callable | None:
 
 
 class _SecondDerivativeByTiles(torch.autograd.Function):
-    """Passes a fused kernel's output on. Such kernels have no second derivative, as tiles do."""
+    """Passes a fused kernel's output through, and gives it the tiled path's second derivative."""
 
     @staticmethod
     def forward(ctx: Any, attention: Attention, output: Tensor, *floats: Tensor) -> Tensor:
@@ -102,16 +102,17 @@ def _compiled_flex_attention() -> Callable:
 
 
 def _flex_floats(attention: Attention) -> list[Tensor]:
-    """The queries, keys and values, at a depth that FlexAttention takes."""
+    """Return the queries, keys and values, padded to a depth that FlexAttention accepts."""
     depth = 2 ** math.ceil(math.log2(attention.padded_depth(16)))
     return attention.padded_floats(depth)
 
 
 @_kernel
 def flex_attention_by_distance(attention: Attention) -> Tensor:
-    """A pair's position score depends on its query, so all of them would fill length × length.
+    """Run FlexAttention on tiles of queries, with the position scores as a bias.
 
-    The queries therefore go in tiles, whose position scores the backward pass works out again.
+    A pair's position score depends on its query, so all scores together would fill length × length.
+    The backward pass recomputes each tile's position scores.
     """
     batch, heads, queries, keys = attention.shape
     by_query = Tiling(queries, sizes.rows_in_tile(batch * heads * keys, on_cpu=sizes.QUERY_TILE))
@@ -148,9 +149,9 @@ def _flex_rows(attention: Attention, rows: Tile) -> Tensor:
 
 @_kernel
 def flex_attention_by_relation(attention: Attention) -> Tensor:
-    """FlexAttention has no values that depend on the pair, so each relation is a head of its own.
+    """Run FlexAttention with one head per relation, since its values cannot depend on the pair.
 
-    That head sees only its relation's pairs. A softmax over the heads' log-sum-exps, plus the
+    Each such head sees only its relation's pairs. A softmax over the heads' log-sum-exps, plus the
     relations' own scores, then gives each relation's share of a query's weights.
     """
     from torch.nn.attention.flex_attention import AuxRequest

@@ -1,4 +1,4 @@
-"""A vendor's kernel against the tiles in float32, on a small input, forward and backward."""
+"""A check of a vendor's kernel against the float32 tiles on a small input, forward and backward."""
 
 import math
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class Setting(NamedTuple):
 
 
 def _trial_lengths(queries: int, keys: int) -> tuple[int, int]:
-    """Short lengths for which a kernel takes the same code as for these.
+    """Return short lengths for which a kernel takes the same code path as for these.
 
     Vendors choose their code, or refuse, by whether a length is odd, suits the tensor cores or
     fills whole blocks, and by whether the queries fill even one block.
@@ -66,7 +66,7 @@ def _trial_lengths(queries: int, keys: int) -> tuple[int, int]:
 
 
 def find_fault(kernel: Callable, like: Attention) -> str | None:
-    """How `kernel` fails or differs on a small problem of the same kind as `like`, if it does."""
+    """Describe how `kernel` fails or differs on a small problem like `like`, or return None."""
     setting = Setting.of(kernel, like)
     dtype = setting.dtype
     with native.computing_now():

@@ -37,7 +37,7 @@ def attend_by_distance(attention: Attention) -> Tensor:
 
 
 def _flat_floats(attention: Attention) -> list[Tensor]:
-    """The queries, the position queries, the keys, the distances' table and the values."""
+    """Return the queries, the position queries, the keys, the distance table and the values."""
     batch, heads = attention.shape[:2]
     return [x.expand(batch, heads, -1, -1).flatten(0, 1) for x in attention.floats]
 
@@ -99,7 +99,7 @@ def _forward(attention: Attention) -> tuple[Tensor, Tensor]:
 
 
 def _with_column(x: Tensor, column: Tensor | None = None) -> Tensor:
-    """A product of two of these subtracts a column for free, which saves a pass over the pairs."""
+    """Append ones or −`column`, so that a matmul also subtracts `column` at no extra pass."""
     return torch.cat([x, torch.ones_like(x[..., :1]) if column is None else -column], dim=-1)
 
 
