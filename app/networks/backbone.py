@@ -1,4 +1,4 @@
-"""The network that turns pixels into feature maps, for every task that looks at images."""
+"""The image backbone: its flags, and the feature maps or pooled features that it computes."""
 
 import dataclasses
 import math
@@ -23,13 +23,13 @@ from hornwork.models.backbones.vision_transformer import (
 )
 from hornwork.networks import pretrained
 
-# Those whose size is set by --width and --blocks.
+# The backbones whose size is set by --width and --blocks.
 _ADJUSTABLE = ("resnet", "convnet", "mobilenet")
 _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *pretrained.APPLICATIONS)
 OWN_RESNETS = ("resnet", *_RESNETS)
 POOL = "pool"
-_SMOOTH_ROOT = 0.01  # A true root has no finite slope at 0.
+_SQRT_EPSILON = 0.01  # An exact square root has an infinite slope at 0.
 
 
 def _is_file(backbone: str) -> bool:
@@ -37,7 +37,7 @@ def _is_file(backbone: str) -> bool:
 
 
 def check_stride_divides(image_size: Size, stride: int) -> None:
-    """A decoder can only double a map's sides."""
+    """Refuse a size that a decoder cannot restore by doubling the feature map's sides."""
     if any(side % stride for side in sides(image_size)):
         raise FlagError(
             f"--image_size must be a multiple of the network's stride, {stride}, not "
@@ -46,7 +46,7 @@ def check_stride_divides(image_size: Size, stride: int) -> None:
 
 
 def square_size(default: int) -> Any:
-    """The flag --image_size, for a network that takes only squares."""
+    """Return the --image_size flag for a network that takes only square images."""
     return flag(default, "The side of the square images in training.", at_least=8, at_most=1024)
 
 
@@ -60,8 +60,8 @@ class Backbone(Flags):
     )
     backbone: str = flag(
         "resnet",
-        f"The network that finds features. Untrained: {', '.join(BUILT_IN)}. Or a keras-nlp image "
-        "preset with its weights, such as hf://timm/resnet18.a1_in1k. Or a .keras file of yours.",
+        f"The feature extractor. Untrained: {', '.join(BUILT_IN)}. Or a pretrained keras-nlp image "
+        "preset, such as hf://timm/resnet18.a1_in1k. Or your own .keras file.",
         is_path=_is_file,
     )
     width: int = flag(32, "The first stage's channels in resnet, convnet or mobilenet.", at_least=1)
@@ -69,32 +69,32 @@ class Backbone(Flags):
         (1, 1, 1), "The blocks in each stage of resnet, convnet or mobilenet.", at_least=1
     )
     expansions: tuple[int, ...] = flag(
-        (), "How much each stage of mobilenet widens inside a block. By default 6.", at_least=1
+        (), "The expansion ratio of each mobilenet stage. Empty means 6.", at_least=1
     )
     widths: tuple[int, ...] = flag(
-        (), "The channels of each stage of mobilenet. By default they double.", at_least=1
+        (), "The channels of each mobilenet stage. Empty doubles --width per stage.", at_least=1
     )
     kernel_sizes: tuple[int, ...] = flag(
-        (), "The kernel size in each stage of mobilenet. By default 3.", at_least=1
+        (), "The kernel size of each mobilenet stage. Empty means 3.", at_least=1
     )
     stem_stride: int = flag(
         0,
-        "The first stage's stride in resnet, resnet18, resnet34, convnet or mobilenet. 0 goes by "
-        "--image_size.",
+        "The first stage's stride in resnet, resnet18, resnet34, convnet or mobilenet. 0 chooses "
+        "it from --image_size.",
         at_least=0,
     )
-    stages: int = flag(0, "Above 0, use only this many of the backbone's stages.", at_least=0)
+    stages: int = flag(0, "Use only the backbone's first N stages. 0 uses all.", at_least=0)
     non_local_after: tuple[int, ...] = flag(
         (), "The stages, counted from 1, that end in a non-local block.", at_least=1
     )
     pixel_mean: tuple[float, ...] = flag(
-        (), "What a preset backbone takes off red, green and blue of 0 to 1. By default its own."
+        (), "The RGB mean (0 to 1) that a preset backbone subtracts. Empty uses the preset's."
     )
-    pixel_std: tuple[float, ...] = flag((), "What it then divides them by.", above=0)
+    pixel_std: tuple[float, ...] = flag((), "The RGB standard deviation for --pixel_mean.", above=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_normalisation(self)
+        _check_normalization(self)
         if not self.blocks:
             raise FlagError("--blocks must name at least one stage.")
         if self.stem_stride not in (0, 1, 2, 4, 8):
@@ -108,7 +108,7 @@ class Backbone(Flags):
                 raise FlagError(f"--{name} must name {len(self.blocks)} stages, as --blocks does.")
 
 
-def _check_normalisation(flags: Backbone) -> None:
+def _check_normalization(flags: Backbone) -> None:
     if not (flags.pixel_mean or flags.pixel_std):
         return
     if flags.backbone in BUILT_IN or _is_file(flags.backbone):
@@ -116,7 +116,7 @@ def _check_normalisation(flags: Backbone) -> None:
     if {len(flags.pixel_mean), len(flags.pixel_std)} - {1, 3}:
         raise FlagError("--pixel_mean and --pixel_std must each have one value or three.")
     if max(*flags.pixel_mean, *flags.pixel_std) > 1:
-        raise FlagError("--pixel_mean and --pixel_std are of pixels from 0 to 1. Divide by 255.")
+        raise FlagError("--pixel_mean and --pixel_std are for pixels from 0 to 1. Divide by 255.")
 
 
 def _check_stages(flags: Backbone, stages: int, source: str) -> None:
@@ -132,18 +132,18 @@ def _check_stages(flags: Backbone, stages: int, source: str) -> None:
 
 
 def _blocks(flags: Backbone) -> tuple[int, ...]:
-    """Empty unless the backbone is one of Hornwork's own."""
+    """Return the blocks per stage, or () if the backbone is not implemented by Hornwork."""
     blocks = flags.blocks if flags.backbone in _ADJUSTABLE else _RESNETS.get(flags.backbone, ())
     return blocks[: flags.stages or None]
 
 
-def _side(flags: Backbone) -> int:
-    """That of a square with as many pixels, which costs as much."""
+def _square_side(flags: Backbone) -> int:
+    """Return the side of a square with as many pixels as --image_size, and so the same cost."""
     return math.isqrt(math.prod(sides(flags.image_size)))
 
 
 def _stem_stride(flags: Backbone) -> int:
-    return flags.stem_stride or default_stem_stride(_side(flags))
+    return flags.stem_stride or default_stem_stride(_square_side(flags))
 
 
 def _mobile_stages(flags: Backbone) -> list[Stage]:
@@ -173,11 +173,11 @@ def features(
     pooling: str = "",
     patch_stride: int = 0,
 ) -> tuple[Any, Pyramid]:
-    """The network's symbolic input, of pixels from 0 to 255, and its feature maps.
+    """Return the symbolic input, of pixels from 0 to 255, and the feature maps by stride.
 
-    `pooling` says how the last map becomes a vector, if no decoder follows.
+    `pooling` says how the last map becomes a vector, and is empty if a decoder follows.
     """
-    side, size = _side(flags), None if any_size else sides(flags.image_size)
+    side, size = _square_side(flags), None if any_size else sides(flags.image_size)
     pixels = keras.Input((*(size or (None, None)), 3), name="pixels")
     if flags.backbone in BUILT_IN or _is_file(flags.backbone):
         _check_no_patches(flags, patch_stride)
@@ -192,12 +192,12 @@ def features(
         return pixels, resnet_pyramid(*stem, blocks, after, skip_alpha)
 
     if _is_file(flags.backbone):
-        return pixels, _own_maps(flags, pixels)
+        return pixels, _file_maps(flags, pixels)
     if flags.backbone in pretrained.APPLICATIONS:
         network, ends, rescale = pretrained.application(flags.backbone)
     else:
         network, ends = pretrained.preset(flags.backbone, size, BUILT_IN)
-        rescale = pretrained.normalisation(flags.backbone, flags.pixel_mean, flags.pixel_std)
+        rescale = pretrained.normalization(flags.backbone, flags.pixel_mean, flags.pixel_std)
     if is_vision_transformer(network):
         return pixels, _transformer_maps(flags, network, rescale(pixels), pooling, patch_stride)
     _check_no_patches(flags, patch_stride)
@@ -208,17 +208,17 @@ def features(
 
 
 def pooled_features(flags: Backbone, pooling: str, skip_alpha: float = 0.0) -> tuple[Any, Any]:
-    """The network's symbolic input, and a vector for each image."""
+    """Return the symbolic input and a feature vector for each image."""
     pixels, pyramid = features(flags, skip_alpha=skip_alpha, pooling=pooling)
     maps = [pyramid[stride] for stride in sorted(pyramid)]
     if pooling == "flatten":
         return pixels, keras.layers.Flatten(name=POOL)(maps[-1])
     if pooling == "average" or len(maps) == 1:
         return pixels, keras.layers.GlobalAveragePooling2D(name=POOL)(maps[-1])
-    # The last stage has specialised in the pretraining's classes. The root keeps a few strong
-    # features from drowning the rest (Perronnin, Sánchez and Mensink, 2010).
+    # The last stage is specialized to the pretraining classes. The square root keeps a few
+    # strong features from drowning the rest (Perronnin, Sánchez and Mensink, 2010).
     means = [keras.layers.GlobalAveragePooling2D()(x) for x in maps[-2:]]
-    roots = [x * keras.ops.rsqrt(keras.ops.abs(x) + _SMOOTH_ROOT) for x in means]
+    roots = [x * keras.ops.rsqrt(keras.ops.abs(x) + _SQRT_EPSILON) for x in means]
     return pixels, keras.layers.Concatenate(name=POOL)(roots)
 
 
@@ -233,7 +233,7 @@ def _transformer_maps(
     if flags.stages > 1:
         raise FlagError(f"--stages cannot shorten {flags.backbone}, a vision transformer.")
     patch, any_size = patch_size(network), x.shape[1] is None
-    # A decoder only doubles.
+    # A decoder upsamples by 2, so it needs a stride that is a power of 2.
     stride = patch_stride or (patch if pooling else 2 ** math.ceil(math.log2(patch)))
     *earlier, last, token = VisionTransformer(network, stride, name="vision_transformer")(x)
     if pooling == "transfer":
@@ -241,29 +241,31 @@ def _transformer_maps(
             logger.info(
                 "Not using --non_local_after: --pooling=transfer takes the class token alone."
             )
-        return {_side(flags): token}
-    pyramid = {stride: non_local(last, 1, _side(flags) / stride) if flags.non_local_after else last}
+        return {_square_side(flags): token}
+    pyramid = {
+        stride: non_local(last, 1, _square_side(flags) / stride) if flags.non_local_after else last
+    }
     if any_size and not patch_stride:
-        # Masks need finer maps, which earlier blocks stand in for (Ranftl et al., 2021).
+        # Masks need finer maps, so upsample those of earlier blocks (Ranftl et al., 2021).
         for factor, x in [(2, earlier[-1]), (4, earlier[-2])]:
             if factor < stride:
                 pyramid[stride // factor] = keras.layers.UpSampling2D(factor)(x)
     return pyramid
 
 
-def _own_maps(flags: Backbone, pixels: Any) -> Pyramid:
-    """Each output of the user's network counts as a stage."""
+def _file_maps(flags: Backbone, pixels: Any) -> Pyramid:
+    """Return the feature maps of a .keras file. Each of its outputs counts as a stage."""
     maps = pretrained.from_file(flags.backbone, pixels, sides(flags.image_size))
     _check_stages(flags, len(maps), flags.backbone)
     stages = enumerate(sorted(maps.items())[: flags.stages or None], 1)
     return {
-        stride: non_local(x, n, _side(flags) / stride) if n in flags.non_local_after else x
+        stride: non_local(x, n, _square_side(flags) / stride) if n in flags.non_local_after else x
         for n, (stride, x) in stages
     }
 
 
 def _single_map(flags: Backbone, network: keras.Model, x: Any) -> Pyramid:
-    """Of a network that names no stages."""
+    """Return the one feature map of a network that exposes no stages."""
     network.name = "stage1"
     x = network(keras.tree.pack_sequence_as(network.input, [x]))
     if len(x.shape) == 3 and (patch := getattr(network, "patch_size", None)):

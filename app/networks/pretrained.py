@@ -1,4 +1,4 @@
-"""Backbones from elsewhere: Keras' applications, keras-nlp's presets and users' files."""
+"""External backbones: Keras applications, keras-nlp presets and .keras files."""
 
 import contextlib
 import math
@@ -17,9 +17,9 @@ from hornwork.training.loading import load
 
 STRIDES = (4, 8, 16, 32)
 _SIDE_TO_MEASURE = 256
-OWN_NAME = "own_backbone"
+FILE_BACKBONE_NAME = "own_backbone"
 _IMAGE_PROCESSOR = "preprocessor_config.json"
-# Keras' own networks, and the layers at which their stages end.
+# Each Keras application's class name, and the layers at which its stages end.
 APPLICATIONS = {
     "resnet50": ("ResNet50", "conv2_block3_out conv3_block4_out conv4_block6_out conv5_block3_out"),
     "mobilenet_v2": ("MobileNetV2", "block_2_add block_5_add block_12_add out_relu"),
@@ -56,7 +56,7 @@ def preset(
 
 
 def _by_stride(network: keras.Model, levels: list) -> Pyramid:
-    """From their shapes, since a level's name may be off. Of one stride, the last level counts."""
+    """Key the levels by measured stride, as names may be wrong. A stride's last level wins."""
     if not levels:
         return {}
     side = network.inputs[0].shape[1] or _SIDE_TO_MEASURE
@@ -68,19 +68,19 @@ def _by_stride(network: keras.Model, levels: list) -> Pyramid:
     return {2 ** round(math.log2(side / rows)): level for rows, level in maps}
 
 
-def normalisation(backbone: str, mean: Sequence[float], std: Sequence[float]) -> keras.Layer:
-    """From pixels of 0 to 255 to what a preset takes: by the flags, or else by its own files."""
+def normalization(backbone: str, mean: Sequence[float], std: Sequence[float]) -> keras.Layer:
+    """Return the layer that scales pixels of 0 to 255 for a preset, by the flags or its config."""
     if mean:
         scale, offset = _scale_and_offset(mean, std)
     else:
-        with extras.loading_preset("--backbone", backbone, (), "'s normalisation") as hub:
-            found = _of_converter(hub, backbone) or _of_image_processor(backbone)
-        if not found:
+        with extras.loading_preset("--backbone", backbone, (), "'s normalization") as hub:
+            scaling = _converter_scaling(hub, backbone) or _image_processor_scaling(backbone)
+        if not scaling:
             raise UserError(
-                f"--backbone={backbone} does not say how its images are normalised. Give "
+                f"--backbone={backbone} does not specify its input normalization. Give "
                 "--pixel_mean and --pixel_std."
             )
-        scale, offset = found
+        scale, offset = scaling
     scale, offset = (np.asarray(x, float).tolist() for x in (scale, offset))
     return keras.layers.Rescaling(scale, offset, name="rescale")
 
@@ -89,7 +89,7 @@ def _scale_and_offset(mean: Any, std: Any, unit: float = 1 / 255) -> tuple[Any, 
     return np.divide(unit, std), -np.divide(mean, std)
 
 
-def _of_converter(hub: Any, backbone: str) -> tuple[Any, Any] | None:
+def _converter_scaling(hub: Any, backbone: str) -> tuple[Any, Any] | None:
     with contextlib.suppress(FileNotFoundError):
         if converter := hub.layers.ImageConverter.from_preset(backbone):
             scale, offset = converter.scale, converter.offset
@@ -97,8 +97,8 @@ def _of_converter(hub: Any, backbone: str) -> tuple[Any, Any] | None:
     return None
 
 
-def _of_image_processor(backbone: str) -> tuple[Any, Any] | None:
-    """That of Hugging Face's Transformers, which keras-nlp does not read for most networks."""
+def _image_processor_scaling(backbone: str) -> tuple[Any, Any] | None:
+    """Read a Hugging Face image processor's scaling, which keras-nlp ignores for most networks."""
     if (config := extras.transformers_config(backbone, _IMAGE_PROCESSOR)) is None:
         return None
     unit = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
@@ -110,27 +110,32 @@ def _of_image_processor(backbone: str) -> tuple[Any, Any] | None:
 
 
 def from_file(path: str, pixels: Any, size: tuple[int, int]) -> Pyramid:
-    """The outputs for `pixels`, which have that `size` in training. A vector is a map of 1 × 1."""
+    """Return a saved network's feature maps for `pixels`, whose size in training is `size`.
+
+    A vector output becomes a 1 × 1 map.
+    """
     network = load(path, compile=False)
-    for layer in sublayers(network):  # It computes, and is stored, as the rest of the model.
+    for layer in sublayers(network):  # Use the same precision as the rest of the model.
         layer.dtype_policy = keras.config.dtype_policy()
-    network.name, is_free = OWN_NAME, pixels.shape[1] is None
+    network.name, any_size = FILE_BACKBONE_NAME, pixels.shape[1] is None
     shapes = [tuple(x.shape[1:]) for x in getattr(network, "inputs", None) or ()]
     if shapes not in ([(None, None, 3)], [pixels.shape[1:]]):
-        other = "" if is_free else f", or by --image_size of {pixels.shape[1:]}"
-        raise UserError(f"{path} must have one Input of (None, None, 3){other}. It has {shapes}.")
+        other = "" if any_size else f" or, to match --image_size, {pixels.shape[1:]}"
+        raise UserError(
+            f"{path} must have one Input of shape (None, None, 3){other}. It has {shapes}."
+        )
 
     def outputs(x: Any) -> list:
         return keras.tree.flatten(network(x))
 
     maps = {}
     for sized, x in zip(outputs(keras.Input((*size, 3))), outputs(pixels), strict=True):
-        if len(x.shape) == 2 and not is_free:
+        if len(x.shape) == 2 and not any_size:
             sized = x = keras.layers.Reshape((1, 1, -1))(x)
         stride = -(-size[0] // sized.shape[1]) if len(x.shape) == 4 else 0
-        if not stride or stride in maps or (is_free and STRIDES[-1] % stride):
+        if not stride or stride in maps or (any_size and STRIDES[-1] % stride):
             raise UserError(
-                f"{path} gives {sized.shape[1:]} for images of {size}. Its outputs must be "
+                f"{path} outputs shape {sized.shape[1:]} for images of {size}. Its outputs must be "
                 "feature maps, each with its own stride of 1, 2, 4, 8, 16 or 32."
             )
         maps[stride] = x

@@ -1,4 +1,4 @@
-"""The network that turns tokens into features, for the tasks that label text."""
+"""The text encoder: its flags, a preset's tokenizer, and the network from tokens to features."""
 
 import dataclasses
 from pathlib import Path
@@ -21,9 +21,9 @@ INPUTS = ("token_ids", "segment_ids", "padding_mask")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextNetwork(Flags):
     width: int = flag(128, "The width of a built-in network.", at_least=2)
-    depth: int = flag(2, "The layers of a built-in network.", at_least=1)
-    heads: int = flag(4, "The attention heads in each layer, if there are any.", at_least=1)
-    dropout: float = flag(0.1, "The share of the features to drop.", at_least=0, below=1)
+    depth: int = flag(2, "The number of layers in a built-in network.", at_least=1)
+    heads: int = flag(4, "The attention heads per layer, if there is attention.", at_least=1)
+    dropout: float = flag(0.1, "The dropout rate.", at_least=0, below=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,14 +35,14 @@ class TextNetwork(Flags):
 class TextEncoder(TextNetwork):
     encoder: str = flag(
         "bilstm",
-        f"The network that reads the text. Untrained: {', '.join(BUILT_IN)}. Or a keras-nlp preset "
-        "with its weights and tokenizer, such as hf://distilbert/distilbert-base-uncased.",
+        f"The text encoder. Untrained: {', '.join(BUILT_IN)}. Or a pretrained keras-nlp preset "
+        "with its tokenizer, such as hf://distilbert/distilbert-base-uncased.",
         is_path=lambda name: name not in BUILT_IN and Path(name).expanduser().is_dir(),
     )
     max_length: int = flag(
-        256, "The most tokens that the encoder reads at once.", at_least=8, at_most=8192
+        256, "The encoder's maximum input length, in tokens.", at_least=8, at_most=8192
     )
-    pinyin: bool = flag(False, "Embed each character's Mandarin sound too.")
+    pinyin: bool = flag(False, "Also embed each Chinese character's pinyin.")
 
 
 def is_pretrained(options: TextEncoder) -> bool:
@@ -55,12 +55,14 @@ def preset_tokenizer(name: str) -> tokens.Record:
         config = extras.transformers_config(name, "tokenizer_config.json")
     ids: list = [getattr(layer, f"{x}_token_id", None) for x in ("pad", "mask", "start", "end")]
     if None in ids:
-        raise UserError(f"--encoder={name} has no mask token, so it is no encoder of BERT's kind.")
+        raise UserError(
+            f"--encoder={name} lacks a mask, padding, start or end token. Use a BERT-style encoder."
+        )
     record = tokens.describe(layer, ids)
     if type(layer).__name__.endswith("RobertaTokenizer"):  # XLM-R's too.
         record["ends_between"] = 2
     if config is not None and isinstance(layer, hub.tokenizers.WordPieceTokenizer):
-        # keras-nlp's converter leaves the accents on, and folds case where BERT only lowers it.
+        # keras-nlp's converter keeps accents, and case-folds where BERT only lowercases.
         strips = config.get("strip_accents")
         strips = layer.lowercase if strips is None else strips
         record["layer"]["config"].update(strip_accents=strips, lowercase=False)
@@ -69,7 +71,7 @@ def preset_tokenizer(name: str) -> tokens.Record:
 
 
 def build_encoder(options: TextEncoder, record: tokens.Record) -> keras.Model:
-    """From a dict of `INPUTS` to features (batch, length, width), which are 0 for padding."""
+    """Build a model from a dict of `INPUTS` to features (batch, length, width), 0 at padding."""
     inputs = token_inputs()
     is_real = ops.cast(inputs["padding_mask"], "bool")
     x = (
@@ -79,7 +81,7 @@ def build_encoder(options: TextEncoder, record: tokens.Record) -> keras.Model:
     )
     # This also drops any Keras mask, which would make the loss a mean on each replica.
     x = ops.where(ops.expand_dims(is_real, -1), x, 0)
-    # Not every network reads all inputs, and Keras refuses one that leads nowhere.
+    # Not every network reads all inputs, and Keras refuses an unconnected input.
     unused = ops.cast(ops.expand_dims(inputs["segment_ids"] * 0, -1), x.dtype)
     return keras.Model(inputs, x + unused, name="encoder")
 
@@ -89,7 +91,7 @@ def _pretrained(options: TextEncoder, inputs: dict[str, Any]) -> Any:
         network = hub.models.Backbone.from_preset(options.encoder, name="pretrained")
     if options.max_length > (limit := getattr(network, "max_sequence_length", options.max_length)):
         raise UserError(f"--max_length must be at most {limit} for --encoder={options.encoder}.")
-    # It is much of the weights, and few of its rows occur in a small data set.
+    # The embedding holds much of the weights, and a small data set uses few of its rows.
     network.token_embedding.trainable = False
     x = network({name: inputs[name] for name in network.input})
     return x["sequence_output"] if isinstance(x, dict) else x
@@ -114,8 +116,8 @@ def token_inputs(prefix: str = "") -> dict[str, Any]:
 
 
 def _readings(record: tokens.Record) -> list[str]:
-    """Each character's most common reading, whatever its context."""
+    """Return each character's most common pinyin reading, regardless of context."""
     library = extras.require("pypinyin", "nlp", "--pinyin")
     options = {"style": library.Style.TONE3, "neutral_tone_with_five": True, "errors": "ignore"}
-    found = ["".join(library.lazy_pinyin(x, **options)) for x in record["characters"]]
-    return [""] * tokens.RESERVED + found
+    readings = ["".join(library.lazy_pinyin(x, **options)) for x in record["characters"]]
+    return [""] * tokens.RESERVED + readings

@@ -1,4 +1,4 @@
-"""The built-in tasks, and what a task of your own is made of."""
+"""The built-in tasks, and the pieces for writing a custom task."""
 
 import lazy_loader
 

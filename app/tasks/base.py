@@ -1,4 +1,4 @@
-"""What the runner asks of a task."""
+"""The `Task` base class and the types that its methods return."""
 
 import abc
 import dataclasses
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from hornwork.report.sections import Section
     from hornwork.training.batching.samplers import BatchSampler
 
-# `call(layer, batch, method=None)` gives `layer(batch)`, or else `method(layer, batch)`. It runs
-# inside the graph for an export, and otherwise on the devices.
+# `call(layer, batch, method=None)` returns `layer(batch)`, or `method(layer, batch)` if given.
+# The call runs inside the graph during export, and on the devices otherwise.
 Call: TypeAlias = Callable[..., Any]
 
-WHOLE = slice(None)  # The `part` of a batch that is all of it.
+WHOLE = slice(None)  # The `part` that selects the whole batch.
 
 
 class Endpoint(NamedTuple):
@@ -32,31 +32,31 @@ class Endpoint(NamedTuple):
     signature: Sequence[Any]  # A tf.TensorSpec for each argument.
     function: Callable[..., Any]
     probes: Sequence[tuple] = ()  # Requests of different sizes, to check the export with.
-    steady: Any = ...  # Indexes what is checked, if rounding can make the rest jump.
-    rounding: float = 0  # The difference that rounding to whole numbers may make.
-    is_compared: bool = True  # Or else only run, since rounding can change all of its outputs.
-    resources: Sequence[Any] = ()  # Layers whose lookup tables it uses.
+    steady: Any = ...  # Index of the outputs to check, if rounding can make the others jump.
+    rounding: float = 0  # Extra tolerance for outputs that are rounded to integers.
+    is_compared: bool = True  # If false, only run the probes: rounding can change every output.
+    resources: Sequence[Any] = ()  # Layers whose lookup tables `function` uses.
     builds_on: str = ""  # An earlier endpoint, which `function` gets in place of `call`.
 
 
 class ExportSpec(NamedTuple):
-    """What ONNX and LiteRT get: `function(call, pixels)`, for float images of one size."""
+    """The ONNX and LiteRT graph: `function(call, pixels)`, for float images of one size."""
 
     size: tuple[int, int]
-    output: str  # Its name in the file.
+    output: str  # The output's name in the exported file.
     function: Callable[[Call, Any], Any]
 
 
 class TrainingSetup(NamedTuple):
-    """What a task may change about its training. Every part is optional.
+    """A task's changes to the default training. Every field is optional.
 
     Attributes:
         sampler: chooses which examples share a batch. By default each epoch is a shuffle.
-        lr_multipliers: layers with their shares of the learning rate. 0 freezes a layer.
+        lr_multipliers: pairs of a layer and its learning rate multiplier. 0 freezes a layer.
         initialize: takes the seed, and sets weights or buffers before the first step of a new run.
-        training_model: takes the batch size, and gives a wrapper of the model for `fit` to train.
+        training_model: takes the batch size, and returns a wrapper of the model for `fit` to train.
             The wrapper is in the checkpoints, but not in the stored model.
-        epoch_picture: gives a picture to keep after each epoch.
+        epoch_picture: returns a picture to save after each epoch.
     """
 
     sampler: "BatchSampler | None" = None
@@ -67,11 +67,11 @@ class TrainingSetup(NamedTuple):
 
 
 class Evaluation(dict[str, float]):
-    """Validation metrics by name, with what else follows from the same predictions.
+    """Validation metrics by name, with other results of the same predictions.
 
     Args:
-        metrics: shares are fractions from 0 to 1.
-        report_sections: gives the sections of report.html. It is called for the final model only.
+        metrics: the values by name. Rates such as accuracy are fractions from 0 to 1.
+        report_sections: returns the sections of report.html. Called for the final model only.
         metadata: values to add to the run's metadata, such as a threshold for `predict`.
     """
 
@@ -94,7 +94,7 @@ class Task(Recipe, abc.ABC):
     run.json, so it must be JSON.
 
     Attributes:
-        head: how the names of the output layers begin. `--init_from` leaves those layers new
+        head: the name prefix of the output layers. `--init_from` does not load those layers
             unless the two runs agree in `head_metadata`.
         head_metadata: the keys of the metadata that the output layers depend on.
         writes_files: whether `predict` writes pictures or other files beside its records.
@@ -102,18 +102,18 @@ class Task(Recipe, abc.ABC):
 
     data: str = flag(
         "",
-        "The training data. `hornwork tasks` gives each task's layout.",
+        "The training data. `hornwork tasks` lists each task's data format.",
         also_for=RESUME,
         is_path=True,
     )
     init_from: str = flag(
         "",
-        "A finished run whose weights to start from. With other classes, the head is new.",
+        "A finished run to load the initial weights from. If the classes differ, the head is new.",
         also_for=RESUME,
         is_path=True,
     )
     repeats: int = flag(
-        1, "The passes over the data in one epoch. More save time on validation.", at_least=1
+        1, "Passes over the data per epoch. More passes validate less often.", at_least=1
     )
 
     head: ClassVar[str] = ""
@@ -129,8 +129,8 @@ class Task(Recipe, abc.ABC):
     def read_training(self, seed: int) -> tuple[Sized, Sized, Mapping[str, Any]]:
         """Read and check the data. Return the training and validation examples, and the metadata.
 
-        A resumed run must get the same metadata again. If that may not happen by itself, add a
-        last argument `stored=None`, which then receives the run's stored metadata.
+        A resumed run must get the same metadata again. If rereading could change it, add a
+        last argument `stored=None`, which receives the run's stored metadata.
         """
 
     @abc.abstractmethod
@@ -183,9 +183,9 @@ T = TypeVar("T", bound=Task)
 
 
 def resolve(task: T, resumed: Task | None = None) -> T:
-    """Return the task with absolute paths, and with the flags filled in that its data decides.
+    """Return the task with absolute paths, and with the data-dependent flags filled in.
 
-    A run that is `resumed` keeps what was decided for it.
+    When a run is resumed, those flags keep their values from the `resumed` task.
     """
     if not task.data:
         raise UserError("--data is required. `hornwork tasks` says what each task reads.")

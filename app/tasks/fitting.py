@@ -1,4 +1,4 @@
-"""A task's model and batches, made ready for the training loop."""
+"""Preparing a task's model and batches for the training loop."""
 
 import inspect
 from collections.abc import Sized
@@ -14,8 +14,8 @@ from hornwork.training.optimizer import exact_optimizers
 
 
 class Prepared(NamedTuple):
-    model: keras.Model  # This is validated and stored.
-    training_model: keras.Model  # This is compiled, and `fit` trains it.
+    model: keras.Model  # The model that is validated and stored.
+    training_model: keras.Model  # The compiled model that `fit` trains.
     batches: Batches
     setup: TrainingSetup
 

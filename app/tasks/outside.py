@@ -1,6 +1,6 @@
-"""Tasks of users' own, named as package.module:Class.
+"""Custom tasks, named as package.module:Class.
 
-Importing runs code. So a name in a run or a flagfile is never imported: the user must give it too.
+Importing runs code, so a name in a run or a flagfile is imported only if the user gives it too.
 """
 
 import dataclasses
@@ -14,7 +14,7 @@ from hornwork.core.errors import UserError
 from hornwork.flags.parsing import suggestion
 from hornwork.tasks.base import Task
 
-# A task with one of these would train without it, and nothing would show that.
+# Hooks that Hornwork does not call. A task that defines one would silently train without it.
 _MOVED_HOOKS = {
     **dict.fromkeys(
         ("fill", "order", "rate_scales", "samples", "set_starting_weights", "trainer"),
@@ -30,13 +30,13 @@ _admitted: dict[str, type[Task]] = {}
 
 
 def admit(task: str | type[Task]) -> str:
-    """Take a class or a name that comes from the user, and return the name that runs store."""
+    """Validate and trust a class or name given by the user. Return the name that runs store."""
     cls = _import(task) if isinstance(task, str) else task
     name = task if isinstance(task, str) else f"{task.__module__}:{task.__name__}"
     if not (isinstance(cls, type) and issubclass(cls, Task)):
         raise UserError(f"{name} is not a subclass of hornwork.tasks.Task.")
     if inspect.isabstract(cls):
-        raise UserError(f"{name} lacks {', '.join(sorted(cls.__abstractmethods__))}.")
+        raise UserError(f"{name} does not implement {', '.join(sorted(cls.__abstractmethods__))}.")
     fields = dataclasses.fields(cls)
     if ignored := sorted(_MOVED_HOOKS.keys() & set(dir(cls)) - {x.name for x in fields}):
         raise UserError(
@@ -46,7 +46,7 @@ def admit(task: str | type[Task]) -> str:
     if "__dataclass_fields__" not in vars(cls) or not all("help" in x.metadata for x in fields):
         raise UserError(
             f"{name} needs @dataclasses.dataclass(frozen=True, kw_only=True), and each of its "
-            "fields a default from hornwork.tasks.flag."
+            "fields must be declared with hornwork.tasks.flag."
         )
     _admitted[name] = _admitted[f"{cls.__module__}:{cls.__name__}"] = cls
     return f"{cls.__module__}:{cls.__name__}"
@@ -62,15 +62,15 @@ def find(name: str) -> type[Task]:
 
 
 def _import(name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    if not (attribute.isidentifier() and all(x.isidentifier() for x in module.split("."))):
-        raise UserError(f"A task of your own is named as package.module:Class, not {name!r}.")
-    if (here := str(Path.cwd())) not in sys.path:  # A console script does not look here.
-        sys.path.append(here)
+    module_name, _, attribute = name.partition(":")
+    if not (attribute.isidentifier() and all(x.isidentifier() for x in module_name.split("."))):
+        raise UserError(f"Name a custom task as package.module:Class, not {name!r}.")
+    if (cwd := str(Path.cwd())) not in sys.path:  # A console script does not look here.
+        sys.path.append(cwd)
     try:
-        found = importlib.import_module(module)
+        module = importlib.import_module(module_name)
     except ImportError as error:
-        raise UserError(f"Cannot import {module} for the task {name}: {error}.") from None
-    if not hasattr(found, attribute):
-        raise UserError(f"{module} has no {attribute}.{suggestion(attribute, vars(found))}")
-    return getattr(found, attribute)
+        raise UserError(f"Cannot import {module_name} for the task {name}: {error}.") from None
+    if not hasattr(module, attribute):
+        raise UserError(f"{module_name} has no {attribute}.{suggestion(attribute, vars(module))}")
+    return getattr(module, attribute)

@@ -1,4 +1,4 @@
-"""Names from other packages that a task of your own imports from `hornwork.tasks`."""
+"""Names from other packages that a custom task imports from `hornwork.tasks`."""
 
 from hornwork.core.outputs import Outputs
 from hornwork.flags.fields import flag

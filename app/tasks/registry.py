@@ -7,39 +7,39 @@ from hornwork.flags.parsing import suggestion
 from hornwork.tasks import outside
 from hornwork.tasks.base import Task
 
-# What `hornwork tasks` says of each. The class of `detect_text` is `detect_text.task.DetectText`.
+# The text of `hornwork tasks`. The class of `detect_text` is `detect_text.task.DetectText`.
 TASKS = {
     "identify": (
-        "Learns embeddings that tell identities apart, unseen ones too, with a margin softmax. "
+        "Learns embeddings that distinguish identities, even unseen ones, with a margin softmax. "
         "Data: DATA/{train,val}/<identity>/<image>, or DATA/<identity>/<image> for a seeded "
         "split. Or flat folders with a table of labels; or WebDataset, TFRecord or Parquet "
         "shards."
     ),
     "classify": (
-        "Sorts images into a fixed set of classes, which may form a tree. Data: "
+        "Classifies images into a fixed set of classes, which may form a hierarchy. Data: "
         "DATA/{train,val}/<class>/<image>, or DATA/<class>/<image> for a seeded split. Or flat "
         "folders with a table of labels; or WebDataset, TFRecord or Parquet shards."
     ),
     "segment": (
-        "Gives each pixel a class. Data: DATA/{train,val}/{images,masks}/<name>, or "
+        "Classifies each pixel. Data: DATA/{train,val}/{images,masks}/<name>, or "
         "DATA/{images,masks}/<name> for a seeded split. Or an export as Pascal VOC, CVAT masks, "
         "COCO, LabelMe or YOLO polygons, with its images."
     ),
     "keypoints": (
-        "Finds the keypoints of a person or thing in a given box. Data: COCO keypoint files "
+        "Finds the keypoints of a person or object in a given box. Data: COCO keypoint files "
         "DATA/{train,val}.json, or one file for a seeded split, with the images in "
         "DATA/{train,val} or DATA/images. Or an export as YOLO poses or LabelMe points."
     ),
     "generate": (
-        "Learns to make images like yours with a GAN, of a chosen class if it is --conditional. "
-        "Data: DATA/<image>, or DATA/<class>/<image>, or either under DATA/train."
+        "Trains a GAN to generate images like yours, of a chosen class with --conditional. Data: "
+        "DATA/<image>, or DATA/<class>/<image>, or either under DATA/train."
     ),
     "translate_images": (
-        "Learns to turn images of one kind, A, into another, B, and back, with no pairs. Data: "
+        "Learns to translate images from domain A to domain B and back, without pairs. Data: "
         "DATA/{trainA,trainB,testA,testB}/<image>; without the last two, a seeded split."
     ),
     "stylize": (
-        "Learns to repaint any image in the style of one, given as --style. Data: "
+        "Learns to repaint any image in the style of the --style image. Data: "
         "DATA/{train,val}/<image>, or DATA/<image> for a seeded split."
     ),
     "detect_text": (
@@ -49,55 +49,55 @@ TASKS = {
     ),
     "language_model": (
         "Predicts the next character or subword with a Transformer-XL, and continues prompts. "
-        "Data: a text file, whose end validates; or DATA/{train,val}.txt. It needs the nlp "
-        "extra."
+        "Data: a text file, whose end is held out for validation; or DATA/{train,val}.txt. It "
+        "needs the nlp extra."
     ),
     "classify_text": (
-        "Sorts texts, or pairs of texts, into classes; alone, or as the student of another run. "
+        "Classifies texts or pairs of texts, optionally by distillation from another run. "
         "Data: a table (CSV, JSON, Parquet, xlsx) with named columns; or DATA/{train,val}.csv "
         "and so on."
     ),
     "tag": (
-        "Gives each word or character a tag, and finds the spans that the tags spell. Data: a "
+        "Tags each word or character, and extracts the spans that the tags mark. Data: a "
         "CoNLL file, or a table of sequences and label strings; or DATA/{train,val}.conll or "
         ".csv."
     ),
     "link": (
-        "Says which tables and columns the SQL for a question needs. Training needs the nlp "
+        "Predicts which tables and columns the SQL for a question needs. Training needs the nlp "
         "extra. Data: Spider's format: DATA/tables.json, and one file of questions or "
         "DATA/{train,dev}.json."
     ),
     "translate": (
-        "Translates sentences, whole or while they are still coming in. It needs the nlp extra. "
-        "Data: DATA/{train,val}.<source> and .<target>, with lines that translate each other."
+        "Translates sentences, offline or simultaneously (wait-k). It needs the nlp extra. Data: "
+        "line-aligned files DATA/{train,val}.<source> and .<target>."
     ),
     "regress": (
-        "Predicts a number from a row's numbers, dates and categories. A molecule needs the "
+        "Predicts a number from a row's numbers, dates and categories. Molecules need the "
         "chem extra. Data: a table (CSV, JSON, Parquet or xlsx) with a header; or "
         "DATA/{train,val}.csv and the like."
     ),
     "classify_audio": (
-        "Sorts sounds of any rate, length and number of channels into classes. It needs the "
+        "Classifies audio of any sample rate, length and number of channels. It needs the "
         "audio extra. Data: DATA/{train,val}/<class>/<sound>, or DATA/<class>/<sound> for a "
         "seeded split. Or flat folders with a table of labels."
     ),
     "recommend_social": (
-        "Predicts ratings from users' items and from whom they trust, with optional side "
+        "Predicts ratings from users' rated items and a trust graph, with optional side "
         "features. Data: DATA/ratings.txt (user, item, rating) and DATA/trust.txt (truster, "
         "trustee), or any tables."
     ),
     "recommend_next": (
-        "Recommends each user's next item from their history, and scores candidates for a "
-        "ranker. Data: a table of events with a user, an item and a time. Each user's last "
-        "validates."
+        "Recommends each user's next item from their history, and scores candidates for a ranker. "
+        "Data: a table of events with a user, an item and a time. Each user's last event is held "
+        "out for validation."
     ),
 }
 
 
 def check_name(name: str) -> None:
     if name not in TASKS and ":" not in name:
-        known = f"The tasks are {', '.join(TASKS)}; or name your own as package.module:Class."
-        raise UserError(f"Unknown task {name!r}.{suggestion(name, TASKS)} {known}")
+        choices = f"The tasks are {', '.join(TASKS)}; or name your own as package.module:Class."
+        raise UserError(f"Unknown task {name!r}.{suggestion(name, TASKS)} {choices}")
 
 
 def find(name: str) -> type[Task]:

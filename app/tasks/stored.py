@@ -1,4 +1,4 @@
-"""A task as its run stores it, in run.json and run.flags."""
+"""Writing a task to a run's run.json and run.flags, and reading it back."""
 
 import importlib.metadata
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from hornwork.training.runtime import CLUSTER_FLAGS, Runtime
 class StoredTask(NamedTuple):
     task: Task
     runtime: Runtime
-    metadata: Any  # The task's own, with the `Header`.
+    metadata: Any  # The task's metadata, merged with the `Header`.
 
 
 def write(run: Run, task: Task, runtime: Runtime, metadata: Mapping[str, Any]) -> None:
@@ -36,7 +36,7 @@ def write_flags(run: Run, task: Task, runtime: Runtime) -> None:
 
 
 def task_class(run: Run, named: str | type[Task] = "") -> type[Task]:
-    """Code from outside is imported only if the user has `named` it."""
+    """Return the run's task class. A custom task is imported only if the user has `named` it."""
     stored = run.read_record().get("task", "")
     is_outside = not isinstance(named, str) or ":" in named
     name = outside.admit(named) if is_outside else named

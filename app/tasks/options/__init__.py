@@ -1,1 +1,1 @@
-"""Groups of flags that several tasks have. They hold fields, and no behavior."""
+"""Groups of flags that several tasks share, with the checks of their values."""

@@ -16,7 +16,7 @@ def _white_level_of(task: Task) -> int:
     if level := white_level.measure(data.parent if data.suffix == ".json" else data):
         logger.info(
             f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
-            "--white_level overrules that."
+            "Override this with --white_level."
         )
     return level
 
@@ -25,7 +25,7 @@ def _white_level_of(task: Task) -> int:
 class ImageTask(Task):
     white_level: int = flag(
         0,
-        "The value that is white in a 16-bit image, as 4095 for 12 bits. 0 goes by the data.",
+        "White's value in 16-bit images, such as 4095 for 12 bits. 0 infers it from the data.",
         at_least=0,
         at_most=depth.FULL_RANGE,
         also_for=("export", *LATER),
@@ -37,17 +37,18 @@ class ImageTask(Task):
 class LabelledImages(FineTuning, ImageTask, ClassTask):
     pooling: str = flag(
         "average",
-        "How the last feature map becomes a vector. flatten keeps where each feature lies. "
-        "transfer suits a pretrained network: it adds the stage before, or takes a class token.",
+        "How the last feature map becomes a vector. flatten keeps the features' positions. "
+        "transfer suits a pretrained network: it also pools the previous stage, or takes the "
+        "class token.",
         choices=("average", "flatten", "transfer"),
     )
     resize: str = flag(
         "stretch",
-        "How an image comes to --image_size. crop keeps its middle, and pad fits it on black.",
+        "How to resize to --image_size. crop keeps the center, and pad adds black borders.",
         choices=("stretch", "crop", "pad"),
     )
     image_column: str = flag(
-        "", "The field of a shard's records that holds the image, if unusual.", also_for=LATER
+        "", "The image field of a shard's records. Empty detects it.", also_for=LATER
     )
 
 
@@ -55,15 +56,15 @@ class LabelledImages(FineTuning, ImageTask, ClassTask):
 class WholeImages(Flags):
     scales: tuple[float, ...] = flag(
         (1.0,),
-        "Average the predictions for the image at these scales.",
+        "Average the predictions over these scales of the image.",
         above=0,
         at_most=4,
         also_for=LATER,
     )
-    flip_average: bool = flag(False, "Average with the mirror image's result.", also_for=LATER)
+    flip_average: bool = flag(False, "Also average over a horizontal flip.", also_for=LATER)
     window: int = flag(
         0,
-        "Above 0, run windows of this side that overlap by a third, and not the whole image.",
+        "Predict in sliding windows of this side, overlapping by a third. 0 uses the whole image.",
         at_least=0,
         also_for=LATER,
     )

@@ -14,7 +14,7 @@ class FileTask(Encoding, Task):
         "", "The validation file, if it is not in --data.", also_for=RESUME, is_path=True
     )
     validation_split: float = flag(
-        0.1, "The share to hold out, if the data has no validation part.", above=0, below=1
+        0.1, "The fraction to hold out, if the data has no validation split.", above=0, below=1
     )
 
 
@@ -22,7 +22,7 @@ class FileTask(Encoding, Task):
 class Decimal(BadRows):
     decimal: str = flag(
         "auto",
-        "The decimal mark. auto takes what the file shows, and asks if it shows none.",
+        "The decimal separator. auto infers it from the file, and stops if it is ambiguous.",
         choices=("auto", "point", "comma"),
         also_for=LATER,
     )
@@ -32,7 +32,8 @@ class Decimal(BadRows):
 class DateOrder(Flags):
     date_order: str = flag(
         "auto",
-        "What 01/02/03 starts with. auto takes what the file shows, and asks if it shows nothing.",
+        "Which field comes first in a date such as 01/02/03. auto infers it from the file, and "
+        "stops if it is ambiguous.",
         choices=("auto", *dates.ORDERS),
         also_for=LATER,
     )
@@ -48,9 +49,9 @@ class UsersAndItems(Decimal):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableTask(Decimal, FileTask):
-    ignore_columns: tuple[str, ...] = flag((), "The columns to leave out. * stands for any text.")
-    category_columns: tuple[str, ...] = flag((), "The columns whose numbers are categories.")
+    ignore_columns: tuple[str, ...] = flag((), "The columns to leave out. * is a wildcard.")
+    category_columns: tuple[str, ...] = flag((), "The numeric columns to treat as categories.")
     validation_split: float = with_default(FileTask, "validation_split", 0.2)
     validation_every: int = flag(
-        0, "Above 1, hold out one row in this many, whatever the seed.", at_least=0
+        0, "Hold out every Nth row, whatever the seed. 0 splits at random.", at_least=0
     )

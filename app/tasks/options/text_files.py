@@ -14,11 +14,11 @@ class Encoding(Flags):
         try:
             "".encode(self.encoding)
         except (LookupError, UnicodeError):
-            raise FlagError(f"--encoding={self.encoding} is no encoding of text.") from None
+            raise FlagError(f"--encoding={self.encoding} is not a text encoding.") from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BadRows(Flags):
     skip_bad_rows: bool = flag(
-        False, "Skip and count rows with a cell that is missing or spare.", also_for=LATER
+        False, "Skip and count rows with missing or extra cells.", also_for=LATER
     )

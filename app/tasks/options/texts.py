@@ -16,16 +16,16 @@ class TextTask(TextNetwork, FileTask):
 class TokenTask(TextTask):
     tokens: str = flag(
         "characters",
-        "What a built-in network reads. subwords needs the nlp extra.",
+        "The tokens of a built-in network. subwords needs the nlp extra.",
         choices=("characters", "subwords"),
     )
-    vocabulary_size: int = flag(4000, "The most tokens to learn.", at_least=8, at_most=2**20)
+    vocabulary_size: int = flag(4000, "The maximum vocabulary size.", at_least=8, at_most=2**20)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EncoderTask(TextEncoder, TokenTask):
     token_dropout: float = flag(
-        0.0, "The share of tokens to mask in training.", at_least=0, below=1
+        0.0, "The fraction of tokens to mask in training.", at_least=0, below=1
     )
     epochs: int = flag(
         0,
@@ -35,7 +35,7 @@ class EncoderTask(TextEncoder, TokenTask):
     )
     learning_rate: float = flag(
         0.0,
-        "The highest learning rate. 0 means 0.003, or 0.00005 for a preset encoder.",
+        "The peak learning rate. 0 means 0.003, or 0.00005 for a preset encoder.",
         at_least=0,
         also_for=RESUME,
     )
@@ -46,7 +46,7 @@ class EncoderTask(TextEncoder, TokenTask):
         super().__post_init__()
         if self.pinyin and (is_pretrained(self) or self.tokens != "characters"):
             raise FlagError("--pinyin needs a built-in --encoder and --tokens=characters.")
-        # Filled in here, so that a run stores them and a resumed one compares them.
+        # Filled in here, so that a run stores them and a resumed run compares them.
         object.__setattr__(self, "epochs", self.epochs or (2 if is_pretrained(self) else 10))
         rate = self.learning_rate or (5e-5 if is_pretrained(self) else 3e-3)
         object.__setattr__(self, "learning_rate", rate)

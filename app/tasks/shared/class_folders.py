@@ -16,37 +16,41 @@ from hornwork.tasks.options.folders import ClassTask, FolderTask
 Files = TypeVar("Files", bound=FileDataset)
 
 
-def with_label_tables(
-    task: ClassTask, layout: splits.DatasetFormat, file_type: FileType
-) -> splits.DatasetFormat:
-    columns = task.file_column, task.label_column
-    table = task.labels and absolute(task.labels)
-    options = label_tables.Options(task.data, table, *columns, task.encoding, task.skip_bad_files)
-    return label_tables.or_else(layout, file_type, options)
-
-
 class ClassMetadata(splits.HeldOut):
     class_names: list[str]
 
 
+def with_label_tables(
+    task: ClassTask, dataset_format: splits.DatasetFormat, file_type: FileType
+) -> splits.DatasetFormat:
+    columns = task.file_column, task.label_column
+    table = task.labels and absolute(task.labels)
+    options = label_tables.Options(task.data, table, *columns, task.encoding, task.skip_bad_files)
+    return label_tables.or_else(dataset_format, file_type, options)
+
+
 def read_classes(
     task: FolderTask,
-    layout: splits.DatasetFormat,
+    dataset_format: splits.DatasetFormat,
     load: Callable[[Sequence], Files],
     seed: int,
     stored: ClassMetadata | None,
-    fewest: int = 1,
+    min_held_out: int = 1,
     choose: Callable = splits.hold_out,
 ) -> tuple[Files, Files, ClassMetadata]:
-    """Read both splits. A class gives validation at least `fewest` files, or none."""
+    """Read both splits. Each class holds out at least `min_held_out` files, or none."""
 
     def hold_out(examples: Files, seed: int) -> np.ndarray:
-        return choose(examples.labels, task.validation_split, fewest, seed)
+        return choose(examples.labels, task.validation_split, min_held_out, seed)
 
-    training, validation, held_out = FileReader(task, layout, load, hold_out).training(seed, stored)
+    training, validation, held_out = FileReader(task, dataset_format, load, hold_out).training(
+        seed, stored
+    )
     names = labels.class_names(training.class_names, task.data)
     if not len(validation):
-        raise UserError(f"The classes of {task.data} are too small to hold any files out.")
+        raise UserError(
+            f"The classes of {task.data} are too small to hold out validation files. Add files."
+        )
     labels.announce(names)
     duplicates.warn_of_two_classes(training.listing)
     return training, validation, {"class_names": names, **held_out}

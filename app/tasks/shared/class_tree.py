@@ -1,4 +1,4 @@
-"""A classifier's outputs, read by its hierarchy. Without one, every class is a root."""
+"""Interpreting a classifier's logits by its class hierarchy. Without one, every class is a root."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from hornwork.ops.hierarchy import Hierarchy
 
 
 class ClassTree:
-    """The classes that have images are the first outputs, and their other ancestors follow."""
+    """The first outputs are the classes that have examples. Their other ancestors follow."""
 
     def __init__(self, class_names: list[str], hierarchy: Parents | None) -> None:
         self._classes = len(class_names)
@@ -22,30 +22,30 @@ class ClassTree:
         self.size = self._tree.size
 
     def log_probabilities(self, logits: Any) -> Any:
-        """Of the classes with images: the product, down the tree, of the shares among siblings."""
+        """Return each class's log probability: the sum of the sibling log-softmaxes on its path."""
         if len(self._tree.levels) == 1:
             return tf.nn.log_softmax(logits)
         families, logits = self._tree.parents + 1, tf.transpose(logits)
         logits -= tf.gather(tf.math.unsorted_segment_max(logits, families, self.size + 1), families)
         totals = tf.math.unsorted_segment_sum(tf.exp(logits), families, self.size + 1)
         steps = logits - tf.math.log(tf.gather(totals, families))
-        paths = self._tree.ancestors[: self._classes] + 1  # A row of zeros stands for no step.
+        paths = self._tree.ancestors[: self._classes] + 1  # Row 0 is zeros, and pads short paths.
         return tf.transpose(
             tf.reduce_sum(tf.gather(tf.pad(steps, [(1, 0), (0, 0)]), paths), axis=1)
         )
 
     def members(self) -> np.ndarray:
-        """(outputs, classes): whether the output is that class or one of its ancestors."""
+        """Return a mask (outputs, classes): whether the output is the class or its ancestor."""
         paths = self._tree.ancestors[: self._classes]
         return (np.arange(self.size)[:, None, None] == paths).any(axis=-1)
 
     def rivals(self, labels: np.ndarray) -> np.ndarray:
-        """(labels, classes): all but the label itself, its ancestors and its descendants."""
-        own, others = self._tree.ancestors[labels, None], self._tree.ancestors[: self._classes]
-        return ((own != others) & (own >= 0) & (others >= 0)).any(axis=-1)
+        """Return a mask (labels, classes) of all but the label, its ancestors and descendants."""
+        paths, others = self._tree.ancestors[labels, None], self._tree.ancestors[: self._classes]
+        return ((paths != others) & (paths >= 0) & (others >= 0)).any(axis=-1)
 
     def level_scores(self, labels: np.ndarray, logits: np.ndarray, smoothing: float) -> list[float]:
-        """The sums of the losses, of the levels that are right, and of those that have a target."""
+        """Return the summed loss, the number of correct levels, and the number with a target."""
         losses = semantic_softmax(labels, logits, self._tree.parents.tolist(), None, smoothing)
         return [float(keras.ops.sum(x)) for x in (losses, *level_hits(labels, logits, self._tree))]
 

@@ -19,7 +19,7 @@ from hornwork.tasks.options.folders import Classifier
 from hornwork.tasks.shared.class_folders import ClassMetadata, Files, read_classes
 from hornwork.tasks.shared.class_tree import ClassTree
 
-# The rows of each batch of examples, with their logits.
+# Each batch's example indices and logits.
 Logits: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
@@ -33,12 +33,12 @@ def tree_of(metadata: Metadata) -> ClassTree:
 
 def read_training(
     task: Classifier,
-    layout: splits.DatasetFormat,
+    dataset_format: splits.DatasetFormat,
     load: Callable[[Sequence], Files],
     seed: int,
     stored: Metadata | None,
 ) -> tuple[Files, Files, Metadata]:
-    training, validation, classes = read_classes(task, layout, load, seed, stored)
+    training, validation, classes = read_classes(task, dataset_format, load, seed, stored)
     labels.class_ids(validation.class_names, classes["class_names"])
     metadata: Metadata = {**classes}
     if task.hierarchy:
@@ -57,7 +57,7 @@ def one_hot(ids: np.ndarray, metadata: Metadata) -> np.ndarray:
 
 
 def objective(task: Classifier, metadata: Metadata) -> dict[str, Any]:
-    """Cross-entropy, or with a hierarchy the semantic softmax."""
+    """Use cross-entropy, or the semantic softmax if there is a hierarchy."""
     smoothing = task.label_smoothing
     if "hierarchy" in metadata:
         parents = metadata["hierarchy"]["parents"]
@@ -71,16 +71,18 @@ def objective(task: Classifier, metadata: Metadata) -> dict[str, Any]:
 def evaluate(
     task: Classifier, batches: Logits, examples: FileDataset, metadata: Metadata
 ) -> tuple[dict[str, float], Predictions]:
-    tree, parts, totals = tree_of(metadata), [], np.zeros(3)
+    tree, chunks, totals = tree_of(metadata), [], np.zeros(3)
     ids = labels.class_ids(examples.class_names, metadata["class_names"])[examples.labels]
     for rows, logits in batches:
-        logs, own = tree.log_probabilities(logits).numpy(), ids[rows]
-        own_logs = logs[np.arange(len(rows)), own]
+        logs, y_true = tree.log_probabilities(logits).numpy(), ids[rows]
+        true_logs = logs[np.arange(len(rows)), y_true]
         # A tie counts against the label.
-        ranks = 1 + ((logs >= own_logs[:, None]) & tree.rivals(own)).sum(axis=1)
-        parts.append((own, ranks, np.exp(own_logs), logs.argmax(axis=1), np.exp(logs.max(axis=1))))
-        totals += tree.level_scores(own, logits, task.label_smoothing)
-    predictions = Predictions(*map(np.concatenate, zip(*parts, strict=True)))
+        ranks = 1 + ((logs >= true_logs[:, None]) & tree.rivals(y_true)).sum(axis=1)
+        chunks.append(
+            (y_true, ranks, np.exp(true_logs), logs.argmax(axis=1), np.exp(logs.max(axis=1)))
+        )
+        totals += tree.level_scores(y_true, logits, task.label_smoothing)
+    predictions = Predictions(*map(np.concatenate, zip(*chunks, strict=True)))
     loss, hits, levels = totals
     scores = {"loss": loss / len(examples)}
     scores |= {f"top{k}": (predictions.ranks <= k).mean() for k in (1, 5)}
@@ -92,7 +94,7 @@ def evaluate(
 def mistakes(
     predictions: Predictions, examples: FileDataset, thumbnail: Callable, metadata: Metadata
 ) -> list[Section]:
-    """`thumbnail(row)` gives an example as uint8 pixels."""
+    """Return the report's sections. `thumbnail(row)` returns an example as uint8 pixels."""
     names = metadata["class_names"]
     return [
         pictures.by_class(predictions.labels, predictions.guesses, names),
@@ -107,7 +109,7 @@ def records(
     tree = tree_of(metadata)
     for rows, logits in batches:
         is_good, probabilities = examples.is_good(rows), np.exp(tree.log_probabilities(logits))
-        for row, own in zip(rows[is_good], probabilities[is_good], strict=True):
-            best = np.argsort(-own, kind="stable")[: task.top_k]
-            classes = [{**tree.describe(x), "probability": float(own[x])} for x in best]
+        for row, scores in zip(rows[is_good], probabilities[is_good], strict=True):
+            best = np.argsort(-scores, kind="stable")[: task.top_k]
+            classes = [{**tree.describe(x), "probability": float(scores[x])} for x in best]
             yield {"input": examples.entries[row].name, "classes": classes}

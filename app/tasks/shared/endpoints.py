@@ -1,4 +1,4 @@
-"""Pieces of the functions that SavedModels serve."""
+"""Building blocks for the SavedModel's endpoints."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -24,13 +24,13 @@ def strings(name: str, rank: int = 1) -> tf.TensorSpec:
 
 
 def names(values: Sequence[str]) -> Endpoint:
-    """An endpoint that takes nothing and gives these names."""
+    """Return an endpoint that takes no arguments and returns `values`."""
     encoded = [name.encode(errors="surrogateescape") for name in values]
     return Endpoint([], lambda _: tf.constant(encoded, tf.string))
 
 
 def on_images(function: Callable[[Call, Any], Any], size: Size, **options: Any) -> Endpoint:
-    """It takes uint8 images of any size. `size` is that of training, which its probes go by."""
+    """Return an endpoint for uint8 images of any size. The training `size` shapes its probes."""
     rng, (height, width) = np.random.default_rng(0), sides(size)
     shapes = [(devices.current().fewest_images, 5, 7, 3), (3, height, width + 9, 3)]
     probes = [(rng.integers(0, 256, shape, np.uint8),) for shape in shapes]
@@ -40,7 +40,7 @@ def on_images(function: Callable[[Call, Any], Any], size: Size, **options: Any) 
 def on_resized_images(
     function: Callable[[Call, Any], Any], size: Size, mode: str, white_level: int
 ) -> dict[str, Endpoint]:
-    """`serve` and `serve_encoded`. `function` gets the images in float32 and at that `size`."""
+    """Return `serve` and `serve_encoded`. `function` gets float32 images resized to `size`."""
 
     def resized(content: Any) -> Any:
         return resizing.resize(in_graph.decode(content, white_level), size, mode)
@@ -56,7 +56,7 @@ def on_resized_images(
 
 
 def _on_16_bits(white_level: int) -> dict[str, Endpoint]:
-    """`serve_uint16`, for a run on 16-bit images."""
+    """Return `serve_uint16` if the run was trained on 16-bit images."""
 
     def serve_uint16(serve: Callable, values: Any) -> Any:
         return serve(resizing.to_uint8(tf.cast(values, tf.float32) * 255 / white_level))
@@ -68,9 +68,9 @@ def _on_16_bits(white_level: int) -> dict[str, Endpoint]:
 
 
 def one_by_one(dtype: tf.DType, white_level: int) -> dict[str, Endpoint]:
-    """`serve_encoded`, where `serve` gives values of `dtype` for images at their own size.
+    """Return `serve_encoded` for a `serve` that gives `dtype` values at each image's own size.
 
-    Zeros at the bottom and on the right fill each result up to the largest.
+    Each result is zero-padded at the bottom and on the right to the size of the largest.
     """
 
     def serve_encoded(serve: Callable, files: Any) -> Any:
@@ -78,19 +78,22 @@ def one_by_one(dtype: tf.DType, white_level: int) -> dict[str, Endpoint]:
             result = serve(in_graph.decode(content, white_level)[None])[0]
             return tf.io.serialize_tensor(result), tf.shape(result)  # A loop stacks only one shape.
 
-        def filled(result: Any) -> Any:
+        def padded(result: Any) -> Any:
             result = tf.io.parse_tensor(result, dtype)
             missing = tf.reduce_max(shapes, axis=0) - tf.shape(result)
             return tf.pad(result, tf.stack([0 * missing, missing], axis=1))
 
         results, shapes = _each(run, files, (tf.string, tf.int32))
-        return tf.ensure_shape(_each(filled, results, dtype), [None] * (1 + shapes.shape[1]))
+        return tf.ensure_shape(_each(padded, results, dtype), [None] * (1 + shapes.shape[1]))
 
     return {"serve_encoded": _on_files(serve_encoded), **_on_16_bits(white_level)}
 
 
 def as_png(white_level: int, to_pixels: Callable[[Any], Any] = tf.identity) -> Endpoint:
-    """From files to files. `to_pixels` makes uint8 (height, width, 1 or 3) of a served result."""
+    """Return an endpoint from image files to PNG files.
+
+    `to_pixels` converts a result of `serve` to uint8 (height, width, 1 or 3).
+    """
 
     def serve_png(serve: Callable, files: Any) -> dict[str, Any]:
         def run(content: Any) -> Any:
@@ -98,7 +101,7 @@ def as_png(white_level: int, to_pixels: Callable[[Any], Any] = tf.identity) -> E
                 to_pixels(serve(in_graph.decode(content, white_level)[None])[0])
             )
 
-        # TensorFlow Serving sends an output in base 64 if its name ends so.
+        # TensorFlow Serving encodes an output in base64 if its name ends in _bytes.
         return {"png_bytes": _each(run, files, tf.string)}
 
     return _on_files(serve_png)
@@ -107,7 +110,7 @@ def as_png(white_level: int, to_pixels: Callable[[Any], Any] = tf.identity) -> E
 def top_classes(
     served: dict[str, Endpoint], base: str, class_names: Sequence[str], count: int
 ) -> dict[str, Endpoint]:
-    """`served` with `class_names`, and `top_classes` of the probabilities that `base` gives."""
+    """Add `class_names` to `served`, and `top_classes`, which ranks the output of `base`."""
     listed = names(class_names)
 
     def named(probabilities: Callable, *request: Any) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from hornwork.tasks.options.images import LabelledImages
 from hornwork.tasks.shared.class_folders import with_label_tables
 from hornwork.training import inference
 
-_MOST_FEATURE_VALUES = 2**27
+_MAX_FEATURE_VALUES = 2**27
+_SMALL_DATASET = 2000
 
 
 def layout(task: LabelledImages) -> splits.DatasetFormat:
@@ -39,46 +40,43 @@ def load(task: LabelledImages, entries: Sequence[Entry]) -> ImageSet:
 
 
 def for_devices(examples: ImageSet, rows: np.ndarray) -> np.ndarray:
-    """A batch for `inference.call`, which is blank where another process computes.
+    """Return a batch for `inference.call`, with zeros in the rows of other processes.
 
-    Processes that skip bad files read all, so that they agree on which those are.
+    With --skip_bad_files every process reads all rows, so that they agree on which files are bad.
     """
-    if examples.cache.skips or len(own := inference.own_rows(len(rows))) == len(rows):
+    if examples.cache.skips or len(local := inference.own_rows(len(rows))) == len(rows):
         return examples.floats(rows)
     pixels = np.zeros((len(rows), *examples.size, 3), np.float32)
-    if len(own):
-        pixels[own] = examples.pixels(rows[own])
+    if len(local):
+        pixels[local] = examples.pixels(rows[local])
     return pixels
 
 
 def features_and_labels(
     task: LabelledImages, network: keras.Model, examples: ImageSet
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pooled features of the images, or of as many of each class as fit in memory."""
+    """Return pooled features and labels, for as many images of each class as fit in memory."""
     trunk = keras.Model(network.input, network.get_layer(backbone.POOL).output)
-    most = max(_MOST_FEATURE_VALUES // trunk.output.shape[-1] // len(examples.class_names), 2)
+    per_class = max(_MAX_FEATURE_VALUES // trunk.output.shape[-1] // len(examples.class_names), 2)
     by_class = np.argsort(examples.labels, kind="stable")
-    in_order = examples.labels[by_class]
-    rows = by_class[np.arange(len(examples)) - np.searchsorted(in_order, in_order) < most]
+    sorted_ids = examples.labels[by_class]
+    rows = by_class[np.arange(len(examples)) - np.searchsorted(sorted_ids, sorted_ids) < per_class]
 
-    def run(some: np.ndarray) -> np.ndarray:
-        return inference.call(trunk, for_devices(examples, rows[some]))
+    def run(indices: np.ndarray) -> np.ndarray:
+        return inference.call(trunk, for_devices(examples, rows[indices]))
 
-    found = inference.collect(run, len(rows), task.batch_size, phase="Computing features")
+    features = inference.collect(run, len(rows), task.batch_size, phase="Computing features")
     is_good = examples.is_good(rows)
-    return found[is_good], examples.labels[rows[is_good]]
-
-
-_SMALL_SET = 2000
+    return features[is_good], examples.labels[rows[is_good]]
 
 
 def advise_fine_tuning(task: Any, examples: Sized) -> None:
-    """Speak up where a training starts from scratch, and had better not."""
+    """Warn if an untrained backbone is frozen, and suggest fine-tuning for a small data set."""
     if task.backbone not in backbone.BUILT_IN or task.init_from:
         return
     if task.freeze_stages or task.freeze_norms or not task.backbone_rate:
         logger.warning(f"--backbone={task.backbone} is untrained, yet a part of it is frozen.")
-    elif len(examples) <= _SMALL_SET and not task.data.startswith(BUILT_IN):
+    elif len(examples) <= _SMALL_DATASET and not task.data.startswith(BUILT_IN):
         logger.info(
-            "These are few images to learn from scratch. --preset=finetune starts from ImageNet."
+            "The data is small for training from scratch. --preset=finetune starts from ImageNet."
         )

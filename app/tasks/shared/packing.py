@@ -1,4 +1,4 @@
-"""A text or a pair of texts as an encoder takes it."""
+"""Packing a text or a pair of texts into an encoder's inputs."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from hornwork.training.batching import padding
 def pack(
     parts: Sequence[tf.RaggedTensor], tokenizer: Tokenizer, limit: int
 ) -> dict[str, tf.RaggedTensor]:
-    """The start, and then each part with an end. Past `limit` tokens, the longer part is cut.
+    """Add the start and end tokens, and truncate the longer part to fit `limit` tokens in all.
 
-    keras-nlp's packer pads to one length, and would bring tensorflow-text to every SavedModel.
+    keras-nlp's packer pads to a fixed length, and would make every SavedModel need tensorflow-text.
     """
     ends = tokenizer.ends_between if parts[1:] else 1
     room = limit - ends - len(parts)

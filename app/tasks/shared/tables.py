@@ -16,7 +16,7 @@ from hornwork.tasks.options.rows import TableTask, UsersAndItems
 
 
 class Moments(TypedDict):
-    """Of the training targets."""
+    """The mean and standard deviation of the training targets."""
 
     mean: float
     std: float
@@ -44,7 +44,7 @@ def table_reader(
 
 
 def choose_features(task: TableTask, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The features among `names`, and which of them must be categories."""
+    """Return the feature columns among `names`, and those declared to be categories."""
     ignored = set(matching(names, task.ignore_columns, "--ignore_columns"))
     categories = matching(names, task.category_columns, "--category_columns")
     return [x for x in names if x not in ignored], categories

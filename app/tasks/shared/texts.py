@@ -20,23 +20,23 @@ def tokenizer_of(metadata: TokenMetadata) -> tokens.Tokenizer:
 
 
 def learn_tokens(task: TokenTask, texts: Sequence[str], keep_spaces: bool = False) -> tokens.Record:
-    if task.init_from and (known := Run(task.init_from).read_record().get("tokenizer")):
-        return known  # Its embeddings mean nothing under other ids.
+    if task.init_from and (record := Run(task.init_from).read_record().get("tokenizer")):
+        return record  # The loaded embeddings are valid only for these ids.
     if task.tokens == "characters":
         return tokens.learn_characters(texts, task.vocabulary_size)
     return tokens.learn_subwords(texts, task.vocabulary_size, keep_spaces)
 
 
 def texts_in(inputs: Sequence[str], read: Callable[[Path], list]) -> list:
-    """The inputs of `predict`. A file gives what `read` finds in it."""
+    """Return the texts to predict for. An input that names a file is replaced by `read(path)`."""
     if not inputs:
         raise UserError("Give a text or a file to predict for.")
     texts: list = []
     for given in inputs:
-        found = read(Path(given).expanduser()) if text_files.names_file(given) else [given]
-        if not found:
+        contents = read(Path(given).expanduser()) if text_files.names_file(given) else [given]
+        if not contents:
             raise UserError(f"{given} holds no text.")
-        texts += found
+        texts += contents
     return texts
 
 

@@ -1,4 +1,4 @@
-"""A segmenter's probabilities for images of any size. Scores, predictions and exports share it."""
+"""Segmentation probabilities for images of any size, for evaluation, prediction and export."""
 
 import itertools
 import math
@@ -11,16 +11,19 @@ import tensorflow as tf
 from hornwork.data.images.resizing import at_any_size
 from hornwork.tasks.options.images import WholeImages
 
-# Of one image's probabilities, of which several copies are held. Cityscapes' frames are within it.
+# The limit on one image's probabilities, which are held in several copies. A Cityscapes frame fits.
 _MOST_VALUES = 2**26
-# With few classes, the network's own maps take the memory.
-_FEWEST_CHANNELS = 16
+# With few classes, the network's feature maps dominate the memory.
+_MIN_CHANNELS = 16
 
 
 def probabilities(
     flags: WholeImages, network: Callable, stride: int, classes: int, pixels: Any
 ) -> Any:
-    """`network` gives logits for float images whose sides are multiples of `stride`."""
+    """Return class probabilities, averaged over the scales and flips of `flags`.
+
+    `network` returns logits for float images whose sides are multiples of `stride`.
+    """
 
     def whole(x: Any) -> Any:
         return tf.nn.softmax(at_any_size(network, stride, x))
@@ -32,10 +35,10 @@ def probabilities(
     for scale in flags.scales:
         new_size = tf.cast(tf.math.ceil(tf.cast(size, tf.float32) * scale), tf.int32)
         x = pixels if scale == 1 else tf.image.resize(pixels, new_size, antialias=True)
-        part = run(x)
+        scores = run(x)
         if flags.flip_average:
-            part = (part + tf.reverse(run(tf.reverse(x, [2])), [2])) / 2
-        total += part if scale == 1 else tf.image.resize(part, size)
+            scores = (scores + tf.reverse(run(tf.reverse(x, [2])), [2])) / 2
+        total += scores if scale == 1 else tf.image.resize(scores, size)
     return total / len(flags.scales)
 
 
@@ -44,18 +47,18 @@ def in_parts(
 ) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
     """Yield regions of the images (batch, height, width, 3), each with its part of `run(pixels)`.
 
-    An image whose probabilities would be too large to hold goes in overlapping parts of one size.
+    An image whose probabilities would not fit in memory is run in overlapping tiles of one size.
     """
-    most_pixels = _MOST_VALUES // max(classes, _FEWEST_CHANNELS)
+    max_pixels = _MOST_VALUES // max(classes, _MIN_CHANNELS)
     height, width = pixels.shape[1:3]
-    side = max(height, width) if height * width <= most_pixels else math.isqrt(most_pixels // 2)
+    side = max(height, width) if height * width <= max_pixels else math.isqrt(max_pixels // 2)
     for rows, columns in itertools.product(_spans(height, side), _spans(width, side)):
         seen, region, kept = ((slice(None), *x) for x in zip(rows, columns, strict=True))
         yield region, np.asarray(run(pixels[seen]))[kept]
 
 
 def _spans(length: int, side: int) -> Iterator[tuple[slice, slice, slice]]:
-    """What the network sees, what is kept of the image, and where that lies in what it saw."""
+    """Yield each tile's input slice, and its kept slice in image and in tile coordinates."""
     margin = side // 8
     step = length if length <= side else side - 2 * margin
     for start in range(0, length, step):
@@ -72,9 +75,9 @@ def _by_windows(run: Callable, pixels: Any, window: int, classes: int) -> Any:
         # The last window of a row or column steps back to end with the image.
         start = tf.minimum(tf.stack([n // counts[1], n % counts[1]]) * step, size - sides)
         end = start + sides
-        part = run(pixels[:, start[0] : end[0], start[1] : end[1]])
+        scores = run(pixels[:, start[0] : end[0], start[1] : end[1]])
         margins = tf.pad(tf.stack([start, size - end], axis=1), [(1, 1), (0, 0)])
-        return n + 1, tf.ensure_shape(total + tf.pad(part, margins), total.shape)
+        return n + 1, tf.ensure_shape(total + tf.pad(scores, margins), total.shape)
 
     zeros = tf.zeros([tf.shape(pixels)[0], size[0], size[1], classes])
     total = tf.while_loop(

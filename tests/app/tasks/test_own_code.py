@@ -69,7 +69,7 @@ def test_an_own_task_is_exported_from_another_backend(forget, tmp_path):
         ("mien:Line", "Cannot import mien"),
         ("mine:Lien", "mine has no Lien"),
         ("mine:flag", "not a subclass"),
-        ("mine:Task", "lacks build_model"),
+        ("mine:Task", "does not implement build_model"),
         ("./mine.py:Line", "package.module:Class"),
     ],
 )
