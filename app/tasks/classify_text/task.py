@@ -1,4 +1,4 @@
-"""An encoder, a pooling and a linear layer."""
+"""Text classification with an encoder, pooling and a linear layer."""
 
 import dataclasses
 import functools
@@ -42,7 +42,7 @@ from hornwork.training.loading import load
 # One or two texts, and then the label.
 Example: TypeAlias = list[str]
 _SECOND = "second_"
-_ILLUSTRATED = 400
+_REPORT_EXAMPLES = 400
 
 
 class Metadata(TokenMetadata):
@@ -53,25 +53,27 @@ class Metadata(TokenMetadata):
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifyText(BadRows, EncoderTask):
-    """Sorts texts, or pairs of texts, into classes."""
+    """Classifies texts or pairs of texts."""
 
     text_column: str = flag("text", "The column of the text.", also_for=LATER)
     pair_column: str = flag("", "The column of a second text, for pairs.", also_for=LATER)
     label_column: str = flag("label", "The column of the class.", also_for=LATER)
-    siamese: bool = flag(False, "Encode a pair's texts apart, and compare their means.")
-    top_k: int = flag(5, "How many classes `predict` names.", at_least=1, also_for=PREDICT)
-    teacher: str = flag("", "A run of this task to learn from.", also_for=RESUME, is_path=True)
-    alpha: float = flag(0.5, "The labels' share of a student's loss.", at_least=0, at_most=1)
+    siamese: bool = flag(False, "Encode a pair's texts separately, and compare their embeddings.")
+    top_k: int = flag(5, "How many classes `predict` lists.", at_least=1, also_for=PREDICT)
+    teacher: str = flag("", "A classify_text run to distill.", also_for=RESUME, is_path=True)
+    alpha: float = flag(0.5, "The hard labels' weight in distillation.", at_least=0, at_most=1)
     distill_loss: str = flag(
         "mse", "Match the teacher's logits, or its softened probabilities.", choices=("mse", "soft")
     )
-    temperature: float = flag(2.0, "Divides the logits for --distill_loss=soft.", above=0)
+    temperature: float = flag(2.0, "The softmax temperature for --distill_loss=soft.", above=0)
     augment_copies: int = flag(
-        2, "The varied copies of each example that a teacher labels.", at_least=0, at_most=100
+        2, "Augmented copies of each example for the teacher to label.", at_least=0, at_most=100
     )
-    mask_rate: float = flag(0.1, "The share of a copy's words to mask.", at_least=0, at_most=1)
+    mask_rate: float = flag(
+        0.1, "The fraction of words to mask in an augmented copy.", at_least=0, at_most=1
+    )
     ngram_rate: float = flag(
-        0.25, "The share of copies to cut to 1–5 words.", at_least=0, at_most=1
+        0.25, "The fraction of augmented copies to cut to 1–5 words.", at_least=0, at_most=1
     )
 
     head: ClassVar[str] = "logits"
@@ -95,9 +97,11 @@ class ClassifyText(BadRows, EncoderTask):
 
     def _hold_out(self, examples: list[Example], seed: int) -> list[int]:
         ids = np.unique([x[-1] for x in examples], return_inverse=True)[1]
-        if not (marks := splits.hold_out(ids, self.validation_split, 1, seed)).any():
-            raise UserError(f"No two rows of {self.data} have one label. Check --label_column.")
-        return np.flatnonzero(marks).tolist()
+        if not (held_out := splits.hold_out(ids, self.validation_split, 1, seed)).any():
+            raise UserError(
+                f"Every row of {self.data} has a different label. Check --label_column."
+            )
+        return np.flatnonzero(held_out).tolist()
 
     @property
     def _reader(self) -> RowReader:
@@ -109,52 +113,59 @@ class ClassifyText(BadRows, EncoderTask):
     ) -> tuple[packing.Packed, list[Example], Metadata]:
         # A student validates on the rows that its teacher did not train on.
         earlier = stored or (Run(self.teacher).read_record() if self.teacher else None)
-        examples, validation, source = self._reader.training(seed, earlier)
-        items, given = [x[:-1] for x in examples], [x[-1] for x in examples]
-        names = labels.class_names(given, self.data)
+        examples, validation, split_metadata = self._reader.training(seed, earlier)
+        items, row_labels = [x[:-1] for x in examples], [x[-1] for x in examples]
+        names = labels.class_names(row_labels, self.data)
         labels.class_ids([x[-1] for x in validation], names)
         metadata: Metadata = {
             "class_names": names,
             "is_pair": bool(self.pair_column),
-            **source,
+            **split_metadata,
             "tokenizer": tokenizer_for(self, [x for item in items for x in item], stored),
         }
-        targets = labels.class_ids(given, names)
+        targets = labels.class_ids(row_labels, names)
         if self.teacher:
-            items, targets = self._taught(items, targets, metadata, seed)
+            items, targets = self._label_with_teacher(items, targets, metadata, seed)
         packed = self._pack(_encode(items, metadata), metadata)
         training = packing.Packed.of(packed, targets, tokenizer_of(metadata))
-        if cut := (training.lengths() == self.max_length).sum():
+        if truncated := (training.lengths() == self.max_length).sum():
             logger.info(
-                f"{cut:,} examples fill --max_length={self.max_length}; any more is not read."
+                f"{truncated:,} examples reach --max_length={self.max_length}; the excess is cut."
             )
         return training, validation, metadata
 
     def read_validation(self, data: str, metadata: Metadata) -> list[Example]:
         return self._reader.validation(data, metadata)
 
-    def _taught(
+    def _label_with_teacher(
         self, items: list, ids: np.ndarray, metadata: Metadata, seed: int
     ) -> tuple[list, np.ndarray]:
-        """The items and their varied copies, and their targets for `student_loss`."""
-        teacher, _, known = read_stored_task(Run(self.teacher))
+        """Return the items with their augmented copies, and the targets for `student_loss`."""
+        teacher, _, teacher_metadata = read_stored_task(Run(self.teacher))
         if not isinstance(teacher, ClassifyText):
-            raise UserError(f"--teacher must be a run of classify_text, not of {known['task']}.")
+            raise UserError(
+                f"--teacher must be a run of classify_text, not of {teacher_metadata['task']}."
+            )
         for name in ("class_names", "is_pair"):
-            if known[name] != (own := metadata[name]):
-                raise UserError(f"The teacher's {name} is {known[name]}, and here it is {own}.")
+            if teacher_metadata[name] != metadata[name]:
+                raise UserError(
+                    f"The teacher's {name} is {teacher_metadata[name]}, but the student's is "
+                    f"{metadata[name]}."
+                )
         rng, model = np.random.default_rng([seed, 3]), load(self.teacher)
         items = items + [
             [distillation.vary(text, self.mask_rate, self.ngram_rate, rng) for text in item]
             for item in items * self.augment_copies
         ]
-        logger.info(f"The teacher is labelling {len(items):,} examples.")
+        logger.info(f"The teacher is labeling {len(items):,} examples.")
 
-        def answer(rows: np.ndarray) -> np.ndarray:
-            parts = _encode([items[n] for n in rows], known)
-            return teacher._logits(inference.call, model, parts, known)
+        def teacher_logits(rows: np.ndarray) -> np.ndarray:
+            parts = _encode([items[n] for n in rows], teacher_metadata)
+            return teacher._logits(inference.call, model, parts, teacher_metadata)
 
-        logits = inference.collect(answer, len(items), teacher.batch_size, lengths=_lengths(items))
+        logits = inference.collect(
+            teacher_logits, len(items), teacher.batch_size, lengths=_lengths(items)
+        )
         ids = np.concatenate([ids, logits[len(ids) :].argmax(axis=1)])
         one_hot = ids[:, None] == np.arange(logits.shape[1])
         return items, np.concatenate([one_hot, logits], axis=1, dtype="float32")
@@ -210,21 +221,23 @@ class ClassifyText(BadRows, EncoderTask):
         return tf.nn.softmax(self._logits(call, model, parts, metadata))
 
     def _probabilities(self, model: keras.Model, items: list, metadata: Metadata) -> np.ndarray:
-        def answer(rows: np.ndarray) -> Any:
+        def predict_batch(rows: np.ndarray) -> Any:
             columns = [tf.constant(x) for x in zip(*(items[n] for n in rows), strict=True)]
             return self._serve(inference.call, model, columns, metadata)
 
-        return inference.collect(answer, len(items), self.batch_size, lengths=_lengths(items))
+        return inference.collect(
+            predict_batch, len(items), self.batch_size, lengths=_lengths(items)
+        )
 
     def score(self, model: keras.Model, examples: list[Example], metadata: Metadata) -> Evaluation:
-        ids = labels.class_ids([x[-1] for x in examples], metadata["class_names"])
+        y_true = labels.class_ids([x[-1] for x in examples], metadata["class_names"])
         probabilities = self._probabilities(model, [x[:-1] for x in examples], metadata)
-        guesses, is_binary = probabilities.argmax(axis=1), len(metadata["class_names"]) == 2
-        macro = f1_score(ids, guesses, average="macro", zero_division=0)
+        y_pred, is_binary = probabilities.argmax(axis=1), len(metadata["class_names"]) == 2
+        macro = f1_score(y_true, y_pred, average="macro", zero_division=0)
         metrics = {
-            "loss": cross_entropy(probabilities, ids),
-            "accuracy": float((guesses == ids).mean()),
-            "f1": float(f1_score(ids, guesses, zero_division=0) if is_binary else macro),
+            "loss": cross_entropy(probabilities, y_true),
+            "accuracy": float((y_pred == y_true).mean()),
+            "f1": float(f1_score(y_true, y_pred, zero_division=0) if is_binary else macro),
             "macro_f1": float(macro),
         }
         return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
@@ -232,23 +245,23 @@ class ClassifyText(BadRows, EncoderTask):
     def _report_sections(
         self, model: keras.Model, examples: list[Example], metadata: Metadata
     ) -> list[Section]:
-        shown = examples[:: math.ceil(len(examples) / _ILLUSTRATED)]
-        found = self._probabilities(model, [x[:-1] for x in shown], metadata)
+        shown = examples[:: math.ceil(len(examples) / _REPORT_EXAMPLES)]
+        probabilities = self._probabilities(model, [x[:-1] for x in shown], metadata)
         return pictures.mistakes(
-            shown, found, metadata["class_names"], [*self._text_columns.values()]
+            shown, probabilities, metadata["class_names"], [*self._text_columns.values()]
         )
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         items, names = self._items(inputs, 1 + metadata["is_pair"]), metadata["class_names"]
-        for item, own in zip(items, self._probabilities(model, items, metadata), strict=True):
-            best = np.argsort(-own, kind="stable")[: self.top_k]
-            found = [{"class": names[n], "probability": float(own[n])} for n in best]
-            yield {"input": item if metadata["is_pair"] else item[0], "classes": found}
+        for item, scores in zip(items, self._probabilities(model, items, metadata), strict=True):
+            best = np.argsort(-scores, kind="stable")[: self.top_k]
+            classes = [{"class": names[n], "probability": float(scores[n])} for n in best]
+            yield {"input": item if metadata["is_pair"] else item[0], "classes": classes}
 
     def _items(self, inputs: Sequence[str], size: int) -> list[list[str]]:
-        """A table's rows, or the texts taken `size` at a time."""
+        """Return a table's rows, or the given texts in groups of `size`."""
 
         def read(path: Path) -> list[str]:
             if size == 1 and text_files.ending(path) == ".txt":
@@ -256,9 +269,9 @@ class ClassifyText(BadRows, EncoderTask):
             rows = table_files.read_columns(path, self._text_columns, self.encoding)
             return [cell for _, cells in rows for cell in cells]
 
-        if len(found := texts_in(inputs, read)) % size:
+        if len(texts := texts_in(inputs, read)) % size:
             raise UserError("This run takes pairs: give two texts for each, or a table.")
-        return [found[n : n + size] for n in range(0, len(found), size)]
+        return [texts[n : n + size] for n in range(0, len(texts), size)]
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         signature = [strings(x) for x in ("texts", "pairs")[: 1 + metadata["is_pair"]]]

@@ -7,7 +7,7 @@ from hornwork.core.errors import UserError
 from hornwork.data.text import tokens
 from hornwork.models.text import decoding
 
-# Prompt and continuation together. Their mask, unlike their scores, is length × length.
+# The limit on prompt plus continuation. Their mask, unlike their scores, is length × length.
 LONGEST = 8192
 
 
@@ -15,14 +15,14 @@ def build_sampler(
     name: str, beams: int, top_k: int, top_p: float, temperature: float, vocabulary_size: int
 ) -> Any:
     samplers = extras.require("keras_nlp", "nlp", "Generating text").samplers
-    drawing = {"seed": 0, "temperature": temperature}
+    options = {"seed": 0, "temperature": temperature}
     match name:
         case "beam":
             return decoding.beam_sampler(beams)
         case "top_k":
-            return samplers.TopKSampler(min(top_k, vocabulary_size), **drawing)
+            return samplers.TopKSampler(min(top_k, vocabulary_size), **options)
         case "top_p":
-            return samplers.TopPSampler(top_p, vocabulary_size, **drawing)
+            return samplers.TopPSampler(top_p, vocabulary_size, **options)
     return samplers.GreedySampler()
 
 

@@ -30,8 +30,8 @@ from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import Streams
 
 # Validation reads a text as several streams at once, and each starts with no memory.
-_MOST_STREAMS, _SHORTEST_STREAM = 32, 4096
-_ILLUSTRATED = 32_768
+_MAX_STREAMS, _MIN_STREAM_LENGTH = 32, 4096
+_REPORT_CHARACTERS = 32_768
 
 
 @final
@@ -41,8 +41,8 @@ class LanguageModel(TokenTask):
 
     epochs: int = with_default(Task, "epochs", 5)
     batch_size: int = with_default(Task, "batch_size", 32)
-    segment_length: int = flag(64, "The tokens of one training example.", at_least=1, at_most=4096)
-    memory: int = flag(64, "The tokens before a segment that it sees.", at_least=0, at_most=4096)
+    segment_length: int = flag(64, "The tokens per training segment.", at_least=1, at_most=4096)
+    memory: int = flag(64, "The tokens of memory in training.", at_least=0, at_most=4096)
     eval_memory: int = flag(
         256, "The --memory in validation and prediction.", at_least=0, at_most=4096, also_for=LATER
     )
@@ -56,16 +56,18 @@ class LanguageModel(TokenTask):
         also_for=PREDICT,
     )
     max_tokens: int = flag(
-        200, "The most tokens to add to a prompt.", at_least=1, below=LONGEST, also_for=PREDICT
+        200, "The most tokens to generate.", at_least=1, below=LONGEST, also_for=PREDICT
     )
-    stop: str = flag("", r"The token that ends a text; \n is a line's end.", also_for=PREDICT)
-    beams: int = flag(4, "The texts that beam keeps.", at_least=1, at_most=64, also_for=PREDICT)
-    top_k: int = flag(10, "The number of tokens top_k draws from.", at_least=1, also_for=PREDICT)
+    stop: str = flag("", r"The token that stops generation; \n is a newline.", also_for=PREDICT)
+    beams: int = flag(
+        4, "The beam width of --sampler=beam.", at_least=1, at_most=64, also_for=PREDICT
+    )
+    top_k: int = flag(10, "How many tokens top_k samples from.", at_least=1, also_for=PREDICT)
     top_p: float = flag(
-        0.9, "The probability mass that top_p draws from.", above=0, at_most=1, also_for=PREDICT
+        0.9, "The probability mass of --sampler=top_p.", above=0, at_most=1, also_for=PREDICT
     )
-    temperature: float = flag(1.0, "Divides the logits for a draw.", above=0, also_for=PREDICT)
-    sample_seed: int = flag(0, "Seeds the draws of top_k and top_p.", at_least=0, also_for=PREDICT)
+    temperature: float = flag(1.0, "The sampling temperature.", above=0, also_for=PREDICT)
+    sample_seed: int = flag(0, "The seed for top_k and top_p.", at_least=0, also_for=PREDICT)
 
     head: ClassVar[str] = "softmax"
 
@@ -74,7 +76,7 @@ class LanguageModel(TokenTask):
 
     @property
     def _reader(self) -> RowReader:
-        """What is held out is the text's end, from one offset on."""
+        """Return a reader that holds out the end of the text, and records the offset."""
         return RowReader(
             self,
             lambda data: text_files.find_splits(data, [".txt"]),
@@ -86,25 +88,29 @@ class LanguageModel(TokenTask):
     def read_training(
         self, seed: int, stored: TokenMetadata | None = None
     ) -> tuple[np.ndarray, str, TokenMetadata]:
-        text, validation, source = self._reader.training(seed, stored)
+        text, validation, split_metadata = self._reader.training(seed, stored)
         record = learn_tokens(self, [text], keep_spaces=True)
         tokenizer, length = tokens.tokenizer(record), self.segment_length
-        self._decoding(tokenizer)  # Its flags are refused now, and not after training.
+        self._decoding(tokenizer)  # Check the decoding flags now, rather than after training.
         if list(self.cutoffs) != sorted({x for x in self.cutoffs if x < tokenizer.size}):
-            raise UserError(f"--cutoffs must rise, and be below the {tokenizer.size:,} tokens.")
-        if len(ids := _opened(tokenizer, [text]).values.numpy()) <= length:
+            raise UserError(
+                f"--cutoffs must increase, and be below the vocabulary size, {tokenizer.size:,}."
+            )
+        if len(ids := _encode_after_newline(tokenizer, [text]).values.numpy()) <= length:
             raise UserError(f"{self.data} is too short for --segment_length={length}.")
         segments = np.lib.stride_tricks.sliding_window_view(ids, length + 1)[::length]
-        return segments, validation, {**source, "tokenizer": record}
+        return segments, validation, {**split_metadata, "tokenizer": record}
 
     def read_validation(self, data: str, metadata: TokenMetadata) -> str:
         return self._reader.validation(data, metadata)
 
     def build_model(self, metadata: TokenMetadata) -> keras.Model:
-        # A longer memory works only if no distance is new to the model.
-        farthest = max(self.segment_length - 1, self.memory)
+        # Clip distances to those seen in training, so that a longer --eval_memory works.
+        max_distance = max(self.segment_length - 1, self.memory)
         shape = tokenizer_of(metadata).size, self.width, self.depth, self.heads
-        return TransformerXL(*shape, farthest, self.dropout, self.cutoffs, name="language_model")
+        return TransformerXL(
+            *shape, max_distance, self.dropout, self.cutoffs, name="language_model"
+        )
 
     def training_setup(
         self, model: keras.Model, examples: np.ndarray, metadata: Any
@@ -114,7 +120,7 @@ class LanguageModel(TokenTask):
         )
 
     def objective(self, metadata: TokenMetadata) -> dict[str, Any]:
-        return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
+        return {"loss": keras.ops.multiply}  # The model outputs losses; the targets are weights.
 
     def training_batch(
         self, examples: np.ndarray, indices: np.ndarray, rng: np.random.Generator, metadata: Any
@@ -125,7 +131,7 @@ class LanguageModel(TokenTask):
 
     def _token_losses(self, model: keras.Model, ids: np.ndarray) -> np.ndarray:
         count, length = len(ids) - 1, self.segment_length
-        streams = min(max(count // _SHORTEST_STREAM, 1), _MOST_STREAMS)
+        streams = min(max(count // _MIN_STREAM_LENGTH, 1), _MAX_STREAMS)
         ids = np.pad(ids, (0, -count % (streams * length)))
         inputs, targets = (x.reshape(streams, -1, length) for x in (ids[:-1], ids[1:]))
         memory = np.zeros((streams, self.depth, self.eval_memory, self.width), "float32")
@@ -138,7 +144,7 @@ class LanguageModel(TokenTask):
 
     def score(self, model: keras.Model, examples: str, metadata: TokenMetadata) -> Evaluation:
         losses = self._token_losses(
-            model, _opened(tokenizer_of(metadata), [examples]).values.numpy()
+            model, _encode_after_newline(tokenizer_of(metadata), [examples]).values.numpy()
         )
         metrics = {
             "loss": float(losses.mean()),
@@ -150,13 +156,13 @@ class LanguageModel(TokenTask):
     def _report_sections(
         self, model: keras.Model, examples: str, metadata: TokenMetadata
     ) -> list[Section]:
-        text, bits = examples[:_ILLUSTRATED], {}
-        for slots in sorted({0, self.memory, self.eval_memory}):
-            scores = dataclasses.replace(self, eval_memory=slots).score(model, text, metadata)
-            bits[slots] = scores["bits_per_character"]
+        text, bits = examples[:_REPORT_CHARACTERS], {}
+        for memory in sorted({0, self.memory, self.eval_memory}):
+            scores = dataclasses.replace(self, eval_memory=memory).score(model, text, metadata)
+            bits[memory] = scores["bits_per_character"]
         prompts = [text[n * len(text) // 3 :][:100] for n in range(3)]
-        drawing = dataclasses.replace(self, sampler="top_p", max_tokens=min(self.max_tokens, 300))
-        answers = [x["text"] for x in drawing._records(model, prompts, tokenizer_of(metadata))]
+        sampling = dataclasses.replace(self, sampler="top_p", max_tokens=min(self.max_tokens, 300))
+        answers = [x["text"] for x in sampling._records(model, prompts, tokenizer_of(metadata))]
         return [pictures.memory(bits, len(text)), pictures.continuations(prompts, answers)]
 
     @property
@@ -164,25 +170,25 @@ class LanguageModel(TokenTask):
         return self.segment_length + self.eval_memory
 
     def _decoding(self, tokenizer: tokens.Tokenizer) -> tuple[Any, int | None]:
-        """The sampler, and the id that stops it."""
+        """Return the sampler and the id of the stop token."""
         options = self.beams, self.top_k, self.top_p, self.temperature
         return build_sampler(self.sampler, *options, tokenizer.size), stop_id(self.stop, tokenizer)
 
-    def _continuing(self, model: keras.Model, tokenizer: tokens.Tokenizer) -> Callable[..., dict]:
+    def _generator(self, model: keras.Model, tokenizer: tokens.Tokenizer) -> Callable[..., dict]:
         sampler, stop = self._decoding(tokenizer)
         layer = continuation.Continuation(
             model, sampler, self.max_tokens, self._window, stop, banned=tokens.RESERVED
         )
 
-        def go_on(call: Call, prompts: Any, batch_number: int = 0) -> dict[str, Any]:
-            batch = _padded_at_start(_opened(tokenizer, prompts))
+        def generate(call: Call, prompts: Any, batch_number: int = 0) -> dict[str, Any]:
+            batch = _left_padded(_encode_after_newline(tokenizer, prompts))
             seed = np.random.default_rng([self.sample_seed, batch_number]).integers(2**29)
             seeds = int(seed) + tf.range(tf.size(prompts)) * LONGEST
             results = call(layer, {**batch, "seeds": seeds})
             text = tokenizer.decode(tf.ragged.boolean_mask(results["tokens"], results["is_new"]))
             return {"text": text, "log_probability": results["log_probability"]}
 
-        return go_on
+        return generate
 
     def _records(
         self, model: keras.Model, prompts: list[str], tokenizer: tokens.Tokenizer
@@ -193,10 +199,10 @@ class LanguageModel(TokenTask):
                 f"A prompt of {longest:,} tokens and --max_tokens={self.max_tokens} are together "
                 f"over the limit of {LONGEST:,}."
             )
-        go_on = self._continuing(model, tokenizer)
+        generate = self._generator(model, tokenizer)
         for number, rows in enumerate(inference.batch_rows(len(prompts), self.batch_size)):
-            found = go_on(inference.call, [prompts[n] for n in rows], number)
-            columns = rows, found["text"].numpy(), found["log_probability"]
+            outputs = generate(inference.call, [prompts[n] for n in rows], number)
+            columns = rows, outputs["text"].numpy(), outputs["log_probability"]
             for n, text, score in zip(*columns, strict=True):
                 yield {"input": prompts[n], "text": text.decode(), "log_probability": float(score)}
 
@@ -211,24 +217,28 @@ class LanguageModel(TokenTask):
         method = functools.partial(continuation.log_probability, window=self._window)
 
         def log_probability(call: Call, texts: Any) -> Any:
-            batch = _padded_at_start(_opened(tokenizer, texts))
+            batch = _left_padded(_encode_after_newline(tokenizer, texts))
             is_scored = tf.cast(tf.cumsum(batch["is_real"], axis=1) > 1, tf.int32)
             return call(model, {**batch, "is_scored": is_scored}, method)
 
-        go_on, resources = self._continuing(model, tokenizer), tokenizer.resources
+        generate, resources = self._generator(model, tokenizer), tokenizer.resources
         return {
             "serve": Endpoint(
-                [strings("prompts")], go_on, TEXT_PROBES[1:], is_compared=False, resources=resources
+                [strings("prompts")],
+                generate,
+                TEXT_PROBES[1:],
+                is_compared=False,
+                resources=resources,
             ),
             "log_probability": Endpoint([strings("texts")], log_probability, TEXT_PROBES),
         }
 
 
-def _opened(tokenizer: tokens.Tokenizer, texts: Any) -> tf.RaggedTensor:
-    """A line's end comes first, so that a text's first token is predicted like any other."""
+def _encode_after_newline(tokenizer: tokens.Tokenizer, texts: Any) -> tf.RaggedTensor:
+    """Prepend a newline, so that a text's first token is predicted like any other."""
     return tokenizer.encode(tf.strings.join(["\n", texts]))
 
 
-def _padded_at_start(ids: tf.RaggedTensor) -> dict[str, tf.Tensor]:
+def _left_padded(ids: tf.RaggedTensor) -> dict[str, tf.Tensor]:
     parts = {"tokens": ids, "is_real": tf.ones_like(ids)}
     return {name: padding.dense(tf.reverse(x, [1]))[:, ::-1] for name, x in parts.items()}

@@ -21,7 +21,7 @@ def linker(width: int, depth: int, heads: int, dropout: float, has_relations: bo
         )
         block = TransformerBlock(attention, 2 * width, dropout=dropout, name=f"block{n}")
         x = block(x, relations=ids, attention_mask=mask)
-        # Small tables would leave a match unnoticed among the many other pairs.
+        # With a small initialization, a match would go unnoticed among the many other pairs.
         for table in (attention.key_table, attention.value_table):
             table.assign(keras.random.normal(table.shape))
     x = keras.layers.LayerNormalization(epsilon=1e-5, name="norm")(x)

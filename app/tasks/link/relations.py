@@ -1,5 +1,7 @@
-"""A schema and questions as one sequence with a relation for each pair, as in RAT-SQL (Wang et
-al., 2020). It is in TensorFlow's operations, so that training and the SavedModel share it."""
+"""A schema and a question as one sequence with pairwise relations (RAT-SQL, Wang et al., 2020).
+
+The encoding uses TensorFlow operations, so that training and the SavedModel share it.
+"""
 
 import enum
 from typing import Any
@@ -12,11 +14,11 @@ WORD_IDS = 4096
 NAME_WORDS = 6
 PADDING, WORD, TABLE, COLUMN = KINDS = range(4)
 NO_MATCH, PARTIAL, EXACT = range(3)
-_FARTHEST = 2
+_MAX_DISTANCE = 2
 
 
 class Relation(enum.IntEnum):
-    """From a query to a key. Stored weights depend on these numbers."""
+    """The relation from an attention query to a key. Stored weights depend on these numbers."""
 
     WORD_TO_WORD = 0  # Plus the clipped distance, from 0.
     WORD_TO_ITEM = 5  # Plus the match, and 3 for a column.
@@ -41,30 +43,40 @@ def encode(
     primary_keys: Any,
     foreign_keys: Any,
 ) -> dict[str, tf.Tensor]:
-    """`words` (batch, length, NAME_WORDS), `kinds` (batch, length) and `relations` (batch, length,
-    length). The schema's items come first, and then the question's words."""
-    asked = padding.dense(_words(questions))
+    """Return the network's inputs. The schema's items come first, then the question's words.
+
+    `words` is (batch, length, NAME_WORDS), `kinds` is (batch, length), and `relations` is (batch,
+    length, length).
+    """
+    question_words = padding.dense(_words(questions))
     names = _words(tf.concat([table_names, column_names], 0)).to_tensor(shape=(None, NAME_WORDS))
-    batch, length, tables = tf.shape(asked)[0], tf.shape(asked)[1], tf.size(table_names)
+    batch, length, tables = (
+        tf.shape(question_words)[0],
+        tf.shape(question_words)[1],
+        tf.size(table_names),
+    )
     kinds = tf.concat([tf.fill([tables], TABLE), tf.where(column_tables < 0, PADDING, COLUMN)], 0)
 
     def each(x: tf.Tensor) -> tf.Tensor:
         return tf.repeat(x[None], batch, axis=0)
 
     positions = tf.range(length)
-    distances = tf.clip_by_value(positions - positions[:, None], -_FARTHEST, _FARTHEST) + _FARTHEST
-    links = _matches(asked, names) + 3 * tf.cast(kinds == COLUMN, tf.int32)
+    distances = (
+        tf.clip_by_value(positions - positions[:, None], -_MAX_DISTANCE, _MAX_DISTANCE)
+        + _MAX_DISTANCE
+    )
+    links = _matches(question_words, names) + 3 * tf.cast(kinds == COLUMN, tf.int32)
     among_items = _among_items(tables, column_tables, primary_keys, foreign_keys)
     rows = [
         [each(among_items), tf.transpose(links, (0, 2, 1)) + Relation.ITEM_TO_WORD.value],
         [links + Relation.WORD_TO_ITEM.value, each(distances)],
     ]
     words = tf.concat(
-        [each(names), tf.pad(asked[..., None], [(0, 0), (0, 0), (0, NAME_WORDS - 1)])], 1
+        [each(names), tf.pad(question_words[..., None], [(0, 0), (0, 0), (0, NAME_WORDS - 1)])], 1
     )
     return {
         "words": tf.where(words > 0, tf.cast(words % (WORD_IDS - 1), tf.int32) + 1, 0),
-        "kinds": tf.concat([each(kinds), tf.where(asked > 0, WORD, PADDING)], 1),
+        "kinds": tf.concat([each(kinds), tf.where(question_words > 0, WORD, PADDING)], 1),
         "relations": tf.concat([tf.concat(row, 2) for row in rows], 1),
     }
 
@@ -74,13 +86,13 @@ def word_counts(texts: Any) -> Any:
 
 
 def is_quoted(relations: Any) -> Any:
-    """Whether each item's whole name stands in the question."""
+    """Return whether each item's whole name appears in the question."""
     exact = Relation.ITEM_TO_WORD + EXACT
     return ((relations == exact) | (relations == exact + 3)).any(axis=-1)
 
 
 def _words(texts: Any) -> tf.RaggedTensor:
-    """Hashes above 0 of the words in lower case, less the endings of English plurals."""
+    """Return a positive hash of each word, in lowercase and without an English plural ending."""
     texts = tf.strings.regex_replace(texts, r"(\p{Ll})(\p{Lu})", r"\1 \2")
     texts = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), r"[^\pL\pN\pM]", " ")
     words = tf.strings.split(tf.strings.regex_replace(texts, r"(\p{Han})", r" \1 "))
@@ -89,11 +101,11 @@ def _words(texts: Any) -> tf.RaggedTensor:
     return words.with_values(tf.strings.to_hash_bucket_fast(stems, 2**62) + 1)
 
 
-def _matches(asked: tf.Tensor, names: tf.Tensor) -> tf.Tensor:
-    """(batch, words, items): a word is part of the whole name, or of any of it, or of none."""
-    length, offsets = tf.shape(asked)[1], range(NAME_WORDS)
+def _matches(question_words: tf.Tensor, names: tf.Tensor) -> tf.Tensor:
+    """Return (batch, words, items): EXACT in a whole name, PARTIAL on one word, or NO_MATCH."""
+    length, offsets = tf.shape(question_words)[1], range(NAME_WORDS)
     is_word = [names[:, n] > 0 for n in offsets]
-    ahead = tf.pad(asked, [(0, 0), (0, NAME_WORDS)])[..., None]
+    ahead = tf.pad(question_words, [(0, 0), (0, NAME_WORDS)])[..., None]
     starts = tf.reduce_all(
         [(ahead[:, n : n + length] == names[:, n]) | ~is_word[n] for n in offsets], 0
     )
@@ -101,7 +113,7 @@ def _matches(asked: tf.Tensor, names: tf.Tensor) -> tf.Tensor:
     is_exact = tf.reduce_any(
         [behind[:, NAME_WORDS - n :][:, :length] & is_word[n] for n in offsets], 0
     )
-    is_partial = tf.reduce_any((asked[..., None, None] == names) & (names > 0), -1)
+    is_partial = tf.reduce_any((question_words[..., None, None] == names) & (names > 0), -1)
     return tf.where(is_exact, EXACT, tf.where(is_partial, PARTIAL, NO_MATCH))
 
 

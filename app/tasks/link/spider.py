@@ -13,7 +13,7 @@ SCHEMAS = "tables.json"
 
 
 class Schema(NamedTuple):
-    """Its items are the tables and then the columns. A column of table −1 is the `*`."""
+    """A database schema. Its items are the tables, then the columns. The `*` has table −1."""
 
     database: str
     tables: list[str]  # As SQL spells them.
@@ -25,7 +25,7 @@ class Schema(NamedTuple):
     foreign_keys: list[list[int]]
 
     def items(self) -> Iterator[tuple[int, str]]:
-        """The place and the name of each but the `*`."""
+        """Yield the index and the name of each item except the `*`."""
         yield from enumerate(self.tables)
         for n, (table, column) in enumerate(zip(self.column_tables, self.columns, strict=True)):
             if table >= 0:
@@ -35,7 +35,7 @@ class Schema(NamedTuple):
 class Question(NamedTuple):
     text: str
     schema: Schema
-    needed: tuple[int, ...] = ()  # The places of the items that its SQL names.
+    needed: tuple[int, ...] = ()  # The indices of the items that the question's SQL names.
 
 
 def read_schemas(path: Path, encoding: str) -> dict[str, Schema]:
@@ -44,9 +44,11 @@ def read_schemas(path: Path, encoding: str) -> dict[str, Schema]:
         try:
             schema = _schema(record)
         except KeyError as error:
-            raise UserError(f"{where}: no {error}. A schema is as in Spider's {SCHEMAS}.") from None
+            raise UserError(
+                f"{where}: the key {error} is missing. Follow Spider's {SCHEMAS}."
+            ) from None
         except (TypeError, ValueError) as error:
-            raise UserError(f"{where} is no schema as in Spider's {SCHEMAS}: {error}.") from None
+            raise UserError(f"{where} is not a schema in Spider's format: {error}.") from None
         if schemas.setdefault(schema.database, schema) != schema:
             raise UserError(f"{where}: an earlier schema has the db_id {schema.database!r} too.")
     return schemas
@@ -67,15 +69,15 @@ def _schema(record: dict[str, Any]) -> Schema:
     )
     names = [schema.database, *tables, *schema.columns, *schema.table_names, *schema.column_names]
     if not (tables and isinstance(tables, list) and all(isinstance(x, str) for x in names)):
-        raise ValueError("it needs a list of tables, and every name must be a text")
+        raise ValueError("it needs a list of tables, and every name must be a string")
     if (len(schema.table_names), len(schema.column_names)) != (len(tables), len(columns)):
-        raise ValueError("its plain and its original names differ in number")
+        raise ValueError("it has different numbers of plain and original names")
     if not set(schema.column_tables) <= set(range(-1, len(tables))):
-        raise ValueError("a column belongs to a table that it does not have")
+        raise ValueError("a column belongs to a table that does not exist")
     if not set(schema.primary_keys).union(*schema.foreign_keys) <= set(range(len(columns))):
-        raise ValueError("a key is a column that it does not have")
+        raise ValueError("a key is a column that does not exist")
     if not all(isinstance(x, int) for x in schema.column_tables):
-        raise ValueError("a column's table must be a whole number, with no point")
+        raise ValueError("a column's table index must be a whole number, with no decimal point")
     return schema
 
 
@@ -87,7 +89,7 @@ def find_schema(schemas: dict[str, Schema], database: str, where: str) -> Schema
 
 
 def entries(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The objects of a JSON list, each with its place for messages."""
+    """Return the objects of a JSON list, each with its location for error messages."""
     try:
         records = json.loads(text_files.read_text(path, encoding))
     except json.JSONDecodeError as error:
@@ -101,5 +103,7 @@ def entries(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def text_of(record: dict[str, Any], key: str, where: str) -> str:
     if not (isinstance(value := record.get(key), str) and value.strip()):
-        raise UserError(f"{where}: {key!r} must be a text. Its keys are {', '.join(record)}.")
+        raise UserError(
+            f"{where}: {key!r} must be a non-empty string. The keys are {', '.join(record)}."
+        )
     return value.strip()

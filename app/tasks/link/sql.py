@@ -8,7 +8,7 @@ from hornwork.tasks.link.spider import Schema
 
 
 def needed_items(query: str, schema: Schema, where: str) -> tuple[int, ...]:
-    """Their indices among the schema's items. A `*` names no column."""
+    """Return the indices of the schema items that `query` names. A `*` names no column."""
     sqlglot = extras.require("sqlglot", "nlp", "Reading SQL")
     from sqlglot.optimizer.scope import traverse_scope
 
@@ -19,9 +19,9 @@ def needed_items(query: str, schema: Schema, where: str) -> tuple[int, ...]:
             name.set("this", name.name.lower())
         scopes = traverse_scope(tree) if isinstance(tree, sqlglot.exp.Query) else []
     except sqlglot.errors.SqlglotError as error:
-        raise UserError(f"{where}: cannot read its SQL. {str(error).splitlines()[0]}") from None
+        raise UserError(f"{where}: cannot parse the SQL. {str(error).splitlines()[0]}") from None
     if not scopes:
-        raise UserError(f"{where}: its query must be one SELECT.")
+        raise UserError(f"{where}: the query must be one SELECT.")
 
     indices = {name.lower(): index for index, name in schema.items()}
     outputs = {x.alias for x in tree.find_all(sqlglot.exp.Alias)}
@@ -36,16 +36,16 @@ def needed_items(query: str, schema: Schema, where: str) -> tuple[int, ...]:
         for column in (x for x in scope.find_all(sqlglot.exp.Column) if not x.is_star):
             if name := _resolve(column, scope, indices):
                 names.append(name)
-            # SQLite takes a name in double quotes that is no column for a string.
+            # SQLite reads a double-quoted name as a string if no column has that name.
             elif not (column.this.quoted or column.name in outputs or _is_derived(column, scope)):
                 names.append(column.sql())
     if unknown := [name for name in names if name not in indices]:
-        raise UserError(f"{where}: its SQL names {unknown[0]}, which {schema.database!r} lacks.")
+        raise UserError(f"{where}: the SQL names {unknown[0]}, which {schema.database!r} lacks.")
     return tuple(sorted({indices[name] for name in names}))
 
 
 def _tables(scope: Any) -> dict[str, str]:
-    """The stored tables that it reads, by their aliases."""
+    """Return the database tables that `scope` reads, by alias."""
     return {alias: x.name for alias, x in scope.sources.items() if not hasattr(x, "sources")}
 
 
@@ -59,6 +59,6 @@ def _resolve(column: Any, scope: Any, indices: dict[str, int]) -> str | None:
 
 
 def _is_derived(column: Any, scope: Any) -> bool:
-    """Whether it can be an inner query's output, whose own scope names its source."""
+    """Return whether `column` can be a subquery's output, which is resolved in that subquery."""
     inner = set(scope.sources) - set(_tables(scope))
     return column.table in inner if column.table else bool(inner or not scope.sources)

@@ -31,8 +31,8 @@ from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import ByLength
 
-# Items and words together. Their relations are length × length.
-_LONGEST = 2048
+# The limit on schema items plus question words. Their relations are length × length.
+_MAX_LENGTH = 2048
 _PROBE_SCHEMAS = [
     Schema("", [], [], ["a"], ["*"], [-1], [], []),
     Schema("", [], [], ["Zoë", "on"], ["*", "id", "so on", "id"], [-1, 0, 0, 1], [1], [[3, 1]]),
@@ -44,15 +44,15 @@ Encoded = list[dict[str, np.ndarray]]
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Link(TextTask):
-    """Says which tables and columns the SQL for a question needs."""
+    """Predicts which tables and columns the SQL for a question needs."""
 
     schemas: str = flag(
-        "", f"The schemas' file, if not {spider.SCHEMAS}.", also_for=LATER, is_path=True
+        "", f"The schema file. Empty means {spider.SCHEMAS}.", also_for=LATER, is_path=True
     )
     database: str = flag("", "The db_id for questions that name none.", also_for=PREDICT)
-    relations: bool = flag(True, "Tell the network how each pair of words and items is related.")
+    relations: bool = flag(True, "Encode the relations among words, tables and columns.")
     word_swap: float = flag(
-        0.5, "The share of words to swap for random ones, as if unseen.", at_least=0, at_most=1
+        0.5, "The fraction of words to randomize, as if unseen.", at_least=0, at_most=1
     )
     width: int = with_default(TextTask, "width", 64)
     depth: int = with_default(TextTask, "depth", 3)
@@ -82,14 +82,15 @@ class Link(TextTask):
         return questions
 
     def _hold_out(self, examples: list[Question], seed: int) -> list[int]:
-        """Whole databases."""
+        """Hold out whole databases."""
         names, databases = np.unique([x.schema.database for x in examples], return_inverse=True)
         if len(names) < 2:
             raise UserError(
-                f"{self.data} asks about one database. Add one, or give --validation_data."
+                f"{self.data} has questions on only one database, and validation holds out whole "
+                "databases. Add another, or give --validation_data."
             )
-        marks = splits.hold_out_share(len(names), self.validation_split, seed)
-        return np.flatnonzero(marks[databases]).tolist()
+        held_out = splits.hold_out_share(len(names), self.validation_split, seed)
+        return np.flatnonzero(held_out[databases]).tolist()
 
     @property
     def _reader(self) -> RowReader:
@@ -108,16 +109,16 @@ class Link(TextTask):
     def read_validation(self, data: str, metadata: RowMetadata) -> list[Question]:
         return self._reader.validation(data, metadata)
 
-    def _by_database(self, questions: Sequence[Question], answer: Callable) -> list:
-        """The item that `answer(*request)` gives for each question. A request has one schema."""
+    def _by_database(self, questions: Sequence[Question], run: Callable) -> list:
+        """Return the result of `run(*request)` for each question. Each request has one schema."""
         _check_lengths(questions)
 
-        def ask(rows: np.ndarray) -> Iterator:
-            asked = [questions[n].text for n in rows]
-            yield from answer(*_request(asked, questions[rows[0]].schema))
+        def run_batch(rows: np.ndarray) -> Iterator:
+            batch = [questions[n].text for n in rows]
+            yield from run(*_request(batch, questions[rows[0]].schema))
 
         schemas = [repr(question.schema) for question in questions]
-        return list(inference.collect(ask, len(questions), self.batch_size, groups=schemas))
+        return list(inference.collect(run_batch, len(questions), self.batch_size, groups=schemas))
 
     def build_model(self, metadata: Any) -> keras.Model:
         return linker(self.width, self.depth, self.heads, self.dropout, self.relations)
@@ -135,7 +136,7 @@ class Link(TextTask):
         for name in examples[0]:
             rows, axes = [examples[n][name] for n in indices], 2 if name == "relations" else 1
             batch[name] = padding.pad(rows, axes=axes).astype("int32")
-        # A word becomes the same other word wherever it stands, so a question still matches.
+        # Each word is replaced consistently, so that questions still match their schemas.
         swaps = np.arange(relations.WORD_IDS, dtype="int32")
         is_swapped = (rng.random(len(swaps)) < self.word_swap) & (swaps > 0)
         swaps[is_swapped] = rng.integers(1, len(swaps), is_swapped.sum())
@@ -152,26 +153,24 @@ class Link(TextTask):
             relations.is_quoted(x["relations"]) for x in self._by_database(examples, _unpadded)
         ]
         items = [(n, index) for n, x in enumerate(examples) for index, _ in x.schema.items()]
-        wanted = {(n, index) for n, x in enumerate(examples) for index in x.needed}
-        found = {(n, index) for n, index in items if probabilities[n][index] > 0.5}
+        y_true = {(n, index) for n, x in enumerate(examples) for index in x.needed}
+        y_pred = {(n, index) for n, index in items if probabilities[n][index] > 0.5}
         matched = {(n, index) for n, index in items if quoted[n][index]}
-        yes = np.array([probabilities[n][index] for n, index in items])
-        both = np.stack([np.maximum(1 - yes, 1e-7), yes], axis=1)
+        positive = np.array([probabilities[n][index] for n, index in items])
+        both = np.stack([np.maximum(1 - positive, 1e-7), positive], axis=1)
         metrics = {
-            "loss": cross_entropy(both, np.array([x in wanted for x in items], int)),
-            **overlap(found, wanted),
-            "string_match_f1": overlap(matched, wanted)["f1"],
+            "loss": cross_entropy(both, np.array([x in y_true for x in items], int)),
+            **overlap(y_pred, y_true),
+            "string_match_f1": overlap(matched, y_true)["f1"],
         }
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        return Evaluation(metrics, lambda: self._report_sections(model, examples))
 
-    def _report_sections(
-        self, model: keras.Model, examples: list[Question], metadata: Any
-    ) -> list[Section]:
+    def _report_sections(self, model: keras.Model, examples: list[Question]) -> list[Section]:
         questions, rows = examples[:: math.ceil(len(examples) / texts.SHOWN)], []
-        for question, own in zip(questions, self._probabilities(model, questions), strict=True):
-            names, wanted = dict(question.schema.items()), set(question.needed)
-            found = {index for index in names if own[index] > 0.5}
-            groups = (found & wanted, wanted - found, found - wanted)
+        for question, scores in zip(questions, self._probabilities(model, questions), strict=True):
+            names, y_true = dict(question.schema.items()), set(question.needed)
+            y_pred = {index for index in names if scores[index] > 0.5}
+            groups = (y_pred & y_true, y_true - y_pred, y_pred - y_true)
             rows.append([question.text, *(", ".join(names[n] for n in sorted(x)) for x in groups)])
         header = ["question", "found", "missed", "not needed"]
         return [texts.examples("Links", "Evenly spaced validation questions.", header, rows)]
@@ -191,13 +190,13 @@ class Link(TextTask):
             schema = spider.find_schema(self._schemas(Path(self.data)), self.database, "--database")
             questions = [Question(x, schema) if isinstance(x, str) else x for x in questions]
         probabilities = self._probabilities(model, questions)
-        for (text, schema, _), own in zip(questions, probabilities, strict=True):
-            ranked = sorted(schema.items(), key=lambda item: -own[item[0]])
+        for (text, schema, _), scores in zip(questions, probabilities, strict=True):
+            ranked = sorted(schema.items(), key=lambda item: -scores[item[0]])
             yield {
                 "input": text,
                 "database": schema.database,
-                "needed": [name for index, name in ranked if own[index] > 0.5],
-                "probabilities": {name: float(own[index]) for index, name in schema.items()},
+                "needed": [name for index, name in ranked if scores[index] > 0.5],
+                "probabilities": {name: float(scores[index]) for index, name in schema.items()},
             }
 
     def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
@@ -217,7 +216,7 @@ def _serve(model: keras.Model, call: Call, *request: Any) -> tf.Tensor:
 
 
 def _unpadded(*request: Any) -> Iterator[dict[str, np.ndarray]]:
-    """The network's inputs for each question."""
+    """Yield the network's inputs for each question, without padding."""
     batch = [x.numpy() for x in relations.encode(*request).values()]
     for words, kinds, ids in zip(*batch, strict=True):
         end = np.flatnonzero(kinds)[-1] + 1
@@ -239,8 +238,8 @@ def _request(questions: Any, schema: Schema) -> tuple:
 def _check_lengths(questions: Sequence[Question]) -> None:
     counts = relations.word_counts([x.text for x in questions])
     for (text, schema, _), count in zip(questions, counts, strict=True):
-        if len(schema.tables) + len(schema.columns) + count > _LONGEST:
+        if len(schema.tables) + len(schema.columns) + count > _MAX_LENGTH:
             raise UserError(
-                f"The question {text[:60]!r} has, with the tables and columns of "
-                f"{schema.database!r}, more than the limit of {_LONGEST:,} words and names."
+                f"The question {text[:60]!r} and the tables and columns of {schema.database!r} "
+                f"together exceed the limit of {_MAX_LENGTH:,} words and names."
             )

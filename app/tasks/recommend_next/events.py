@@ -1,4 +1,4 @@
-"""Each user's items in the order of time."""
+"""Reading event times, and ordering each user's items by time."""
 
 import re
 
@@ -8,16 +8,16 @@ from hornwork.data.tables import dates
 from hornwork.data.tables.numbers import are_numbers, read_all_numbers
 from hornwork.data.tables.table import Table
 
-_NO_NUMBER = re.compile(r"\d+[-/].*|\d\d\.(19|20)?\d\d")  # Such as a month, 03.2024.
+_DATE_LIKE = re.compile(r"\d+[-/].*|\d\d\.(19|20)?\d\d")  # Such as a month, 03.2024.
 
 
 def read_times(table: Table, name: str, decimal: str, date_order: str) -> np.ndarray:
-    """Numbers, or dates as seconds."""
+    """Return the column's numbers, or its dates as seconds."""
     cells = table.column(name)
     if (
         not dates.are_dates(cells)
         and are_numbers(cells)
-        and not all(map(_NO_NUMBER.fullmatch, cells))
+        and not all(map(_DATE_LIKE.fullmatch, cells))
     ):
         return read_all_numbers(table, name, decimal, "Write a date as 2024-12-31.")
     times = dates.read_dates(table, name, dates.order_of(table, name, date_order))
@@ -26,8 +26,8 @@ def read_times(table: Table, name: str, decimal: str, date_order: str) -> np.nda
 
 
 def histories(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> dict[str, list[str]]:
-    """Each user's items by time. Those of one time stay in the file's order."""
-    found: dict[str, list[str]] = {user: [] for user in sorted(set(users))}
+    """Return each user's items in time order. Ties keep the file's order."""
+    by_user: dict[str, list[str]] = {user: [] for user in sorted(set(users))}
     for row in np.argsort(times, kind="stable"):
-        found[users[row]].append(items[row])
-    return found
+        by_user[users[row]].append(items[row])
+    return by_user

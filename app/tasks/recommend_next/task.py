@@ -1,4 +1,4 @@
-"""Attention over the history, under a softmax over all items."""
+"""Next-item recommendation with attention over the history and a softmax over all items."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ from hornwork.tasks.shared.tables import id_columns
 from hornwork.training import inference, state
 from hornwork.training.batching import padding
 
-_DEPTH = 10
+_METRIC_K = 10
 
 
 class Metadata(TypedDict):
@@ -46,7 +46,7 @@ class Metadata(TypedDict):
 
 @dataclasses.dataclass(frozen=True)
 class _Windows:
-    """A user is an example as many times as it takes windows to cover the history."""
+    """Training examples. A user appears once for each window needed to cover their history."""
 
     histories: list[np.ndarray]
     owners: np.ndarray
@@ -61,16 +61,18 @@ class _Windows:
 class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     """Recommends each user's next item from their history."""
 
-    time_column: str = flag("timestamp", "The column of a number or a date.", also_for=LATER)
+    time_column: str = flag(
+        "timestamp", "The column of event times: numbers or dates.", also_for=LATER
+    )
     max_length: int = flag(20, "How many of the latest items the network reads.", at_least=1)
-    embedding_size: int = flag(64, "The length of a user's or an item's vector.", at_least=1)
-    dropout: float = flag(0.3, "The share of the features to drop.", at_least=0, below=1)
-    exclude_seen: bool = flag(True, "Recommend no item of the user's history.", also_for=LATER)
+    embedding_size: int = flag(64, "The size of the user and item embeddings.", at_least=1)
+    dropout: float = flag(0.3, "The dropout rate.", at_least=0, below=1)
+    exclude_seen: bool = flag(True, "Exclude items already in the user's history.", also_for=LATER)
     top_k: int = flag(10, "How many items to recommend.", at_least=1, also_for=PREDICT)
-    candidates: tuple[str, ...] = flag((), "Items for `predict` to score too.", also_for=PREDICT)
+    candidates: tuple[str, ...] = flag((), "Items that `predict` also scores.", also_for=PREDICT)
     export_histories: bool = flag(
         False,
-        "Put every user's history into the SavedModel, for its function for_users.",
+        "Store every user's history in the SavedModel, and add the for_users endpoint.",
         also_for=("export", *RESUME),
     )
 
@@ -78,12 +80,14 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     head_metadata: ClassVar[tuple[str, ...]] = ("items", "sizes")
 
     def _read(self, data: str) -> dict[str, list[str]]:
-        parts = table_files.find_splits(Path(data), or_named=interactions.FILE_NAMES)
-        if parts.validation is not None or parts.training is None:
-            raise UserError(f"Name one file of {data}. This task holds out each user's last event.")
+        files = table_files.find_splits(Path(data), or_named=interactions.FILE_NAMES)
+        if files.validation is not None or files.training is None:
+            raise UserError(
+                f"Give one file of {data}, not splits. This task holds out each user's last event."
+            )
         columns = {**id_columns(self), "--time_column": self.time_column}
         table = table_files.read_whole(
-            parts.training, columns, self.encoding, 0, self.skip_bad_rows
+            files.training, columns, self.encoding, 0, self.skip_bad_rows
         )
         if not len(table := table.filled(*columns.values())):
             raise UserError(f"{table.path} holds no events.")
@@ -96,7 +100,9 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         counts = Counter(item for items in named.values() for item in items[:-1] or items)
         histories = _as_ids(named, items := sorted(counts))
         if not (earlier := [x[:-1] for x in histories.values() if len(x) > 2]):
-            raise UserError(f"No user of {self.data} has three events: two to learn, one to score.")
+            raise UserError(
+                f"No user of {self.data} has three events: two to train on, and one to validate."
+            )
         buffers = {
             "popularity": np.array([0, *map(counts.get, items)]) / counts.total(),
             "events": np.concatenate(list(histories.values())),
@@ -107,17 +113,19 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         logger.info(f"Read {sizes['events']:,} events of {len(named):,} users.")
         windows = [math.ceil((len(x) - 1) / self.max_length) for x in earlier]
         training = _Windows(earlier, np.repeat(np.arange(len(earlier)), windows), buffers)
-        return training, self._scored(histories), metadata
+        return training, self._scorable(histories), metadata
 
     def read_validation(self, data: str, metadata: Metadata) -> Histories:
         named = self._read(absolute(data or self.data))
         if not data and digest(named) != metadata["data_digest"]:
             raise UserError(f"{self.data} has changed. Give it as --data to score it as it is now.")
-        return self._scored(_as_ids(named, metadata["items"]))
+        return self._scorable(_as_ids(named, metadata["items"]))
 
-    def _scored(self, histories: Histories) -> Histories:
+    def _scorable(self, histories: Histories) -> Histories:
         if not (scored := {user: x for user, x in histories.items() if len(x) > 1}):
-            raise UserError("No user has two events: a history, and the last one to score.")
+            raise UserError(
+                "No user has the two events needed for evaluation: a history and a target."
+            )
         return scored
 
     def build_model(self, metadata: Metadata) -> keras.Model:
@@ -150,13 +158,14 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         return Ranker(model, self.max_length, self.exclude_seen)
 
     def score(self, model: keras.Model, examples: Histories, metadata: Metadata) -> Evaluation:
-        ranks, own = self._ranker(model).ranks(examples, self.batch_size)
+        ranks, target = self._ranker(model).ranks(examples, self.batch_size)
         popular, _ = self._ranker(model).ranks(examples, self.batch_size, by_popularity=True)
         scores = {
-            "loss": -np.log(np.maximum(own[own >= 0], 1e-38)).sum() / max((own >= 0).sum(), 1),
-            f"hit_rate_at_{_DEPTH}": np.mean(ranks <= _DEPTH),
-            f"ndcg_at_{_DEPTH}": np.mean((ranks <= _DEPTH) / np.log2(ranks + 1)),
-            f"popularity_hit_rate_at_{_DEPTH}": np.mean(popular <= _DEPTH),
+            "loss": -np.log(np.maximum(target[target >= 0], 1e-38)).sum()
+            / max((target >= 0).sum(), 1),
+            f"hit_rate_at_{_METRIC_K}": np.mean(ranks <= _METRIC_K),
+            f"ndcg_at_{_METRIC_K}": np.mean((ranks <= _METRIC_K) / np.log2(ranks + 1)),
+            f"popularity_hit_rate_at_{_METRIC_K}": np.mean(popular <= _METRIC_K),
         }
         metrics = {name: float(x) for name, x in scores.items()}
         return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
@@ -179,21 +188,27 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     ) -> Iterator[dict[str, Any]]:
         if not inputs:
             raise UserError("Give users, or a table of their events.")
-        own = np.split(read_buffer(model, "events"), np.cumsum(read_buffer(model, "lengths"))[:-1])
-        known = dict(zip(metadata["users"], own, strict=True))
-        asked: list[tuple[str, np.ndarray]] = []
+        stored_histories = np.split(
+            read_buffer(model, "events"), np.cumsum(read_buffer(model, "lengths"))[:-1]
+        )
+        by_user = dict(zip(metadata["users"], stored_histories, strict=True))
+        queries: list[tuple[str, np.ndarray]] = []
         for given in inputs:
             if text_files.names_file(given):
-                asked += _as_ids(self._read(absolute(given)), metadata["items"]).items()
+                queries += _as_ids(self._read(absolute(given)), metadata["items"]).items()
             else:
-                asked.append((given, known.get(given, np.zeros(0, "int32"))))
+                queries.append((given, by_user.get(given, np.zeros(0, "int32"))))
         ranker, candidates = self._ranker(model), ids_of(metadata["items"], self.candidates)
 
-        def answer(rows: np.ndarray) -> Iterator[dict[str, Any]]:
-            ids = tf.constant(padding.pad([asked[n][1].astype("int32") for n in rows]))
+        def predict_batch(rows: np.ndarray) -> Iterator[dict[str, Any]]:
+            ids = tf.constant(padding.pad([queries[n][1].astype("int32") for n in rows]))
             best = ranker.recommend(inference.call, ids, metadata["items"], self.top_k)
             records = [
-                {"user": asked[n][0], "by_popularity": not asked[n][1].any(), "items": _listed(*x)}
+                {
+                    "user": queries[n][0],
+                    "by_popularity": not queries[n][1].any(),
+                    "items": _listed(*x),
+                }
                 for n, *x in zip(rows, *(part.numpy() for part in best.values()), strict=True)
             ]
             if self.candidates:
@@ -202,7 +217,7 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
                     record["match_scores"] = dict(zip(self.candidates, row, strict=True))
             yield from records
 
-        for _, batch in inference.batches(answer, len(asked), self.batch_size):
+        for _, batch in inference.batches(predict_batch, len(queries), self.batch_size):
             yield from batch
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
@@ -213,10 +228,10 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
 
         def for_users(call: Call, names: Any) -> dict[str, Any]:
             lengths = np.pad(read_buffer(model, "lengths"), (1, 0))
-            own = tf.RaggedTensor.from_row_lengths(
+            stored_histories = tf.RaggedTensor.from_row_lengths(
                 read_buffer(model, "events").astype("int32"), lengths
             )
-            ids = tf.gather(own, lookup(users, names)).to_tensor()
+            ids = tf.gather(stored_histories, lookup(users, names)).to_tensor()
             return ranker.recommend(call, ids, items, self.top_k)
 
         def match(call: Call, histories: Any, candidates: Any) -> Any:
@@ -232,8 +247,8 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         }
 
 
-def _as_ids(named: dict[str, list[str]], known: list[str]) -> Histories:
-    ids = ids_of(known, [item for items in named.values() for item in items])
+def _as_ids(named: dict[str, list[str]], vocabulary: list[str]) -> Histories:
+    ids = ids_of(vocabulary, [item for items in named.values() for item in items])
     ends = np.cumsum(list(map(len, named.values())))
     return dict(zip(named, np.split(ids, ends[:-1]), strict=True))
 

@@ -1,4 +1,4 @@
-"""DiffNet, with a bias for each user and item, on the squared error."""
+"""Rating prediction with DiffNet and user and item biases, trained on the squared error."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ class Metadata(RowMetadata):
     users: list[str]
     items: list[str]
     sizes: dict[str, int]  # As `DiffNet` takes them.
-    buffers_digest: str  # Of the graph and the features, which the model carries.
+    buffers_digest: str  # Digest of the graph and the features, which the model stores.
     rating: Scale
 
 
@@ -57,20 +57,20 @@ class _Ratings:
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RecommendSocial(UsersAndItems, TableTask):
-    """Predicts ratings from users' items and from whom they trust."""
+    """Predicts ratings from users' rated items and a trust graph."""
 
     rating_column: str = flag("rating", "The column of the rating.", also_for=LATER)
     trust: str = flag(
         "", "The file of who trusts whom, if it is not in --data.", also_for=RESUME, is_path=True
     )
     graph: bool = flag(True, "Use the graph of who trusts whom.")
-    user_features: str = flag("", "A table with a row for a user.", also_for=RESUME, is_path=True)
-    item_features: str = flag("", "A table with a row for an item.", also_for=RESUME, is_path=True)
-    embedding_size: int = flag(32, "The length of a user's or an item's vector.", at_least=1)
-    depth: int = flag(2, "How many links of trust a user's influence travels.", at_least=1)
-    dropout: float = flag(0.5, "The share of a user's vector to drop.", at_least=0, below=1)
+    user_features: str = flag("", "A table of features by user.", also_for=RESUME, is_path=True)
+    item_features: str = flag("", "A table of features by item.", also_for=RESUME, is_path=True)
+    embedding_size: int = flag(32, "The size of the user and item embeddings.", at_least=1)
+    depth: int = flag(2, "The number of hops of diffusion over the trust graph.", at_least=1)
+    dropout: float = flag(0.5, "The dropout rate of user embeddings.", at_least=0, below=1)
     shrinkage: float = flag(
-        10.0, "Weighs the vectors' squares against the sum of the squared errors.", at_least=0
+        10.0, "The L2 penalty on the embeddings, relative to the summed squared error.", at_least=0
     )
     batch_size: int = with_default(Task, "batch_size", 1024)
     learning_rate: float = with_default(Task, "learning_rate", 0.02)
@@ -78,15 +78,13 @@ class RecommendSocial(UsersAndItems, TableTask):
     head: ClassVar[str] = "known"
     head_metadata: ClassVar[tuple[str, ...]] = ("users", "items", "sizes")
 
-    def read_file(self, path: Path, fewest_columns: int = 3) -> Table:
+    def read_file(self, path: Path, min_columns: int = 3) -> Table:
         columns = {**id_columns(self), "--rating_column": self.rating_column}
         table = table_files.read_whole(
-            path, columns, self.encoding, fewest_columns, self.skip_bad_rows
+            path, columns, self.encoding, min_columns, self.skip_bad_rows
         )
         table = table.filled(self.user_column, self.item_column)
-        return (
-            with_numbers(table, self.rating_column, self.decimal) if fewest_columns > 2 else table
-        )
+        return with_numbers(table, self.rating_column, self.decimal) if min_columns > 2 else table
 
     @property
     def _reader(self) -> RowReader:
@@ -109,15 +107,15 @@ class RecommendSocial(UsersAndItems, TableTask):
         if not self.graph:
             return np.empty(0, object), np.empty(0, object), np.empty(0)
         endings = table_files.endings_in(Path(self.data), table_files.DELIMITED)
-        found = self.trust or text_files.file_named(Path(self.data), endings, ["trust"])
-        if not found:
+        path = self.trust or text_files.file_named(Path(self.data), endings, ["trust"])
+        if not path:
             raise UserError("Name the file of who trusts whom with --trust, or give --nograph.")
-        return sources.read_trust(Path(found), self.encoding, self.decimal, raters)
+        return sources.read_trust(Path(path), self.encoding, self.decimal, raters)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[_Ratings, _Ratings, Metadata]:
-        table, validation, source = self._reader.training(seed, stored)
+        table, validation, split_metadata = self._reader.training(seed, stored)
         names, ratings = self._names(table), self._values(table)
         if not np.ptp(ratings):
             raise UserError(f"{self.rating_column!r} is {ratings[0]:g} in every training row.")
@@ -126,26 +124,29 @@ class RecommendSocial(UsersAndItems, TableTask):
             "user": (self.user_features, self.user_column),
             "item": (self.item_features, self.item_column),
         }
-        sides = sources.read_features(self, {kind: x for kind, x in files.items() if x[0]})
+        features = sources.read_features(self, {kind: x for kind, x in files.items() if x[0]})
 
-        known, buffers, sizes = {}, {}, {"ratings": len(table), "links": len(weights)}
-        for kind, met in [("user", {*names[:, 0], *trusters, *trustees}), ("item", {*names[:, 1]})]:
-            ids, vectors = sides.get(kind, (np.empty(0, object), np.empty((0, 0))))
-            if len(ids) and met.isdisjoint(ids):
+        vocab, buffers, sizes = {}, {}, {"ratings": len(table), "links": len(weights)}
+        for kind, seen in [
+            ("user", {*names[:, 0], *trusters, *trustees}),
+            ("item", {*names[:, 1]}),
+        ]:
+            ids, vectors = features.get(kind, (np.empty(0, object), np.empty((0, 0))))
+            if len(ids) and seen.isdisjoint(ids):
                 raise UserError(f"No {kind} of --{kind}_features is in the ratings.")
-            known[kind] = sorted({*met, *ids})
-            sizes |= {f"{kind}s": len(known[kind]), f"{kind}_features": vectors.shape[1]}
-            buffers[kind] = np.pad(vectors, [(1, 0), (0, 0)])[ids_of(ids.tolist(), known[kind])]
-        users, items = ids_of(known["user"], names[:, 0]), ids_of(known["item"], names[:, 1])
+            vocab[kind] = sorted({*seen, *ids})
+            sizes |= {f"{kind}s": len(vocab[kind]), f"{kind}_features": vectors.shape[1]}
+            buffers[kind] = np.pad(vectors, [(1, 0), (0, 0)])[ids_of(ids.tolist(), vocab[kind])]
+        users, items = (ids_of(vocab["user"], names[:, 0]), ids_of(vocab["item"], names[:, 1]))
         buffers["rated"] = np.stack([items, users], axis=1)
         if len(weights):
-            trusted = np.stack([ids_of(known["user"], x) for x in (trustees, trusters)], axis=1)
+            trusted = np.stack([ids_of(vocab["user"], x) for x in (trustees, trusters)], axis=1)
             buffers |= {"trusted": trusted, "trust": weights}
 
         metadata: Metadata = {
-            **source,
-            "users": known["user"],
-            "items": known["item"],
+            **split_metadata,
+            "users": vocab["user"],
+            "items": vocab["item"],
             "sizes": sizes,
             "buffers_digest": digest([x.tolist() for x in buffers.values()]),
             "rating": Scale(
@@ -203,13 +204,13 @@ class RecommendSocial(UsersAndItems, TableTask):
         metrics = {"loss": (scores["rmse"] / metadata["rating"]["std"]) ** 2, **scores}
         return Evaluation(metrics, lambda: self._report_sections(examples, predicted))
 
-    def _report_sections(self, examples: _Ratings, predicted: np.ndarray) -> list[Section]:
-        wanted = examples.values
-        worst = np.argsort(-np.abs(predicted - wanted))[: texts.SHOWN]
-        rows = [[*examples.names[n], f"{wanted[n]:g}", f"{predicted[n]:.3g}"] for n in worst]
+    def _report_sections(self, examples: _Ratings, y_pred: np.ndarray) -> list[Section]:
+        y_true = examples.values
+        worst = np.argsort(-np.abs(y_pred - y_true))[: texts.SHOWN]
+        rows = [[*examples.names[n], f"{y_true[n]:g}", f"{y_pred[n]:.3g}"] for n in worst]
         note = f"{(examples.pairs == 0).any(axis=1).sum():,} rows have an unknown user or item."
         return [
-            values.agreement(wanted, predicted, "the ratings"),
+            values.agreement(y_true, y_pred, "the ratings"),
             texts.examples("Largest errors", note, ["user", "item", "true", "predicted"], rows),
         ]
 
@@ -220,8 +221,8 @@ class RecommendSocial(UsersAndItems, TableTask):
         for given in inputs:
             if text_files.names_file(given):
                 names = self._names(table := self.read_file(Path(given).expanduser(), 2))
-                is_strange = len(names) > 0 and not _pairs(names[:1], metadata).any()
-                sources.refuse_other_header(table, is_strange)
+                has_unknown_ids = len(names) > 0 and not _pairs(names[:1], metadata).any()
+                sources.refuse_other_header(table, has_unknown_ids)
                 words += names.ravel().tolist()
             else:
                 words.append(given)
@@ -231,7 +232,7 @@ class RecommendSocial(UsersAndItems, TableTask):
         pairs = _pairs(names, metadata)
         for row, rating in enumerate(self._predictions(model, pairs, metadata["rating"])):
             record = dict(zip(("user", "item"), names[row], strict=True))
-            unknown = [kind for kind, own in zip(record, pairs[row], strict=True) if not own]
+            unknown = [kind for kind, index in zip(record, pairs[row], strict=True) if not index]
             yield {**record, "prediction": float(rating), "unknown": unknown}
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
@@ -239,7 +240,7 @@ class RecommendSocial(UsersAndItems, TableTask):
 
         def serve(call: Call, users: Any, items: Any) -> Any:
             ids = lookup(metadata["users"], users), lookup(metadata["items"], items)
-            # The export's check calls this eagerly, and so compares the two.
+            # The export check calls this eagerly, and so compares `factors` with the full model.
             network = model if tf.executing_eagerly() else factors
             return _rate(call, network, tf.stack(ids, axis=1), metadata["rating"])
 

@@ -10,7 +10,7 @@ from hornwork.core.errors import UserError
 from hornwork.training.batching import padding
 
 _LONGEST_SMILES = 2000
-# Each has a place for every value named, and one for all others.
+# Each property is one-hot over the listed values, plus one slot for all others.
 _CHOICES = {
     "GetSymbol": ("C", "N", "O", "S", "F", "Cl", "Br", "I", "P", "B", "Si"),
     "GetDegree": (0, 1, 2, 3, 4),
@@ -35,8 +35,10 @@ class Molecule(NamedTuple):
 def parse(smiles: str) -> Molecule:
     chem = extras.require("rdkit.Chem", "chem", "--smiles_column")
     if len(smiles := smiles.strip()) > _LONGEST_SMILES:
-        raise BadSmiles(f"A SMILES has at most {_LONGEST_SMILES:,} characters.")
-    # RDKit would take what follows a space or a strange character for the molecule's name.
+        raise BadSmiles(
+            f"A SMILES may have at most {_LONGEST_SMILES:,} characters, not {len(smiles):,}."
+        )
+    # RDKit would read the text after a space or a non-ASCII character as the molecule's name.
     is_one_word = smiles.isascii() and len(smiles.split()) == 1
     with chem.rdBase.BlockLogs():
         molecule = chem.MolFromSmiles(smiles) if is_one_word else None
@@ -60,8 +62,8 @@ def _features(atom: Any) -> list[bool]:
     features = []
     for getter, choices in _CHOICES.items():
         value = str(getattr(atom, getter)())
-        found = [value == str(x) for x in choices]
-        features += [*found, not any(found)]
+        one_hot = [value == str(x) for x in choices]
+        features += [*one_hot, not any(one_hot)]
     return features
 
 

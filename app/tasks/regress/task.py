@@ -1,4 +1,4 @@
-"""An encoder for each group of columns and for the molecule, joined under one output."""
+"""Regression with an encoder for each group of columns and for the molecule, and one output."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -56,7 +56,7 @@ class _Rows:
         return len(self.table)
 
     def request(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """What the SavedModel takes for them."""
+        """Return the SavedModel's inputs for `rows`."""
         graphs = molecules.batch([self.graphs[n] for n in rows]) if self.graphs else {}
         return {**{name: x[rows] for name, x in self.cells.items()}, **graphs}
 
@@ -76,21 +76,23 @@ class Regress(DateOrder, TableTask):
     column_groups: tuple[str, ...] = flag(
         (), "Patterns such as gene_*, whose columns each get an encoder of their own."
     )
-    loss: str = flag("l2", "The loss on the standardised target.", choices=tuple(_LOSSES))
+    loss: str = flag("l2", "The loss on the standardized target.", choices=tuple(_LOSSES))
     width: int = flag(128, "The width of each encoder.", at_least=1)
-    depth: int = flag(3, "The layers of each encoder.", at_least=1)
+    depth: int = flag(3, "The number of layers in each encoder.", at_least=1)
     number_scale: str = flag(
         "standard",
-        "How numbers are scaled. quantiles suits skewed columns, but cannot go past their range.",
+        "How to scale numeric columns. quantiles suits skewed columns, but cannot extrapolate.",
         choices=("standard", "quantiles"),
     )
     number_embedding: int = flag(
-        0, "Above 0, also embed each number in this many features, made of waves.", at_least=0
+        0, "The size of a periodic embedding of each number. 0 turns it off.", at_least=0
     )
     number_frequency: float = flag(
-        1.0, "The waves' typical cycles in a standard deviation, at the start.", above=0
+        1.0,
+        "The periodic embedding's initial frequency, in cycles per standard deviation.",
+        above=0,
     )
-    dropout: float = flag(0.0, "The share of the features to drop.", at_least=0, below=1)
+    dropout: float = flag(0.0, "The dropout rate.", at_least=0, below=1)
     batch_size: int = with_default(Task, "batch_size", 128)
 
     head: ClassVar[str] = "value"
@@ -98,7 +100,7 @@ class Regress(DateOrder, TableTask):
 
     @staticmethod
     def molecule_arrays(smiles: Sequence[str]) -> dict[str, np.ndarray]:
-        """The `atoms` and `bonds` that a SavedModel takes, since TensorFlow reads no SMILES."""
+        """Return the `atoms` and `bonds` inputs of a SavedModel, which cannot parse SMILES."""
         return molecules.batch(list(map(molecules.parse, smiles)))
 
     def _read_table(self, path: Path, named: dict[str, str]) -> Table:
@@ -119,28 +121,36 @@ class Regress(DateOrder, TableTask):
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[_Rows, _Rows, Metadata]:
-        training, validation, source = table_reader(self, self.read_file).training(seed, stored)
+        training, validation, split_metadata = table_reader(self, self.read_file).training(
+            seed, stored
+        )
         targets = read_all_numbers(training, self.target_column, self.decimal)
         if not np.ptp(targets):
             raise UserError(f"{self.target_column!r} is {targets[0]:g} in every training row.")
         columns = Columns(stored["columns"]) if stored else self._columns(training)
         target = Moments(mean=targets.mean(), std=targets.std())
-        metadata: Metadata = {**source, "target": target, "columns": columns.record}
-        return self._scored(training, columns), self._scored(validation, columns), metadata
+        metadata: Metadata = {**split_metadata, "target": target, "columns": columns.record}
+        return (
+            self._with_targets(training, columns),
+            self._with_targets(validation, columns),
+            metadata,
+        )
 
     def _columns(self, table: Table) -> Columns:
         names = other_columns(table, self.target_column, self.smiles_column)
         features, categories = choose_features(self, names)
-        if self.init_from and (known := Run(self.init_from).read_record().get("columns")):
-            columns = Columns(known)  # Its weights mean nothing under other statistics.
+        if self.init_from and (record := Run(self.init_from).read_record().get("columns")):
+            columns = Columns(record)  # The loaded weights are valid only for these statistics.
             allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]
             if others := [name for name in used if plain(name) not in allowed]:
-                raise UserError(f"{self.init_from} reads {others[0]!r}, which is no feature here.")
+                raise UserError(
+                    f"{self.init_from} reads {others[0]!r}, which is not a feature in this run."
+                )
             logger.info(f"Reading the columns of {self.init_from}: {listed(used) or 'none'}.")
             return columns
         columns = Columns.learn(table, features, categories, self.decimal, self.date_order)
         if not (columns.sources or self.smiles_column):
-            raise UserError(f"{table.path} has no column to learn from.")
+            raise UserError(f"{table.path} has no usable feature column.")
         return (
             columns.by_quantiles(table, self.decimal)
             if self.number_scale == "quantiles"
@@ -149,9 +159,9 @@ class Regress(DateOrder, TableTask):
 
     def read_validation(self, data: str, metadata: Metadata) -> _Rows:
         table = table_reader(self, self.read_file).validation(data, metadata)
-        return self._scored(table, Columns(metadata["columns"]))
+        return self._with_targets(table, Columns(metadata["columns"]))
 
-    def _scored(self, table: Table, columns: Columns) -> _Rows:
+    def _with_targets(self, table: Table, columns: Columns) -> _Rows:
         targets = read_all_numbers(table, self.target_column, self.decimal)
         return dataclasses.replace(self._rows(table, columns), targets=targets)
 
@@ -166,16 +176,16 @@ class Regress(DateOrder, TableTask):
         return _Rows(table, columns, cells, graphs, np.empty(0))
 
     def _groups(self, sources: list[str]) -> list[np.ndarray]:
-        """The indices in the vector of each group, and then those of the other columns."""
-        owners = np.full(len(sources), len(self.column_groups))
+        """Return the feature indices of each column group, then those of the remaining columns."""
+        group_ids = np.full(len(sources), len(self.column_groups))
         for number, pattern in enumerate(self.column_groups):
-            is_own = np.isin(sources, matching(sources, [pattern], "--column_groups"))
-            if (is_taken := is_own & (owners < number)).any():
+            in_group = np.isin(sources, matching(sources, [pattern], "--column_groups"))
+            if (is_taken := in_group & (group_ids < number)).any():
                 raise UserError(
                     f"--column_groups: {sources[is_taken.argmax()]!r} is in two groups."
                 )
-            owners[is_own] = number
-        return [np.flatnonzero(owners == number) for number in np.unique(owners)]
+            group_ids[in_group] = number
+        return [np.flatnonzero(group_ids == number) for number in np.unique(group_ids)]
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         columns, size = Columns(metadata["columns"]), (self.width, self.depth, self.dropout)
@@ -183,14 +193,14 @@ class Regress(DateOrder, TableTask):
         if sources:
             inputs["columns"] = keras.Input((len(sources),), name="columns")
         for number, indices in enumerate(self._groups(sources), 1):
-            own = keras.ops.take(inputs["columns"], indices.tolist(), axis=1)
+            group = keras.ops.take(inputs["columns"], indices.tolist(), axis=1)
             if self.number_embedding and (count := np.sum(indices < len(columns.numbers))):
                 sizes = self.number_embedding, self.number_frequency
-                waves = PeriodicEmbedding(*sizes, name=f"group{number}_numbers")(
-                    own[:, : int(count)]
+                periodic = PeriodicEmbedding(*sizes, name=f"group{number}_numbers")(
+                    group[:, : int(count)]
                 )
-                own = keras.layers.Concatenate()([own, waves])
-            parts.append(dense_stack(own, *size, f"group{number}"))
+                group = keras.layers.Concatenate()([group, periodic])
+            parts.append(dense_stack(group, *size, f"group{number}"))
         if self.smiles_column:
             graph = {x.name: keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in _GRAPH}
             inputs.update(graph)
@@ -209,7 +219,7 @@ class Regress(DateOrder, TableTask):
         self, examples: _Rows, indices: np.ndarray, rng: np.random.Generator, metadata: Metadata
     ) -> tuple:
         inputs = _inputs(examples.columns, examples.request(indices))
-        targets = _standardised(examples.targets[indices], metadata["target"])
+        targets = _standardized(examples.targets[indices], metadata["target"])
         return keras.tree.map_structure(np.asarray, inputs), targets
 
     def _predictions(self, model: keras.Model, examples: _Rows, target: Moments) -> np.ndarray:
@@ -221,32 +231,32 @@ class Regress(DateOrder, TableTask):
 
     def score(self, model: keras.Model, examples: _Rows, metadata: Metadata) -> Evaluation:
         pair = examples.targets, self._predictions(model, examples, metadata["target"])
-        loss = _LOSSES[self.loss]()(*(_standardised(x, metadata["target"]) for x in pair))
+        loss = _LOSSES[self.loss]()(*(_standardized(x, metadata["target"]) for x in pair))
         metrics = {"loss": float(loss), **value_scores(*pair)}
         return Evaluation(metrics, lambda: self._report_sections(examples, pair[1]))
 
-    def _report_sections(self, examples: _Rows, predicted: np.ndarray) -> list[Section]:
-        wanted = examples.targets
-        table, names = examples.table, self._needed(examples.columns)[:5]
+    def _report_sections(self, examples: _Rows, y_pred: np.ndarray) -> list[Section]:
+        y_true = examples.targets
+        table, names = examples.table, self._input_names(examples.columns)[:5]
         rows = [
-            [table.lines[n], f"{wanted[n]:.6g}", f"{predicted[n]:.6g}"]
+            [table.lines[n], f"{y_true[n]:.6g}", f"{y_pred[n]:.6g}"]
             + [table.column(name)[n][:60] for name in names]
-            for n in np.argsort(-np.abs(predicted - wanted))[: texts.SHOWN]
+            for n in np.argsort(-np.abs(y_pred - y_true))[: texts.SHOWN]
         ]
         header, note = ["line", "true", "predicted", *names], f"In {table.path.name}."
         return [
-            values.agreement(wanted, predicted, self.target_column),
+            values.agreement(y_true, y_pred, self.target_column),
             texts.examples("Largest errors", note, header, rows),
         ]
 
-    def _needed(self, columns: Columns) -> list[str]:
+    def _input_names(self, columns: Columns) -> list[str]:
         return list(filter(None, [self.smiles_column, *columns.numbers, *columns.categories]))
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         columns, target = Columns(metadata["columns"]), metadata["target"]
-        first, *others = self._needed(columns)
+        first, *others = self._input_names(columns)
         if not inputs:
             raise UserError("Give a table to predict for.")
         for given in inputs:
@@ -288,7 +298,7 @@ def _inputs(columns: Columns, request: dict[str, Any]) -> dict[str, Any]:
     return {"columns": columns.encode(**cells), **graph} if cells else graph
 
 
-def _standardised(targets: np.ndarray, target: Moments) -> np.ndarray:
+def _standardized(targets: np.ndarray, target: Moments) -> np.ndarray:
     return ((targets[:, None] - target["mean"]) / target["std"]).astype("float32")
 
 

@@ -15,11 +15,13 @@ from hornwork.tasks.tag.tagged import Sentence
 ENDINGS = (".conll", ".txt", ".iob", ".iob2", ".bio")
 OTHER_ENDINGS = (".conllu", ".bmes", ".bioes")
 _CONLLU_COLUMNS, _UPOS = 10, 3
-_NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's contractions and empty nodes.
+_NON_WORD_ID = re.compile(r"\d+[-.]\d+")  # CoNLL-U's contractions and empty nodes.
 
 
-def read(path: Path, encoding: str, skips: bool, columns: tuple[str, str]) -> list[Sentence]:
-    """`columns` are those of the word and of the tag. One that is no number is found here."""
+def read(
+    path: Path, encoding: str, skip_bad_rows: bool, columns: tuple[str, str]
+) -> list[Sentence]:
+    """Read sentences. `columns` are the word and tag columns; a non-numeric one is detected."""
     blocks = _blocks(path, encoding)
     plain = [cells for rows in blocks for _, cells in rows if not cells[0].startswith("#")]
     width = max(statistics.mode(map(len, plain or [[]])), 2)
@@ -27,7 +29,7 @@ def read(path: Path, encoding: str, skips: bool, columns: tuple[str, str]) -> li
     blocks = list(filter(None, (_without_comments(rows, width, tags) for rows in blocks)))
     word, tag = 0, width - 1
     if width > 2 and _are_numbered(blocks):
-        blocks = [[x for x in rows if not _NO_WORD.fullmatch(x[1][0])] for rows in blocks]
+        blocks = [[x for x in rows if not _NON_WORD_ID.fullmatch(x[1][0])] for rows in blocks]
         is_conllu = width == _CONLLU_COLUMNS and all(
             re.fullmatch(r"\d+|_", x[6]) for x in plain if x[6:]
         )
@@ -36,7 +38,7 @@ def read(path: Path, encoding: str, skips: bool, columns: tuple[str, str]) -> li
         int(x) - 1 if x.isdecimal() else n for x, n in zip(columns, (word, tag), strict=True)
     )
     if not 0 <= min(word, tag) <= max(word, tag) < width:
-        raise UserError(f"{path} has the columns 1 to {width}.")
+        raise UserError(f"--text_column and --label_column must be from 1 to {width} for {path}.")
     if width > 2:
         logger.info(
             f"Reading the words of {path.name} from column {word + 1}, and the tags from {tag + 1}."
@@ -51,7 +53,7 @@ def read(path: Path, encoding: str, skips: bool, columns: tuple[str, str]) -> li
             )
         elif rows:
             sentences.append(Sentence([x[word] for _, x in rows], [x[tag] for _, x in rows]))
-    handle_bad_rows(problems, skips)
+    handle_bad_rows(problems, skip_bad_rows)
     return sentences
 
 
@@ -70,7 +72,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _without_comments(rows: Rows, width: int, tags: set[str]) -> Rows:
-    """They stand above a sentence. A word may start with # too, but then it has a tag."""
+    """Drop the comments above a sentence. A word may start with # too, but then it has a tag."""
 
     def is_comment(row: tuple[int, list[str]]) -> bool:
         _, cells = row
@@ -82,10 +84,10 @@ def _without_comments(rows: Rows, width: int, tags: set[str]) -> Rows:
 
 
 def _are_numbered(blocks: list[Rows]) -> bool:
-    """Whether the first column counts up in most sentences."""
+    """Return whether the first column counts up in most sentences."""
 
     def counts(rows: Rows) -> bool:
-        cells = [x[0] for _, x in rows if not _NO_WORD.fullmatch(x[0])]
+        cells = [x[0] for _, x in rows if not _NON_WORD_ID.fullmatch(x[0])]
         return all(x.isdecimal() for x in cells) and all(
             int(b) == int(a) + 1 for a, b in itertools.pairwise(cells)
         )

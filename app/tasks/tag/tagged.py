@@ -1,4 +1,4 @@
-"""Tagged sentences: their tables, and the entities that their tags spell."""
+"""Reading tagged sentences from tables, and decoding their tags into entities."""
 
 import functools
 import re
@@ -22,24 +22,26 @@ class Sentence(NamedTuple):
     is_character_level: bool = False  # Its "words" are the characters of one text.
 
 
-def read_table(path: Path, columns: dict[str, str], encoding: str, skips: bool) -> list[Sentence]:
-    """A letter for each character of the text, or else a tag for each word, between spaces."""
-    rows = table_files.read_columns(path, columns, encoding, skips)
+def read_table(
+    path: Path, columns: dict[str, str], encoding: str, skip_bad_rows: bool
+) -> list[Sentence]:
+    """Read rows whose tags are one letter per character, or one space-separated tag per word."""
+    rows = table_files.read_columns(path, columns, encoding, skip_bad_rows)
     is_character_level = all(len(tags.split()) == 1 for _, (_, tags) in rows)
-    cut, unit = (list, "characters") if is_character_level else (str.split, "words")
-    sentences = [Sentence(cut(text), cut(tags), is_character_level) for _, (text, tags) in rows]
+    split, unit = (list, "characters") if is_character_level else (str.split, "words")
+    sentences = [Sentence(split(text), split(tags), is_character_level) for _, (text, tags) in rows]
     problems = [
         f"{path}, line {line}: {len(words)} {unit}, but {len(tags)} tags."
         for (line, _), (words, tags, _) in zip(rows, sentences, strict=True)
         if len(words) != len(tags)
     ]
-    handle_bad_rows(problems, skips)
+    handle_bad_rows(problems, skip_bad_rows)
     return [x for x in sentences if len(x.words) == len(x.tags)]
 
 
 @functools.cache
 def _scheme(names: tuple[str, ...]) -> re.Pattern:
-    """How the tags show where an entity starts. Letters such as a protein's B and E do not."""
+    """Return the pattern of the tagging scheme. A protein's B and E are classes, not prefixes."""
     tags = set(names) - {"O"}
     if "B" in tags and all(map(_BARE.fullmatch, tags)) and not set(names) <= set("BME"):
         return _BARE
@@ -47,10 +49,10 @@ def _scheme(names: tuple[str, ...]) -> re.Pattern:
 
 
 def entities(tags: Sequence[str], names: Sequence[str]) -> Iterator[tuple[int, int, str]]:
-    """Each one's first word, the word after its last, and its type. `names` are all the tags.
+    """Yield (start, exclusive end, type) for each entity. `names` is the whole tag set.
 
-    As in conlleval, an I that follows another type starts an entity. Tags with no prefix make one
-    of each run, and O is none.
+    As in conlleval, an I that follows another type starts an entity. Each run of one tag without a
+    prefix is an entity, except for O.
     """
     start, current, is_closed, scheme = 0, "", False, _scheme(tuple(names))
     for index, tag in enumerate([*tags, "O"]):
@@ -66,7 +68,7 @@ def entities(tags: Sequence[str], names: Sequence[str]) -> Iterator[tuple[int, i
 
 
 def check_tags(path: Path, sentences: Sequence[Sentence]) -> None:
-    """A header, a comment or a slip of the hand would otherwise become a class."""
+    """Refuse stray tags, so that a header, a comment or a typo does not become a class."""
     if not sentences or sentences[0].is_character_level:
         return
     tags = {tag for sentence in sentences for tag in sentence.tags}

@@ -1,4 +1,4 @@
-"""An encoder, and a softmax at each word's first token."""
+"""Sequence tagging with an encoder and a softmax at each word's first token."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ from hornwork.training.batching.samplers import ByLength
 
 _USUAL_ENDINGS = tuple(dict.fromkeys(conll.ENDINGS + table_files.TEXT))
 _UNTAGGED = -1
-_ILLUSTRATED = 300
+_REPORT_SENTENCES = 300
 
 
 class Metadata(TokenMetadata):
@@ -45,14 +45,14 @@ class Metadata(TokenMetadata):
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Tag(BadRows, EncoderTask):
-    """Gives each word or character a tag, and finds the spans that the tags spell."""
+    """Tags each word or character, and extracts the spans that the tags mark."""
 
     text_column: str = flag(
         "text",
-        "The column of the sequence in a table, or its number in a CoNLL file.",
+        "The text column: a name in a table, or a number in a CoNLL file.",
         also_for=LATER,
     )
-    label_column: str = flag("label", "The column of the tags, likewise.", also_for=LATER)
+    label_column: str = flag("label", "The tag column, given like --text_column.", also_for=LATER)
 
     head: ClassVar[str] = "logits"
 
@@ -76,15 +76,15 @@ class Tag(BadRows, EncoderTask):
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[packing.Packed, list[Sentence], Metadata]:
-        sentences, validation, source = self._reader.training(seed, stored)
+        sentences, validation, split_metadata = self._reader.training(seed, stored)
         names = labels.class_names(_tags(sentences), self.data)
         labels.class_ids(_tags(validation), names)
-        gap = "" if sentences[0].is_character_level else " "
+        separator = "" if sentences[0].is_character_level else " "
         metadata: Metadata = {
             "class_names": names,
             "is_character_level": sentences[0].is_character_level,
-            **source,
-            "tokenizer": tokenizer_for(self, [gap.join(x.words) for x in sentences], stored),
+            **split_metadata,
+            "tokenizer": tokenizer_for(self, [separator.join(x.words) for x in sentences], stored),
         }
         packed, firsts = self._pack(_ragged([x.words for x in sentences]), metadata)
         ids, (window, offset) = packed["token_ids"], firsts.numpy().T
@@ -97,7 +97,7 @@ class Tag(BadRows, EncoderTask):
         return self._reader.validation(data, metadata)
 
     def _pack(self, words: tf.RaggedTensor, metadata: Metadata) -> tuple[dict[str, Any], tf.Tensor]:
-        """The windows' inputs, and each word's first token among them."""
+        """Return the windows' inputs, and the (window, offset) of each word's first token."""
         tokenizer = tokenizer_of(metadata)
         cut = windows.cut(
             words, tokenizer, self.max_length - 2, spaced=not metadata["is_character_level"]
@@ -128,14 +128,16 @@ class Tag(BadRows, EncoderTask):
         return inputs, np.maximum(tags, 0), padding.mean_weights(tags != _UNTAGGED)
 
     def _softmax(self, call: Call, model: keras.Model, words: Any, metadata: Metadata) -> Any:
-        """(texts, words, tags). However many windows there are, it runs a batch at a time."""
+        """Return probabilities (texts, words, tags). The windows run one batch at a time."""
         packed, firsts = self._pack(words, metadata)
         inputs, size = packing.dense(packed), self.batch_size
         count = tf.shape(inputs["token_ids"])[0]
 
         def add(start: Any, logits: Any) -> tuple:
-            part = call(model, {name: x[start : start + size] for name, x in inputs.items()})
-            return start + size, tf.concat([logits, part], axis=0)
+            batch_logits = call(
+                model, {name: x[start : start + size] for name, x in inputs.items()}
+            )
+            return start + size, tf.concat([logits, batch_logits], axis=0)
 
         tags = len(metadata["class_names"])
         logits = tf.while_loop(
@@ -148,45 +150,45 @@ class Tag(BadRows, EncoderTask):
         return words.with_values(tf.nn.softmax(tf.gather_nd(logits, firsts)))
 
     def _probabilities(self, model: keras.Model, sentences: list, metadata: Metadata) -> np.ndarray:
-        """An array (words, tags) for each sentence."""
+        """Return an array (words, tags) for each sentence."""
 
-        def answer(rows: np.ndarray) -> Iterator[np.ndarray]:
+        def predict_batch(rows: np.ndarray) -> Iterator[np.ndarray]:
             words = _ragged([sentences[n].words for n in rows])
             yield from tokens.rows_of(self._softmax(inference.call, model, words, metadata))
 
         lengths = [len(" ".join(x.words)) for x in sentences]
-        return inference.collect(answer, len(sentences), self.batch_size, lengths=lengths)
+        return inference.collect(predict_batch, len(sentences), self.batch_size, lengths=lengths)
 
     def score(self, model: keras.Model, examples: list[Sentence], metadata: Metadata) -> Evaluation:
         ids = labels.class_ids(_tags(examples), names := metadata["class_names"])
-        parts = self._probabilities(model, examples, metadata)
-        probabilities = np.concatenate(list(parts))
-        found, wanted = (
+        per_sentence = self._probabilities(model, examples, metadata)
+        probabilities = np.concatenate(list(per_sentence))
+        predicted_spans, true_spans = (
             {(n, *entity) for n, tags in enumerate(rows) for entity in tagged.entities(tags, names)}
-            for rows in ([_best(x, names) for x in parts], [x.tags for x in examples])
+            for rows in ([_best_tags(x, names) for x in per_sentence], [x.tags for x in examples])
         )
         metrics = {
             "loss": cross_entropy(probabilities, ids),
             "accuracy": float((probabilities.argmax(axis=1) == ids).mean()),
-            **overlap(found, wanted),
+            **overlap(predicted_spans, true_spans),
         }
         return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
 
     def _report_sections(
         self, model: keras.Model, examples: list[Sentence], metadata: Metadata
     ) -> list[Section]:
-        shown, names = examples[:_ILLUSTRATED], metadata["class_names"]
-        guesses = [_best(x, names) for x in self._probabilities(model, shown, metadata)]
-        guessed = labels.class_ids([tag for tags in guesses for tag in tags], names)
+        shown, names = examples[:_REPORT_SENTENCES], metadata["class_names"]
+        predictions = [_best_tags(x, names) for x in self._probabilities(model, shown, metadata)]
+        y_pred = labels.class_ids([tag for tags in predictions for tag in tags], names)
         source = f" Of the first {len(shown):,} sentences."
-        confusion = classes.confusion(labels.class_ids(_tags(shown), names), guessed, names, source)
-        return [confusion, pictures.tagged_sentences(shown, guesses, names)]
+        confusion = classes.confusion(labels.class_ids(_tags(shown), names), y_pred, names, source)
+        return [confusion, pictures.tagged_sentences(shown, predictions, names)]
 
     def _serve(self, call: Call, model: keras.Model, texts: Any, metadata: Metadata) -> dict:
         words, starts = windows.split_words(texts, metadata["is_character_level"])
         ends = starts + tf.strings.length(words, unit="UTF8_CHAR")
-        found = self._softmax(call, model, words, metadata).to_tensor()
-        return {"probabilities": found, "start": starts.to_tensor(-1), "end": ends.to_tensor(-1)}
+        scores = self._softmax(call, model, words, metadata).to_tensor()
+        return {"probabilities": scores, "start": starts.to_tensor(-1), "end": ends.to_tensor(-1)}
 
     def _texts_of(self, path: Path) -> list[str]:
         if _is_table(path):
@@ -201,15 +203,15 @@ class Tag(BadRows, EncoderTask):
     ) -> Iterator[dict[str, Any]]:
         texts, names = texts_in(inputs, self._texts_of), metadata["class_names"]
 
-        def answer(rows: np.ndarray) -> Iterator[dict[str, Any]]:
+        def predict_batch(rows: np.ndarray) -> Iterator[dict[str, Any]]:
             batch = [texts[n] for n in rows]
             served = self._serve(inference.call, model, tf.constant(batch), metadata)
             columns = (served[x].numpy() for x in ("probabilities", "start", "end"))
-            for text, own, starts, ends in zip(batch, *columns, strict=True):
-                yield _record(text, own[starts >= 0], starts.tolist(), ends.tolist(), names)
+            for text, scores, starts, ends in zip(batch, *columns, strict=True):
+                yield _record(text, scores[starts >= 0], starts.tolist(), ends.tolist(), names)
 
         lengths = list(map(len, texts))
-        return iter(inference.collect(answer, len(texts), self.batch_size, lengths=lengths))
+        return iter(inference.collect(predict_batch, len(texts), self.batch_size, lengths=lengths))
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         serve = Endpoint(
@@ -239,14 +241,14 @@ def _ragged(rows: Sequence[list[str]]) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_lengths(words, np.array([len(row) for row in rows], "int64"))
 
 
-def _best(probabilities: np.ndarray, names: list[str]) -> list[str]:
+def _best_tags(probabilities: np.ndarray, names: list[str]) -> list[str]:
     return [names[n] for n in probabilities.argmax(axis=1)]
 
 
 def _record(
     text: str, probabilities: np.ndarray, starts: list, ends: list, names: list[str]
 ) -> dict[str, Any]:
-    tags = _best(probabilities, names)
+    tags = _best_tags(probabilities, names)
     spans = [
         {
             "text": text[starts[first] : ends[after - 1]],

@@ -7,7 +7,7 @@ from typing import Any
 from hornwork.core import extras
 from hornwork.core.errors import UserError
 
-# sacrebleu's own choices for Japanese and Korean need MeCab, so those are by request.
+# sacrebleu's defaults for Japanese and Korean need MeCab, so they are used only on request.
 _BY_LANGUAGE = {
     **dict.fromkeys(("zh", "zho", "chi", "cn", "cmn", "yue"), "zh"),
     **dict.fromkeys(("ja", "jpn", "jp", "ko", "kor", "th", "tha", "lo", "km", "my", "bo"), "char"),
@@ -17,9 +17,9 @@ _OTHERS_WITHOUT_SPACES = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
 
 
 def _tokenizer_for(language: str, references: Sequence[str]) -> str:
-    """By the files' ending, or where that names no such language, by the script."""
-    if known := _BY_LANGUAGE.get(re.split("[-_]", language.lstrip(".").lower())[0]):
-        return known
+    """Choose by the language code, or by the references' script if the code is not listed."""
+    if name := _BY_LANGUAGE.get(re.split("[-_]", language.lstrip(".").lower())[0]):
+        return name
     text = "".join("".join(references).split())
     han, others = (len(x.findall(text)) for x in (_HAN, _OTHERS_WITHOUT_SPACES))
     if 2 * (han + others) <= len(text):
@@ -39,9 +39,9 @@ def _metric(references: Sequence[str], language: str, tokenizer: str) -> Any:
 
 
 def score(
-    guesses: Sequence[str], references: Sequence[str], language: str, tokenizer: str
+    hypotheses: Sequence[str], references: Sequence[str], language: str, tokenizer: str
 ) -> float:
-    return _metric(references, language, tokenizer).corpus_score(guesses, None).score
+    return _metric(references, language, tokenizer).corpus_score(hypotheses, None).score
 
 
 def signature(references: Sequence[str], language: str, tokenizer: str) -> str:

@@ -1,4 +1,4 @@
-"""An encoder and a decoder with one vocabulary."""
+"""Translation with an encoder and a decoder that share one vocabulary."""
 
 import dataclasses
 import functools
@@ -39,28 +39,34 @@ Encoded: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Translate(BadRows, TokenTask):
-    """Translates sentences, whole or while they are still coming in."""
+    """Translates sentences, offline or simultaneously (wait-k)."""
 
-    source: str = flag("", "The ending of the files to translate, such as de.", also_for=LATER)
-    target: str = flag("", "The ending of the translated files, such as en.", also_for=LATER)
+    source: str = flag("", "The extension of the source files, such as de.", also_for=LATER)
+    target: str = flag("", "The extension of the target files, such as en.", also_for=LATER)
     wait_k: int = flag(
-        0, "Above 0, read this many tokens, and then write one for each one read.", at_least=0
+        0,
+        "Read K source tokens, then write one per token read. 0 reads the whole sentence.",
+        at_least=0,
     )
     label_smoothing: float = flag(
-        0.1, "The share of each target to spread over all tokens.", at_least=0, below=1
+        0.1, "The fraction of each target to spread over all tokens.", at_least=0, below=1
     )
     max_length: int = flag(
-        256, "A sentence of more tokens is refused.", at_least=1, at_most=2048, also_for=LATER
+        256,
+        "Refuse sentences with more tokens than this.",
+        at_least=1,
+        at_most=2048,
+        also_for=LATER,
     )
     beams: int = flag(
-        4, "The beams of the search. 1 is greedy.", at_least=1, at_most=64, also_for=LATER
+        4, "The beam width. 1 is greedy decoding.", at_least=1, at_most=64, also_for=LATER
     )
     length_penalty: float = flag(
         1.0, "Divide a beam's score by its length to this power.", at_least=0, also_for=LATER
     )
     bleu_tokenizer: str = flag(
         "auto",
-        "How sacrebleu cuts words for BLEU. auto goes by the language of the references.",
+        "The sacrebleu tokenizer for BLEU. auto chooses by the language of the references.",
         choices=("auto", "13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab"),
         also_for=("evaluate", "resume"),
     )
@@ -76,7 +82,7 @@ class Translate(BadRows, TokenTask):
     def _reader(self) -> RowReader:
         source, target = (x.lstrip(".").lower() for x in (self.source, self.target))
         if not (source and target) or source == target:
-            raise UserError("Give the files' two endings, as in --source=de --target=en.")
+            raise UserError("Give two different file extensions, as in --source=de --target=en.")
         return RowReader(self, lambda x: text_files.find_splits(x, [f".{source}"]), self.read_file)
 
     def read_training(
@@ -84,7 +90,7 @@ class Translate(BadRows, TokenTask):
     ) -> tuple[Encoded, Pairs, TokenMetadata]:
         for module in ("keras_nlp", "sacrebleu"):
             extras.require(module, "nlp", "translate")
-        pairs, validation, source = self._reader.training(seed, stored)
+        pairs, validation, split_metadata = self._reader.training(seed, stored)
         logger.info(self._signature(validation))
         record = learn_tokens(self, [x for pair in pairs for x in pair])
         tokenizer = tokens.tokenizer(record)
@@ -92,7 +98,7 @@ class Translate(BadRows, TokenTask):
         sources = tokens.rows_of(_encode_sources([x for x, _ in pairs], tokenizer))
         targets = tokens.rows_of(_encode_targets([x for _, x in pairs], tokenizer))
         examples = list(zip(sources, targets, strict=True))
-        return examples, validation, {**source, "tokenizer": record}
+        return examples, validation, {**split_metadata, "tokenizer": record}
 
     def read_validation(self, data: str, metadata: TokenMetadata) -> Pairs:
         pairs = self._reader.validation(data, metadata)
@@ -103,12 +109,12 @@ class Translate(BadRows, TokenTask):
         return bleu.signature([x for _, x in pairs], self.target, self.bleu_tokenizer)
 
     def _lengths(self, sentences: Sequence[str], tokenizer: Tokenizer) -> list[int]:
-        """In tokens. One that is too long is refused."""
+        """Return each sentence's length in tokens, and refuse any over --max_length."""
         lengths = list(map(len, tokens.encode_all(tokenizer, sentences)))
         if max(lengths) > self.max_length:
             raise UserError(
                 f"The sentence that starts with {sentences[int(np.argmax(lengths))][:60]!r} has "
-                f"{max(lengths):,} tokens, over --max_length={self.max_length}."
+                f"{max(lengths):,} tokens, over --max_length={self.max_length}. Raise the limit."
             )
         return lengths
 
@@ -123,7 +129,7 @@ class Translate(BadRows, TokenTask):
         )
 
     def objective(self, metadata: TokenMetadata) -> dict[str, Any]:
-        return {"loss": keras.ops.multiply}  # The trainer gives losses, and the targets weigh them.
+        return {"loss": keras.ops.multiply}  # The model outputs losses; the targets are weights.
 
     def training_batch(
         self, examples: Encoded, indices: np.ndarray, rng: np.random.Generator, metadata: Any
@@ -138,29 +144,29 @@ class Translate(BadRows, TokenTask):
     ) -> dict:
         beams = 1 if self.wait_k else self.beams
         search = Search(tokens.START, tokens.END, beams, self.length_penalty)
-        found = call(model, padding.dense(_encode_sources(sources, tokenizer)), search)
-        ids = tf.ragged.boolean_mask(found["tokens"], found["is_new"])
-        text, score = tokenizer.decode(ids), found["log_probability"]
+        outputs = call(model, padding.dense(_encode_sources(sources, tokenizer)), search)
+        ids = tf.ragged.boolean_mask(outputs["tokens"], outputs["is_new"])
+        text, score = tokenizer.decode(ids), outputs["log_probability"]
         return {"text": text, "length": ids.row_lengths(), "log_probability": score}
 
     def _records(self, model: keras.Model, sources: list[str], tokenizer: Tokenizer) -> list[dict]:
-        def answer(rows: np.ndarray) -> dict[str, Any]:
+        def predict_batch(rows: np.ndarray) -> dict[str, Any]:
             return self._translate(model, tokenizer, inference.call, [sources[n] for n in rows])
 
         lengths = self._lengths(sources, tokenizer)
-        found = inference.collect(answer, len(sources), self.batch_size, lengths=lengths)
+        outputs = inference.collect(predict_batch, len(sources), self.batch_size, lengths=lengths)
         return [
             {
                 "input": source,
-                "text": found["text"][n].decode(),
-                "log_probability": float(found["log_probability"][n]),
-                "average_lagging": average_lagging(lengths[n], found["length"][n], self.wait_k),
+                "text": outputs["text"][n].decode(),
+                "log_probability": float(outputs["log_probability"][n]),
+                "average_lagging": average_lagging(lengths[n], outputs["length"][n], self.wait_k),
             }
             for n, source in enumerate(sources)
         ]
 
     def score(self, model: keras.Model, examples: Pairs, metadata: TokenMetadata) -> Evaluation:
-        def answer(rows: np.ndarray) -> Any:
+        def score_batch(rows: np.ndarray) -> Any:
             sides = [sources[n] for n in rows], [targets[n] for n in rows]
             return _log_probability(model, tokenizer, inference.call, *sides)
 
@@ -168,13 +174,13 @@ class Translate(BadRows, TokenTask):
         sources, targets = map(list, zip(*examples, strict=True))
         lengths = self._lengths(targets, tokenizer)
         records = self._records(model, sources, tokenizer)
-        scores = inference.collect(answer, len(examples), self.batch_size, lengths=lengths)
-        loss = -scores.sum(dtype="float64") / (sum(lengths) + len(targets))  # Each has an end too.
-        guesses = [x["text"] for x in records]
+        scores = inference.collect(score_batch, len(examples), self.batch_size, lengths=lengths)
+        loss = -scores.sum(dtype="float64") / (sum(lengths) + len(targets))  # Count the end tokens.
+        hypotheses = [x["text"] for x in records]
         metrics = {
             "loss": float(loss),
             "perplexity": math.exp(min(loss, 700)),
-            "bleu": bleu.score(guesses, targets, self.target, self.bleu_tokenizer),
+            "bleu": bleu.score(hypotheses, targets, self.target, self.bleu_tokenizer),
             "average_lagging": float(np.mean([x["average_lagging"] for x in records])),
         }
         return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
@@ -192,7 +198,7 @@ class Translate(BadRows, TokenTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: TokenMetadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        def read(path: Path) -> list[str]:  # Blank lines stay, so that the output is aligned too.
+        def read(path: Path) -> list[str]:  # Keep blank lines, so the output stays aligned.
             return text_files.read_lines(path, self.encoding)
 
         return iter(self._records(model, texts_in(inputs, read), tokenizer_of(metadata)))
@@ -236,7 +242,7 @@ def _log_probability(
 
 
 def average_lagging(source_length: int, target_length: int, wait_k: int) -> float:
-    """The source tokens by which writing lags an even pace, until all are read."""
+    """Return Average Lagging: how many source tokens the output trails an ideal translator by."""
     written = np.arange(max(target_length, 1))
     read = np.minimum((wait_k or source_length) + written, source_length)
     lags = read - written * source_length / len(written)

@@ -78,7 +78,7 @@ def test_labels(query, names):
         ("SELECT age FROM pet", "names age"),
         ("SELECT T1.homecity FROM pet T1", "names t1.homecity"),
         ("SELECT * FROM cats", "names cats"),
-        ("SELECT (id FROM pet", "cannot read its SQL"),
+        ("SELECT (id FROM pet", "cannot parse the SQL"),
         ("DROP TABLE pet", "one SELECT"),
         ("SELECT id FROM pet; SELECT id FROM owner", "one SELECT"),
     ],
@@ -113,10 +113,10 @@ def test_relations():
     ("change", "question", "message"),
     [
         ({"foreign_keys": [[1, 9]]}, {}, r"tables\.json, entry 1 .*a key is a column"),
-        ({"column_names_original": ["a"]}, {}, "entry 1 is no schema"),
+        ({"column_names_original": ["a"]}, {}, "entry 1 is not a schema"),
         ({"column_names_original": [[0.0, x] for x in "abc"]}, {}, "must be a whole number"),
         ({}, {"db_id": "Zoo"}, r"q\.json, entry 1: .*Did you mean zoo"),
-        ({}, {"query": None}, "'query' must be a text"),
+        ({}, {"query": None}, "'query' must be a non-empty string"),
         ({}, {"question": "a " * 2048}, "limit of 2,048"),
     ],
 )

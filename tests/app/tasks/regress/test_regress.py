@@ -40,7 +40,7 @@ def test_each_group_has_an_encoder_of_its_own_columns(runs):
 
 def test_the_target_cannot_come_in_through_an_earlier_runs_features(runs, tiny_tasks):
     changes = {"init_from": runs("regress"), "target_column": "expr_b"}
-    with pytest.raises(UserError, match="reads 'expr_b', which is no feature here"):
+    with pytest.raises(UserError, match="reads 'expr_b', which is not a feature"):
         dataclasses.replace(tiny_tasks["regress"], **changes).read_training(0)
 
 
