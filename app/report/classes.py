@@ -1,4 +1,4 @@
-"""Pictures of a classifier's mistakes."""
+"""Report sections on a classifier's mistakes."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,22 +11,23 @@ from sklearn.metrics import precision_recall_fscore_support
 from hornwork.data.file_dataset import FileDataset
 from hornwork.report.sections import Section, card, cards, table, text
 
-_LARGEST_MATRIX = 30
+_MAX_MATRIX_SIZE = 30
 _SHOWN = 24
-_MOST_CLASSES = 100
+_MAX_CLASSES = 100
 
 
 def confusion(
-    labels: np.ndarray, predicted: np.ndarray, names: Sequence[str], source: str = ""
+    labels: np.ndarray, predicted: np.ndarray, names: Sequence[str], scope: str = ""
 ) -> Section:
-    """`source` ends the note, if the labels are of only some examples."""
+    """Return the confusion matrix or, with many classes, the most confused pairs.
+
+    `scope` is appended to the note, to say which examples the labels cover.
+    """
     counts = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
-    if len(names) > _LARGEST_MATRIX:
+    if len(names) > _MAX_MATRIX_SIZE:
         rows = [(names[a], names[b], n) for (a, b), n in counts.most_common() if a != b]
         listing = table(["label", "predicted", "examples"], rows[:_SHOWN])
-        return Section(
-            "Confusion", f"The pairs of classes that are confused most.{source}", listing
-        )
+        return Section("Confusion", f"The most often confused pairs of classes.{scope}", listing)
 
     def row(label: int) -> str:
         total = max(int((labels == label).sum()), 1)
@@ -40,13 +41,13 @@ def confusion(
     header = "".join(f"<th>{text(name)}</th>" for name in ["", *names])
     body = "".join(map(row, range(len(names))))
     matrix = f'<table class="matrix"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>'
-    return Section("Confusion", f"Labels by row, predictions by column.{source}", matrix)
+    return Section("Confusion", f"True classes by row, predictions by column.{scope}", matrix)
 
 
 def by_class(
-    labels: np.ndarray, predicted: np.ndarray, names: Sequence[str], source: str = ""
+    labels: np.ndarray, predicted: np.ndarray, names: Sequence[str], scope: str = ""
 ) -> Section:
-    """As for `confusion`."""
+    """Return each class's precision, recall and F1. `scope` is appended to the note."""
     present = np.union1d(labels, predicted)
     *scores, counts = precision_recall_fscore_support(labels, predicted, zero_division=np.nan)
     rows = [
@@ -55,20 +56,20 @@ def by_class(
             *("–" if np.isnan(x[n]) else f"{x[n]:.3f}" for x in scores),
             int(counts[n]),
         ]
-        for n in np.argsort(scores[-1], kind="stable")[:_MOST_CLASSES]
+        for n in np.argsort(scores[-1], kind="stable")[:_MAX_CLASSES]
     ]
-    note = f"{len(rows):,} of {len(names):,} classes, from the lowest F1 up.{source}"
+    note = f"{len(rows):,} of {len(names):,} classes, lowest F1 first.{scope}"
     return Section("Classes", note, table(["class", "precision", "recall", "F1", "examples"], rows))
 
 
 class Predictions(NamedTuple):
-    """Arrays with an item for each example."""
+    """A classifier's results. Each array has one item per example."""
 
     labels: np.ndarray
     ranks: np.ndarray  # The label's rank among the classes, from 1.
     label_probabilities: np.ndarray
     guesses: np.ndarray
-    confidences: np.ndarray  # The guess's probability.
+    confidences: np.ndarray  # The probability of the predicted class.
 
 
 def worst_mistakes(
@@ -81,9 +82,9 @@ def worst_mistakes(
     wrong = order[predictions.ranks[order] > 1]
 
     def mistake(row: int) -> str:
-        name, guess = examples.entries[row].name, predictions.guesses[row]
-        caption = f"taken for {names[guess]} ({predictions.confidences[row]:.0%})"
+        name, predicted_id = examples.entries[row].name, predictions.guesses[row]
+        caption = f"predicted {names[predicted_id]} ({predictions.confidences[row]:.0%})"
         return card(thumbnail(row), name, [names[labels[row]], caption, Path(name).name])
 
-    note = f"{len(wrong):,} of {len(labels):,} are wrong. The least likely labels come first."
+    note = f"{len(wrong):,} of {len(labels):,} are wrong, lowest true-class probability first."
     return Section("Worst mistakes", note, cards(map(mistake, wrong[:_SHOWN])))

@@ -1,4 +1,4 @@
-"""The page around a task's pictures: scores, curves and flags."""
+"""The report page: scores, curves, the task's own sections, and flags."""
 
 from collections.abc import Mapping, Sequence
 
@@ -39,19 +39,20 @@ def write_report(
     run: Run,
     scores: Mapping[str, float],
     history: Sequence[Mapping[str, float]],
-    pictures: Sequence[Section],
+    task_sections: Sequence[Section],
 ) -> None:
     lines = (x.partition("=") for x in run.flags.read_text(encoding="utf-8").splitlines())
     flags = "\n".join(text(f"{name}={without_folders(value)}") for name, _, value in lines)
-    scores = {name: x for name, x in scores.items() if "/" not in name}  # A task shows the others.
+    # Detailed scores, such as iou/road, are left to the task's own sections.
+    scores = {name: x for name, x in scores.items() if "/" not in name}
     values = [f"{value:.4f}" for value in scores.values()]
     grids = [path for row in history if (path := run.sample_at(int(row["epoch"]))).exists()]
     sections = [
-        Section("Scores", "Of the stored model, on validation.", table(list(scores), [values])),
+        Section("Scores", "The saved model's validation scores.", table(list(scores), [values])),
         _curves(history),
         *([samples.by_epoch(grids)] if grids else []),
-        *pictures,
-        Section("Flags", "As in run.flags, without the folders of paths.", f"<pre>{flags}</pre>"),
+        *task_sections,
+        Section("Flags", "From run.flags, with folders removed from paths.", f"<pre>{flags}</pre>"),
     ]
     title = text(f"Hornwork run: {run.path.resolve().name}")
     body = "\n".join(
@@ -67,15 +68,15 @@ def write_report(
 
 
 def _curves(history: Sequence[Mapping[str, float]]) -> Section:
-    """A metric that never moves, such as top-5 of five classes, is named rather than drawn."""
+    """Plot each metric by epoch. A constant one, such as top-5 of five classes, is only listed."""
     values: dict[str, set[float]] = {}
     for key in (x for x in history[0] if x != "epoch" and "/" not in x):
         values.setdefault(key.removeprefix("val_"), set()).update(row[key] for row in history)
-    flat = {name: x for name, x in values.items() if len(x) == 1 and len(history) > 1}
-    note = "By epoch. Training values include any augmentation."
-    if flat:
-        note += f" Constant: {', '.join(f'{name} at {x:.4g}' for name, (x,) in flat.items())}."
-    return Section("Curves", note, _plot(history, [x for x in values if x not in flat]))
+    constant = {name: x for name, x in values.items() if len(x) == 1 and len(history) > 1}
+    note = "Metrics by epoch. Training metrics are measured on augmented data, if any."
+    if constant:
+        note += f" Constant: {', '.join(f'{name} at {x:.4g}' for name, (x,) in constant.items())}."
+    return Section("Curves", note, _plot(history, [x for x in values if x not in constant]))
 
 
 def _plot(history: Sequence[Mapping[str, float]], names: Sequence[str]) -> str:

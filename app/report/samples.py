@@ -1,4 +1,4 @@
-"""Pictures of generated images."""
+"""Report sections that show generated images."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,8 @@ def by_epoch(paths: Sequence[Path]) -> Section:
         with Image.open(paths[index - 1]) as image:
             figures.append(picture(image, paths[index - 1].name))
     note = (
-        "From the same noise, with a row for each class if there are any. samples/ has every epoch."
+        "Each grid is generated from the same noise, with one row per class in a conditional "
+        "run. The samples/ folder has a grid for every epoch."
     )
     return Section("Samples", note, cards(figures))
 
@@ -27,10 +28,10 @@ def by_epoch(paths: Sequence[Path]) -> Section:
 def beside_inputs(
     title: str, examples: ImageSet, rows: np.ndarray, columns: Mapping[str, Any]
 ) -> Section:
-    """A line for each of the examples' `rows`, with its picture from each column."""
+    """Show each example in `rows` on one line, followed by its image from each of `columns`."""
     lines = []
     for index, (row, pixels) in enumerate(zip(rows, examples.pixels(rows), strict=True)):
         named = [(Path(examples.entries[row].name).name, pixels)]
         named += [(name, column[index]) for name, column in columns.items()]
         lines.append(cards(picture(Image.fromarray(x), name) for name, x in named))
-    return Section(title, "Evenly spaced through the validation images.", "".join(lines))
+    return Section(title, "Evenly spaced images from the validation set.", "".join(lines))

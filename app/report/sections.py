@@ -1,4 +1,4 @@
-"""Pieces of the report. Users' text enters the page only through `text`."""
+"""Building blocks of the report. User text must be escaped by `text` to enter the page."""
 
 import base64
 import html
@@ -13,11 +13,11 @@ from PIL import Image
 
 from hornwork.core.console import printable
 
-_LARGEST_THUMBNAIL, _LARGEST_PICTURE = 96, 400
+_MAX_THUMBNAIL_SIZE, _MAX_PICTURE_SIZE = 96, 400
 
 
 class Section(NamedTuple):
-    """A part of report.html. `title` and `note` are text; escape any text that goes in `html`."""
+    """A section of report.html. `title` and `note` are plain text. Escape any text in `html`."""
 
     title: str
     note: str
@@ -25,7 +25,7 @@ class Section(NamedTuple):
 
 
 def spaced(count: int, shown: int) -> np.ndarray:
-    """Up to `shown` rows, from the first of `count` to the last."""
+    """Return up to `shown` evenly spaced indices from 0 to `count` − 1."""
     return np.unique(np.linspace(0, count - 1, shown).round().astype(int))
 
 
@@ -34,7 +34,7 @@ def text(value: object) -> str:
 
 
 def without_folders(name: str) -> str:
-    """A report is handed on, and a whole path may name its user, a client or a project."""
+    """Reduce an absolute path to its last part. Folders may reveal a user, client or project."""
     return f"…/{Path(name).name}" if Path(name).is_absolute() else name
 
 
@@ -51,9 +51,9 @@ def plot(figure: Figure, description: str) -> str:
 
 
 def card(pixels: np.ndarray, name: str, lines: Iterable[str], style: str = "") -> str:
-    """A thumbnail that shows `name` under the pointer, over some lines of text."""
+    """Return the HTML of a thumbnail, with `name` as its tooltip and `lines` as its caption."""
     image, png = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((_LARGEST_THUMBNAIL, _LARGEST_THUMBNAIL))
+    image.thumbnail((_MAX_THUMBNAIL_SIZE, _MAX_THUMBNAIL_SIZE))
     image.save(png, "png")
     caption = "<br>".join(map(text, lines))
     picture = _image(png, without_folders(name), "thumbnail")
@@ -61,9 +61,9 @@ def card(pixels: np.ndarray, name: str, lines: Iterable[str], style: str = "") -
 
 
 def picture(image: Image.Image, caption: str) -> str:
-    """A figure of which four fill a row."""
+    """Return the HTML of a captioned image, a quarter of the page wide."""
     image, png = image.copy(), io.BytesIO()
-    image.thumbnail((_LARGEST_PICTURE, _LARGEST_PICTURE))
+    image.thumbnail((_MAX_PICTURE_SIZE, _MAX_PICTURE_SIZE))
     image.save(png, "png")
     shown = _image(png, caption, "picture")
     return f'<figure class="wide">{shown}<figcaption>{text(caption)}</figcaption></figure>'
