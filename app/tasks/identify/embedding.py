@@ -1,4 +1,4 @@
-"""Images to unit-length embeddings."""
+"""Computing the unit-length embeddings of images."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,13 +24,18 @@ def embed(task: LabelledImages, model: keras.Model, examples: ImageSet) -> np.nd
 def embed_readable(
     task: LabelledImages, model: keras.Model, entries: Sequence[Entry]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of `entries` that were not skipped, and their embeddings."""
+    """Return the indices of the readable `entries`, and their embeddings."""
     examples = labelled_images.load(task, entries)
     embeddings, is_good = embed(task, model, examples), examples.is_good()
     return examples.items[is_good], embeddings[is_good]
 
 
 def list_identities(task: LabelledImages, path: str | Path) -> list[Entry]:
-    """The images of all parts of a folder of identities, or of shards."""
-    layout = labelled_images.layout(task)
-    return [x for part in layout.find(str(path)) if part for x in layout.files_in(part)]
+    """List the images of all splits in a folder of identities, or in shards."""
+    dataset_format = labelled_images.layout(task)
+    return [
+        x
+        for split in dataset_format.find(str(path))
+        if split
+        for x in dataset_format.files_in(split)
+    ]

@@ -1,4 +1,4 @@
-"""Known identities and their embeddings, and the file that keeps them."""
+"""Enrolled identities with their embeddings, and the gallery file format."""
 
 import dataclasses
 import hashlib
@@ -25,13 +25,13 @@ _TEXTS = ("identities", "images", "digests")
 
 @dataclasses.dataclass(frozen=True)
 class Gallery:
-    """A row for each image. Those of one identity lie together, from its place in `starts`."""
+    """One row per image. An identity's rows are contiguous, and begin at its entry in `starts`."""
 
     identities: list[str]
     starts: np.ndarray
     embeddings: np.ndarray
     images: list[str]
-    digests: list[str]  # Of the files' contents, so that none is enrolled twice.
+    digests: list[str]  # Content hashes, so that no image is enrolled twice.
 
     @classmethod
     def of(
@@ -42,7 +42,7 @@ class Gallery:
         digests: Sequence[str],
     ) -> Self:
         rows = sorted(range(len(owners)), key=owners.__getitem__)
-        groups = {name: len(list(own)) for name, own in itertools.groupby(rows, owners.__getitem__)}
+        groups = {name: len(list(x)) for name, x in itertools.groupby(rows, owners.__getitem__)}
         starts = np.cumsum([0, *groups.values()])[:-1]
         in_order = [images[x] for x in rows], [digests[x] for x in rows]
         return cls(list(groups), starts, embeddings[rows].astype(np.float32), *in_order)
@@ -65,7 +65,7 @@ class Gallery:
         return self.of(owners, self.embeddings[is_kept], images, digests)
 
     def matches(self, queries: np.ndarray, count: int) -> Iterator[list[dict[str, Any]]]:
-        """For each query the nearest identities, each by its nearest image."""
+        """Yield each query's `count` nearest identities, ranked by their most similar image."""
         count, ends = min(count, len(self.starts)), np.append(self.starts[1:], len(self.images))
         for _, block in cosine_blocks(queries, self.embeddings):
             for cosines in block:
@@ -84,7 +84,7 @@ class Gallery:
 
 
 def digest_of(entry: Entry) -> str:
-    """Empty for a file that cannot be opened, which decoding it will report."""
+    """Hash a file's contents. Return "" if it cannot be opened, which decoding reports later."""
     try:
         with entry.open() as file:
             return hashlib.blake2b(file.read(), digest_size=12).hexdigest()
@@ -93,7 +93,7 @@ def digest_of(entry: Entry) -> str:
 
 
 def fingerprint(task: LabelledImages, model: keras.Model) -> str:
-    """Of all that an embedding depends on."""
+    """Hash the backbone weights and resizing flags, which determine an embedding."""
     digest = hashlib.blake2b(f"{task.image_size} {task.resize}".encode(), digest_size=16)
     for values in state.read(model.backbone.weights):
         digest.update(values.tobytes())
@@ -105,7 +105,7 @@ def is_stored(path: Path) -> bool:
 
 
 def write(path: Path, gallery: Gallery, model_fingerprint: str) -> None:
-    # A text ends in a zero byte, which no path holds. NumPy's own would all be of the longest.
+    # Strings are NUL-terminated, since a NumPy string array pads each to the longest.
     joined = {name: "\0".join([*getattr(gallery, name), ""]) for name in _TEXTS}
     arrays: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -122,7 +122,7 @@ def write(path: Path, gallery: Gallery, model_fingerprint: str) -> None:
 def read(path: Path, model_fingerprint: str) -> Gallery:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-            # NumPy stops short of the checksum of an array whose header is damaged.
+            # If an array's header is damaged, NumPy may stop reading before the checksum.
             if zipfile.ZipFile(file).testzip():
                 raise EOFError
             _check(path, int(stored["format_version"]), str(stored["model"]) == model_fingerprint)
@@ -134,14 +134,14 @@ def read(path: Path, model_fingerprint: str) -> Gallery:
     except (UserError, MemoryError, PermissionError, FileNotFoundError):
         raise
     except Exception:  # zipfile and NumPy raise errors of many classes.
-        raise UserError(f"{path} is damaged, or no gallery that `hornwork enrol` wrote.") from None
+        raise UserError(f"{path} is damaged, or is not a gallery from `hornwork enrol`.") from None
 
 
 def _check(path: Path, version: int, is_same_model: bool) -> None:
     if version > FORMAT_VERSION:
-        raise UserError(f"{path} is a gallery of a newer format, {version}. Upgrade Hornwork.")
+        raise UserError(f"{path} has the newer gallery format {version}. Upgrade Hornwork.")
     if not is_same_model:
         raise UserError(
-            f"{path} was embedded by another model, and its embeddings mean nothing to this one. "
-            "Enrol its images again, into a new file."
+            f"{path} was embedded by another model, so this model cannot use it. "
+            "Enroll its images again, into a new file."
         )

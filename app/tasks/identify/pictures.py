@@ -1,4 +1,4 @@
-"""Pictures of an embedding space."""
+"""Report sections on an embedding space."""
 
 import functools
 
@@ -20,13 +20,13 @@ from hornwork.report.sections import Section, card, cards, plot
 _MAPPED_CLASSES = 20
 _MAPPED_PER_CLASS = 40
 _QUERIES = 5
-_NEIGHBOURS = 6
+_NEIGHBORS = 6
 _PAIRS = 4
 _BARS = 80
 
 
-def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
-    """A t-SNE map of some identities, each marked by one of its images."""
+def tsne_map(examples: ImageSet, embeddings: np.ndarray) -> Section:
+    """Plot a t-SNE map of the largest identities, each marked with one of its images."""
     rng = np.random.default_rng(0)
     classes = np.argsort(-np.bincount(examples.labels), kind="stable")[:_MAPPED_CLASSES]
     groups = [
@@ -59,7 +59,7 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
                 boxcoords="offset points",
                 pad=0.1,
                 bboxprops={"edgecolor": color, "linewidth": 2},
-                in_layout=False,  # The layout would measure it before the axes have their limits.
+                in_layout=False,  # Layout would measure the box before the axis limits are set.
             )
         )
     axes.margins(0.1)
@@ -68,18 +68,18 @@ def layout(examples: ImageSet, embeddings: np.ndarray) -> Section:
     return Section("Embeddings", note, plot(figure, note))
 
 
-def neighbours(examples: ImageSet, embeddings: np.ndarray, comparison: Comparison) -> list[Section]:
-    """The nearest others of some random queries, and of those that are most surely wrong."""
-    labels, count = examples.labels, min(_NEIGHBOURS, len(examples) - 1)
+def neighbors(examples: ImageSet, embeddings: np.ndarray, comparison: Comparison) -> list[Section]:
+    """Show the nearest neighbors of random queries, and of the most confident mistakes."""
+    labels, count = examples.labels, min(_NEIGHBORS, len(examples) - 1)
 
     picture = functools.partial(_picture, examples)
 
     def line(query: int) -> str:
-        found = [picture(query, "query")]
+        figures = [picture(query, "query")]
         for row in nearest_others(embeddings, count, np.array([query]))[0]:
             style = "right" if labels[row] == labels[query] else "wrong"
-            found.append(picture(row, f"cosine {embeddings[query] @ embeddings[row]:.2f}", style))
-        return cards(found)
+            figures.append(picture(row, f"cosine {embeddings[query] @ embeddings[row]:.2f}", style))
+        return cards(figures)
 
     queries = np.flatnonzero(np.bincount(labels)[labels] > 1)
     wrong, nearest = queries[~comparison.is_nearest_true[queries]], comparison.nearest_false
@@ -87,8 +87,8 @@ def neighbours(examples: ImageSet, embeddings: np.ndarray, comparison: Compariso
     sample = np.random.default_rng(0).permutation(queries)[:_QUERIES]
     return [
         Section(
-            "Nearest neighbours",
-            "Random queries. Green is the same identity and red another.",
+            "Nearest neighbors",
+            "Random queries. A green neighbor has the query's identity, and a red one does not.",
             "".join(map(line, sample)),
         ),
         Section(
@@ -105,28 +105,28 @@ def _picture(examples: ImageSet, row: int, caption: str, style: str = "") -> str
 
 
 def verification(histograms: np.ndarray, threshold: float) -> Section:
-    """The ROC, and the cosines of true and false pairs, both with the threshold."""
-    edges, (false, true) = edge_cosines(), accept_rates(histograms)
-    at, (false_pairs, true_pairs) = nearest_edge(threshold), histograms.sum(axis=1)
+    """Plot the ROC and the cosines of genuine and impostor pairs, with the threshold marked."""
+    edges, (far, tar) = edge_cosines(), accept_rates(histograms)
+    at, (impostor_pairs, genuine_pairs) = nearest_edge(threshold), histograms.sum(axis=1)
     figure = Figure(figsize=(9.4, 3.6), layout="constrained")
-    roc, spread = figure.subplots(1, 2, width_ratios=(2, 3))
-    least = 0.5 / false_pairs  # A rate of 0 has no place on the axis.
-    roc.semilogx(np.maximum(false, least), true)
-    roc.plot(max(false[at], least), true[at], "ko", label="threshold")
+    roc, histogram = figure.subplots(1, 2, width_ratios=(2, 3))
+    min_rate = 0.5 / impostor_pairs  # A log axis cannot show a rate of 0.
+    roc.semilogx(np.maximum(far, min_rate), tar)
+    roc.plot(max(far[at], min_rate), tar[at], "ko", label="threshold")
     roc.set(xlabel="false-accept rate", ylabel="true-accept rate", ylim=(0, 1.03))
     bars = np.linspace(edges[1:][histograms.any(axis=0)].min(), 1, _BARS + 1)
-    kinds = [("two identities", "C3"), ("one identity", "C2")]
+    kinds = [("impostor pairs", "C3"), ("genuine pairs", "C2")]
     for counts, (label, color) in zip(histograms, kinds, strict=True):
-        shares, _ = np.histogram(edges[1:], bars, weights=counts / counts.sum())
-        spread.stairs(shares, bars, fill=True, alpha=0.5, color=color, label=label)
-    spread.axvline(threshold, color="k", label="threshold")
-    spread.set(xlabel="cosine", ylabel="share of the pairs")
-    for axes, place in [(roc, "lower right"), (spread, "best")]:
-        axes.legend(frameon=False, loc=place)
+        fractions, _ = np.histogram(edges[1:], bars, weights=counts / counts.sum())
+        histogram.stairs(fractions, bars, fill=True, alpha=0.5, color=color, label=label)
+    histogram.axvline(threshold, color="k", label="threshold")
+    histogram.set(xlabel="cosine", ylabel="fraction of pairs")
+    for axes, location in [(roc, "lower right"), (histogram, "best")]:
+        axes.legend(frameon=False, loc=location)
         axes.spines[["top", "right"]].set_visible(False)
     note = (
-        f"The threshold of {threshold:.3f} accepts {true[at]:.1%} of the {true_pairs:,} pairs of "
-        f"one identity, and {round(false[at] * false_pairs):,} of the {false_pairs:,} of two."
+        f"The threshold of {threshold:.3f} accepts {tar[at]:.1%} of the {genuine_pairs:,} genuine "
+        f"pairs, and {round(far[at] * impostor_pairs):,} of the {impostor_pairs:,} impostor pairs."
     )
     return Section("Verification", note, plot(figure, "The ROC, and the cosines of pairs"))
 
@@ -142,10 +142,10 @@ def hardest_pairs(examples: ImageSet, embeddings: np.ndarray, comparison: Compar
         )
 
     queries = np.flatnonzero(~np.isnan(comparison.average_precisions))
-    false = line(np.arange(len(examples)), comparison.nearest_false, -1, "wrong")
-    true = line(queries, comparison.farthest_true, 1, "right")
+    impostor = line(np.arange(len(examples)), comparison.nearest_false, -1, "wrong")
+    genuine = line(queries, comparison.farthest_true, 1, "right")
     note = (
-        "The closest pairs of two identities in red, and the farthest of one in green, with their "
-        "cosines. Wrong labels show here first."
+        "The most similar impostor pairs (red) and the least similar genuine pairs (green), with "
+        "their cosines. Mislabeled images tend to appear here."
     )
-    return Section("Hardest pairs", note, false + true)
+    return Section("Hardest pairs", note, impostor + genuine)

@@ -1,4 +1,4 @@
-"""The scores of each way to compare images."""
+"""Verification and retrieval scores for each evaluation protocol."""
 
 import math
 
@@ -16,15 +16,15 @@ from hornwork.tasks.options.images import LabelledImages
 _RULE_OF_THREE = 3
 
 
-def false_pairs(labels: np.ndarray) -> int:
+def impostor_pairs(labels: np.ndarray) -> int:
     return int(len(labels) ** 2 - np.square(np.bincount(labels)).sum()) // 2
 
 
 def warn_of_few_pairs(count: int, rate: float) -> None:
     if count < (needed := math.ceil(_RULE_OF_THREE / rate)):
         logger.warning(
-            f"Validation has too few pairs for --false_accept_rate={rate:g}: {count:,} of "
-            f"two identities, where {needed:,} are needed. The threshold may accept more strangers."
+            f"Validation has {count:,} impostor pairs, and --false_accept_rate={rate:g} needs "
+            f"{needed:,}. The threshold may accept more strangers than that rate. Add identities."
         )
 
 
@@ -36,25 +36,27 @@ def verification(histograms: np.ndarray, rate: float) -> dict[str, float]:
     }
 
 
-def _of_benchmark(histograms: np.ndarray, rate: float, threshold: float | None) -> dict[str, float]:
-    """Also what a `threshold` that was chosen on other images does to these."""
+def _benchmark_scores(
+    histograms: np.ndarray, rate: float, threshold: float | None
+) -> dict[str, float]:
+    """Return the verification scores, with TAR and FAR at `threshold` if one is given."""
     if not histograms.sum(axis=1).all():
-        raise UserError("The scores need a pair of one identity, and a pair of two.")
+        raise UserError("Scoring needs at least one genuine pair and one impostor pair.")
     warn_of_few_pairs(histograms[0].sum(), rate)
     scores = verification(histograms, rate)
     if threshold is None:
         return scores
     edge = identity.nearest_edge(threshold)
-    false, true = identity.accept_rates(histograms)[:, edge].tolist()
-    return {**scores, "tar_at_threshold": true, "far_at_threshold": false}
+    far, tar = identity.accept_rates(histograms)[:, edge].tolist()
+    return {**scores, "tar_at_threshold": tar, "far_at_threshold": far}
 
 
-def of_retrieval(
+def score_retrieval(
     task: LabelledImages, model: keras.Model, sets: Retrieval, rate: float, threshold: float | None
 ) -> dict[str, float]:
-    parts = sets.queries, sets.gallery
-    queries, known = (embedding.embed(task, model, x)[x.is_good()] for x in parts)
-    readable = [x.readable() for x in parts]
+    image_sets = sets.queries, sets.gallery
+    queries, candidates = (embedding.embed(task, model, x)[x.is_good()] for x in image_sets)
+    readable = [x.readable() for x in image_sets]
     names = sorted({name for x in readable for name in x.class_names})
     query_ids, ids = (x.labels_among(names) for x in readable)
     sources = np.unique([y for x in readable for y in sets.sources(x)], return_inverse=True)[1]
@@ -64,39 +66,43 @@ def of_retrieval(
         return (query_ids[rows, None] == ids) & (query_sources[rows, None] == sources)
 
     if sets.has_cameras:
-        logger.info("Leaving out the pairs of one identity under one camera, as Market-1501 does.")
+        logger.info("Leaving out genuine pairs from the same camera, as Market-1501 does.")
     bar = progress("Scoring", len(queries))
-    comparison = identity.compare(queries, query_ids, known, ids, left_out, bar.update)
-    scores = _of_benchmark(comparison.histograms, rate, threshold)
-    if lone := np.isnan(comparison.average_precisions).sum():
+    comparison = identity.compare(queries, query_ids, candidates, ids, left_out, bar.update)
+    scores = _benchmark_scores(comparison.histograms, rate, threshold)
+    if unmatched := np.isnan(comparison.average_precisions).sum():
         logger.info(
-            f"{lone:,} of {len(queries):,} queries have no match, and count only in false pairs."
+            f"{unmatched:,} of {len(queries):,} queries have no match in the gallery, so they "
+            "count only in impostor pairs."
         )
     return {**identity.retrieval_scores(comparison), **scores}
 
 
-def of_pairs(
+def score_pairs(
     task: LabelledImages, model: keras.Model, pairs: Pairs, rate: float, threshold: float | None
 ) -> dict[str, float]:
     embeddings = embedding.embed(task, model, pairs.images)
     is_good = pairs.images.is_good()[pairs.rows].all(axis=1)
     first, second = pairs.rows[is_good].T
     cosines = (embeddings[first] * embeddings[second]).sum(axis=1)
-    is_true = pairs.images.labels[first] == pairs.images.labels[second]
-    scores = _of_benchmark(identity.histograms_of(cosines, is_true), rate, threshold)
+    is_genuine = pairs.images.labels[first] == pairs.images.labels[second]
+    scores = _benchmark_scores(identity.histograms_of(cosines, is_genuine), rate, threshold)
     if pairs.folds == 1:
         return scores
     folds = (np.arange(len(pairs)) * pairs.folds // len(pairs))[is_good]
-    return {"accuracy": cross_validated_accuracy(cosines, is_true, folds), **scores}
+    return {"accuracy": cross_validated_accuracy(cosines, is_genuine, folds), **scores}
 
 
-def cross_validated_accuracy(cosines: np.ndarray, is_true: np.ndarray, folds: np.ndarray) -> float:
-    """LFW's score: each fold is judged at the threshold that is best on the others."""
+def cross_validated_accuracy(
+    cosines: np.ndarray, is_genuine: np.ndarray, folds: np.ndarray
+) -> float:
+    """Return LFW's accuracy: each fold is scored at the best threshold of the other folds."""
     accuracies = []
-    for is_own in (folds == fold for fold in np.unique(folds)):
-        values = np.unique(cosines[~is_own])
-        cuts = np.r_[-np.inf, (values[1:] + values[:-1]) / 2, np.inf]
-        false, true = (np.sort(cosines[~is_own & (is_true == x)]) for x in (False, True))
-        best = cuts[(np.searchsorted(false, cuts) - np.searchsorted(true, cuts)).argmax()]
-        accuracies.append(((cosines[is_own] >= best) == is_true[is_own]).mean())
+    for in_fold in (folds == fold for fold in np.unique(folds)):
+        values = np.unique(cosines[~in_fold])
+        thresholds = np.r_[-np.inf, (values[1:] + values[:-1]) / 2, np.inf]
+        impostor, genuine = (np.sort(cosines[~in_fold & (is_genuine == x)]) for x in (False, True))
+        gains = np.searchsorted(impostor, thresholds) - np.searchsorted(genuine, thresholds)
+        best = thresholds[gains.argmax()]
+        accuracies.append(((cosines[in_fold] >= best) == is_genuine[in_fold]).mean())
     return float(np.mean(accuracies))

@@ -45,8 +45,8 @@ from hornwork.training import inference
 from hornwork.training.batching.samplers import BatchSampler, ByIdentity
 
 NO_THRESHOLD = (
-    "The run stores no threshold, so it cannot tell strangers apart. `hornwork train --resume` "
-    "with its --run_dir stores one. Or give your own as --threshold."
+    "The run stores no threshold, so it cannot accept or reject a match. Run `hornwork train "
+    "--resume` with its --run_dir to store one, or give --threshold."
 )
 
 _PAIR_LOSSES: dict[str, Callable[[], keras.Loss]] = {
@@ -58,7 +58,7 @@ _PAIR_LOSSES: dict[str, Callable[[], keras.Loss]] = {
 
 
 class Metadata(ClassMetadata):
-    threshold: NotRequired[float]  # Once the run has finished.
+    threshold: NotRequired[float]  # Stored when the run finishes.
 
 
 @final
@@ -69,56 +69,79 @@ class Identify(Augmentation, LabelledImages):
     non_local_after: tuple[int, ...] = with_default(Backbone, "non_local_after", (2,))
     pooling: str = with_default(LabelledImages, "pooling", "flatten")
     embedding_size: int = flag(128, "The length of an embedding.", at_least=2)
-    angular_margin: float = flag(0.5, "ArcFace's margin, in radians.", at_least=0, at_most=1.57)
-    cosine_margin: float = flag(0.0, "CosFace's margin, taken off the label's cosine.", at_least=0)
+    angular_margin: float = flag(
+        0.5, "ArcFace's additive angular margin, in radians.", at_least=0, at_most=1.57
+    )
+    cosine_margin: float = flag(
+        0.0, "CosFace's margin, subtracted from the cosine of the true identity.", at_least=0
+    )
     adaptive_margin: float = flag(
-        0.0, "Above 0, AdaFace's margin, in place of the other two.", at_least=0, at_most=1.57
+        0.0,
+        "AdaFace's margin, which replaces --angular_margin and --cosine_margin. 0 turns it off.",
+        at_least=0,
+        at_most=1.57,
     )
     pair_loss: str = flag(
         "none",
-        "A loss over each batch's pairs, to add. It needs --images_per_identity.",
+        "An additional metric-learning loss on the pairs in each batch. Needs "
+        "--images_per_identity.",
         choices=("none", *_PAIR_LOSSES),
     )
     images_per_identity: int = flag(
-        0, "Above 0, fill each batch with groups of this many images of one identity.", at_least=0
+        0, "Build batches from groups of this many images per identity. 0 turns it off.", at_least=0
     )
-    scale: float = flag(32.0, "The factor from cosines to logits.", above=0)
+    scale: float = flag(32.0, "The scale that multiplies cosines to give logits.", above=0)
     easy_margin: bool = flag(False, "Apply the angular margin only to positive cosines.")
-    sub_centers: int = flag(1, "The centres of an identity. More absorb wrong labels.", at_least=1)
-    sample_rate: float = flag(1.0, "The share of identities in each step.", above=0, at_most=1)
+    sub_centers: int = flag(
+        1, "The number of sub-centers per identity. More tolerate more label noise.", at_least=1
+    )
+    sample_rate: float = flag(
+        1.0,
+        "Partial FC: the fraction of identities in each step's softmax. 1 uses all of them.",
+        above=0,
+        at_most=1,
+    )
     sparse_updates: bool = flag(
-        False, "Update only each step's sampled identities, for millions. It needs --sample_rate."
+        False,
+        "Update only the centers of each step's sampled identities, which suits millions of "
+        "identities. Needs --sample_rate below 1.",
     )
     label_smoothing: float = flag(
-        0.0, "The share of each target to spread over all identities.", at_least=0, below=1
+        0.0, "The fraction of each target to spread over all identities.", at_least=0, below=1
     )
     turned_classes: bool = flag(
-        False, "Train on each quarter turn and mirror image as a new identity, as suits symbols."
+        False,
+        "Treat each 90° rotation and mirror image of an identity as a new identity in training. "
+        "This suits symbols.",
     )
     false_accept_rate: float = flag(
         0.001,
-        "The share of the pairs of two identities that may reach the threshold.",
+        "The target false accept rate (FAR): the fraction of impostor pairs that may reach the "
+        "verification threshold.",
         above=0,
         below=1,
         also_for=("evaluate", *RESUME),
     )
     false_identification_rate: float = flag(
         0.01,
-        "The share of strangers that a gallery may give a name.",
+        "The target false-positive identification rate: the fraction of people not in --gallery "
+        "who may be matched to someone in it.",
         above=0,
         below=1,
         also_for=(*PREDICT, *RESUME),
     )
     threshold: float = flag(
         0.0,
-        "The least cosine of two images of one identity. 0 sets it by the two rates.",
+        "The minimum cosine similarity for a match. 0 derives it from --false_accept_rate and, "
+        "for a gallery, --false_identification_rate.",
         at_least=-1,
         at_most=1,
         also_for=LATER,
     )
     gallery: str = flag(
         "",
-        "What to match against: a folder of identities, or a file that `enrol` wrote.",
+        "The identities to match against: a folder of identities, or a file that `enrol` wrote. "
+        "If empty, `predict` gives embeddings.",
         also_for=LATER,
         is_path=True,
     )
@@ -126,23 +149,29 @@ class Identify(Augmentation, LabelledImages):
         "", "A folder of images for `evaluate` to look up in --gallery.", also_for=("evaluate",)
     )
     pairs: str = flag(
-        "", "A file in LFW's form, of the pairs for `evaluate` to score.", also_for=("evaluate",)
+        "",
+        "A file of image pairs for `evaluate` to score, in LFW's format.",
+        also_for=("evaluate",),
     )
-    top_k: int = flag(5, "How many identities `predict` names.", at_least=1, also_for=PREDICT)
+    top_k: int = flag(
+        5, "The number of nearest identities that `predict` lists.", at_least=1, also_for=PREDICT
+    )
 
     head: ClassVar[str] = "head"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.turned_classes and self.flip:
-            raise FlagError("--turned_classes tells mirror images apart, so it cannot take --flip.")
+            raise FlagError(
+                "--turned_classes treats mirror images as new identities, so it cannot take --flip."
+            )
         if self.turned_classes and not isinstance(self.image_size, int):
             raise FlagError("--turned_classes needs a square --image_size.")
         if self.sparse_updates and self.sample_rate == 1:
             raise FlagError("--sparse_updates needs a --sample_rate below 1.")
         if self.pair_loss != "none" and self.images_per_identity < 2:
             raise FlagError("--pair_loss needs an --images_per_identity of 2 or more.")
-        if self.patience and not self.monitor:  # Identities that do not train have no loss.
+        if self.patience and not self.monitor:  # Held-out identities have no validation loss.
             object.__setattr__(self, "monitor", "recall_at_1")
         is_averaged = self.accumulate > 1 or self.ema_momentum
         if self.sparse_updates and (is_averaged or self.optimizer == "adadelta"):
@@ -155,23 +184,23 @@ class Identify(Augmentation, LabelledImages):
     ) -> tuple[ImageSet, ImageSet, Metadata]:
         if self.query or self.pairs:
             raise UserError("--query and --pairs are for `hornwork evaluate`.")
-        layout, load = labelled_images.layout(self), functools.partial(labelled_images.load, self)
+        load = functools.partial(labelled_images.load, self)
         training, validation, classes = read_classes(
-            self, layout, load, seed, stored, 2, splits.hold_out_classes
+            self, labelled_images.layout(self), load, seed, stored, 2, splits.hold_out_classes
         )
-        false_pairs = scores.false_pairs(_with_pairs(validation).labels)
+        impostor_pairs = scores.impostor_pairs(_check_pairs(validation).labels)
         advise_fine_tuning(self, training)
-        scores.warn_of_few_pairs(false_pairs, self.false_accept_rate)
+        scores.warn_of_few_pairs(impostor_pairs, self.false_accept_rate)
         if not set(validation.class_names).isdisjoint(training.class_names):
             logger.info(
-                "Validation has identities that also train, so its scores and the threshold are "
-                "optimistic for new people."
+                "Some validation identities are also in training, so the scores and the threshold "
+                "are optimistic for new people."
             )
         return training, validation, {**classes}
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet | Retrieval | Pairs:
         if self.query and (self.pairs or data or not self.gallery):
-            raise UserError("--query needs --gallery, and takes neither --data nor --pairs.")
+            raise UserError("--query needs --gallery, and cannot be used with --data or --pairs.")
         if self.query:
             return protocols.read_retrieval(self, self.query, self.gallery)
         if self.gallery:
@@ -179,8 +208,8 @@ class Identify(Augmentation, LabelledImages):
         if self.pairs:
             return protocols.read_pairs(self, self.pairs, absolute(data or self.data))
         entries = splits.files_to_score(labelled_images.layout(self), data, self.data, metadata)
-        examples = _with_pairs(labelled_images.load(self, entries))
-        scores.warn_of_few_pairs(scores.false_pairs(examples.labels), self.false_accept_rate)
+        examples = _check_pairs(labelled_images.load(self, entries))
+        scores.warn_of_few_pairs(scores.impostor_pairs(examples.labels), self.false_accept_rate)
         return examples
 
     def build_model(self, metadata: Metadata) -> keras.Model:
@@ -238,7 +267,7 @@ class Identify(Augmentation, LabelledImages):
         if not self.turned_classes:
             changes = augment.draw(self, count, self.image_size, rng, part)
             return examples.augmented(indices[part], *changes)
-        group = self.images_per_identity or 1  # Its images must stay one identity.
+        group = self.images_per_identity or 1  # A group shares one orientation, and so one label.
         orientations = rng.integers(ORIENTATIONS, size=count // group, dtype=np.int32)
         orientations = orientations.repeat(group)[part]
         maps, colors = augment.draw(self, count, self.image_size, rng, part)
@@ -248,57 +277,58 @@ class Identify(Augmentation, LabelledImages):
 
     @without_bad_files
     def _validate(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
-        embeddings, labels = embedding.embed(self, model, _with_pairs(examples)), examples.labels
+        embeddings, labels = embedding.embed(self, model, _check_pairs(examples)), examples.labels
         bar = progress("Scoring", len(examples))
         comparison = compare(embeddings, labels, embeddings, labels, on_rows=bar.update)
-        found = retrieval_scores(comparison)
-        found |= scores.verification(comparison.histograms, self.false_accept_rate)
-        if set(examples.class_names) <= set(metadata["class_names"]):  # Others have no centres.
+        metrics = retrieval_scores(comparison)
+        metrics |= scores.verification(comparison.histograms, self.false_accept_rate)
+        if set(examples.class_names) <= set(metadata["class_names"]):  # The loss needs centers.
             ids = examples.labels_among(metadata["class_names"])
 
             def losses(rows: np.ndarray) -> np.ndarray:
-                return inference.call(model.head, (embeddings[rows], ids[rows]), _unpacking)
+                return inference.call(model.head, (embeddings[rows], ids[rows]), _call_head)
 
             loss = inference.collect(losses, len(ids), self.batch_size, phase="Scoring").mean()
-            found = {"loss": float(loss), **found}
+            metrics = {"loss": float(loss), **metrics}
 
         def report_sections() -> list[Section]:
             return [
-                pictures.verification(comparison.histograms, found["threshold"]),
+                pictures.verification(comparison.histograms, metrics["threshold"]),
                 pictures.hardest_pairs(examples, embeddings, comparison),
-                pictures.layout(examples, embeddings),
-                *pictures.neighbours(examples, embeddings, comparison),
+                pictures.tsne_map(examples, embeddings),
+                *pictures.neighbors(examples, embeddings, comparison),
             ]
 
-        return Evaluation(found, report_sections, {"threshold": found["threshold"]})
+        return Evaluation(metrics, report_sections, {"threshold": metrics["threshold"]})
 
     def score(
         self, model: keras.Model, examples: ImageSet | Retrieval | Pairs, metadata: Metadata
     ) -> dict[str, float]:
-        limits = self.false_accept_rate, threshold_of(self, metadata)
+        operating_point = self.false_accept_rate, threshold_of(self, metadata)
         if isinstance(examples, Retrieval):
-            return scores.of_retrieval(self, model, examples, *limits)
+            return scores.score_retrieval(self, model, examples, *operating_point)
         if isinstance(examples, Pairs):
-            return scores.of_pairs(self, model, examples, *limits)
+            return scores.score_pairs(self, model, examples, *operating_point)
         return self._validate(model, examples, metadata)
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        listed = folders.list_inputs(inputs, layouts.IMAGES)
+        entries = folders.list_inputs(inputs, layouts.IMAGES)
         if self.gallery and threshold_of(self, metadata) is None:
             raise UserError(NO_THRESHOLD)
-        known = enrolment.open_gallery(self, model, self.gallery) if self.gallery else None
-        rows, embeddings = embedding.embed_readable(self, model, listed)
-        if known is None:
-            for row, own in zip(rows, embeddings, strict=True):
-                yield {"input": listed[row].name, "embedding": own.tolist()}
+        gallery = enrolment.open_gallery(self, model, self.gallery) if self.gallery else None
+        rows, embeddings = embedding.embed_readable(self, model, entries)
+        if gallery is None:
+            for row, vector in zip(rows, embeddings, strict=True):
+                yield {"input": entries[row].name, "embedding": vector.tolist()}
             return
         threshold = self.threshold or strangers.gallery_threshold(
-            known, self.false_identification_rate, metadata["threshold"], self.false_accept_rate
+            gallery, self.false_identification_rate, metadata["threshold"], self.false_accept_rate
         )
-        for row, matches in zip(rows, known.matches(embeddings, self.top_k), strict=True):
-            yield {"input": listed[row].name, **_verdict(matches[0], threshold), "matches": matches}
+        for row, matches in zip(rows, gallery.matches(embeddings, self.top_k), strict=True):
+            verdict = _verdict(matches[0], threshold)
+            yield {"input": entries[row].name, **verdict, "matches": matches}
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         embed = self.export_spec(model, metadata).function
@@ -312,17 +342,18 @@ class Identify(Augmentation, LabelledImages):
         return ExportSpec(size, "embeddings", lambda call, pixels: call(model, pixels))
 
 
-def _with_pairs(examples: ImageSet) -> ImageSet:
-    """An identity is scored by its pairs."""
+def _check_pairs(examples: ImageSet) -> ImageSet:
+    """Return `examples`, after checking that they have both genuine and impostor pairs."""
     sizes = np.bincount(examples.labels)
     if np.count_nonzero(sizes) < 2 or sizes.max() < 2:
         raise UserError(
-            "Validation needs two identities or more, and two images or more of one of them."
+            "Validation needs two identities or more, and at least one of them must have two "
+            "images or more. Add validation images."
         )
     return examples
 
 
-def _unpacking(head: keras.Layer, arguments: tuple) -> Any:
+def _call_head(head: keras.Layer, arguments: tuple) -> Any:
     return head(*arguments, training=False)
 
 

@@ -55,8 +55,8 @@ def test_people_come_and_go_and_are_embedded_once(run, data, command, tmp_path):
         assert status == 0, error
         return list(json.loads(output).values())
 
-    def look_up(known=people):
-        return hornwork.predict(run, query, gallery=known, threshold=0.9)[0]
+    def look_up(enrolled=people):
+        return hornwork.predict(run, query, gallery=enrolled, threshold=0.9)[0]
 
     assert enrol(data / "train") == [3, 24, 24, 0]
     with mock.patch.object(embedding, "embed", wraps=embedding.embed) as embed:
@@ -90,7 +90,7 @@ def test_a_mistake_leaves_the_gallery_as_it_was(run, data, tmp_path, save):
 
     Image.new("RGB", (4, 4)).save(photo := tmp_path / "photo.png")
     for path in (photo, shutil.copy(run / "model.keras", tmp_path), save("cut", before[:-99])):
-        with pytest.raises(UserError, match="damaged, or no gallery"):
+        with pytest.raises(UserError, match="damaged, or is not a gallery"):
             hornwork.enrol(run, path, data / "val")
 
 
@@ -119,8 +119,8 @@ def test_a_removed_person_is_left_in_no_file(run, data, tmp_path):
 
 
 def test_damage_to_an_arrays_header_is_named(tmp_path):
-    known = Gallery.of(["a"] * 99, normal(99, 40), ["x"] * 99, ["y"] * 99)
-    gallery.write(path := tmp_path / "a.gallery", known, "model")
+    enrolled = Gallery.of(["a"] * 99, normal(99, 40), ["x"] * 99, ["y"] * 99)
+    gallery.write(path := tmp_path / "a.gallery", enrolled, "model")
     whole = path.read_bytes()
     for old, new in [(b"(99, 40)", b"(19, 40)"), (b"(99, 40)", b"(99, 10)"), (b"'<f4'", b"(<f4'")]:
         path.write_bytes(whole.replace(old, new))
@@ -131,8 +131,8 @@ def test_damage_to_an_arrays_header_is_named(tmp_path):
 def test_matches_are_those_of_a_slow_loop():
     owners, vectors = [f"p{x}" for x in integers(12, 60)], normal(64, 5)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    known = Gallery.of(owners, vectors[:60], list(map(str, range(60))), [""] * 60)
-    for query, matches in zip(vectors[60:], known.matches(vectors[60:], 4), strict=True):
+    enrolled = Gallery.of(owners, vectors[:60], list(map(str, range(60))), [""] * 60)
+    for query, matches in zip(vectors[60:], enrolled.matches(vectors[60:], 4), strict=True):
         nearest = {}
         for row in sorted(range(60), key=lambda x: -vectors[x] @ query):
             nearest.setdefault(owners[row], str(row))

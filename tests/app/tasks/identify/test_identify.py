@@ -52,7 +52,7 @@ def test_whole_identities_are_held_out(tmp_path, capsys):
     assert len({*metadata["class_names"], *validation.class_names}) == 10
     assert task.read_validation("", metadata).keys == validation.keys
     warnings = capsys.readouterr().err
-    assert "too few pairs for --false_accept_rate=0.001: 27 of two identities" in warnings
+    assert "has 27 impostor pairs, and --false_accept_rate=0.001 needs 3,000" in warnings
     assert "optimistic" not in warnings
 
 
@@ -66,7 +66,7 @@ def test_three_identities_are_too_few_to_hold_two_out(data, capsys):
 def test_the_report_shows_the_threshold_and_the_hardest_pairs(runs):
     texts = Page(runs("identify") / "report.html").texts
     assert "Hardest pairs" in texts
-    assert any("of the 9 pairs of one identity, and 0 of the 27 of two" in x for x in texts)
+    assert any("of the 9 genuine pairs, and 0 of the 27 impostor pairs" in x for x in texts)
 
 
 def test_batches_of_identities_stay_whole_when_turned(tiny_tasks):

@@ -24,28 +24,30 @@ def pair_threshold(rng):
     return np.quantile(first @ second.T, 0.999)
 
 
-def share_named(queries, known, threshold):
-    return ((queries @ known.embeddings.T).max(axis=1) >= threshold).mean()
+def match_rate(queries, gallery, threshold):
+    return ((queries @ gallery.embeddings.T).max(axis=1) >= threshold).mean()
 
 
 @pytest.mark.parametrize(("count", "each"), [(1, 1), (5, 5), (40, 3), (3000, 1)])
 def test_few_strangers_are_named_at_any_size(count, each):
     rng = np.random.default_rng(0)
     enrolled = people(rng, count, each + 1)
-    known, for_a_pair = gallery_of(enrolled[:, 1:]), pair_threshold(rng)
-    threshold = gallery_threshold(known, 0.01, for_a_pair, 0.001)
+    gallery, for_a_pair = gallery_of(enrolled[:, 1:]), pair_threshold(rng)
+    threshold = gallery_threshold(gallery, 0.01, for_a_pair, 0.001)
     strangers = people(rng, 3000, 1)[:, 0]
-    assert share_named(strangers, known, threshold) <= 0.0125
-    assert share_named(enrolled[:, 0], known, threshold) > 0.95
-    assert count < 40 or share_named(strangers, known, for_a_pair) > 0.04
+    assert match_rate(strangers, gallery, threshold) <= 0.0125
+    assert match_rate(enrolled[:, 0], gallery, threshold) > 0.95
+    assert count < 40 or match_rate(strangers, gallery, for_a_pair) > 0.04
 
 
 def test_people_who_are_more_alike_than_validations_raise_the_threshold():
     rng = np.random.default_rng(0)
-    known, for_a_pair = gallery_of(people(rng, 6, 3, alike=1)), pair_threshold(rng)
+    gallery, for_a_pair = gallery_of(people(rng, 6, 3, alike=1)), pair_threshold(rng)
     strangers = people(rng, 3000, 1, alike=1)[:, 0]
-    assert share_named(strangers, known, for_a_pair) > 0.9
-    assert share_named(strangers, known, gallery_threshold(known, 0.01, for_a_pair, 0.001)) < 0.02
+    assert match_rate(strangers, gallery, for_a_pair) > 0.9
+    assert (
+        match_rate(strangers, gallery, gallery_threshold(gallery, 0.01, for_a_pair, 0.001)) < 0.02
+    )
 
 
 def test_one_image_under_two_names_does_not_shut_everyone_out():
