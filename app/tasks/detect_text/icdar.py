@@ -1,4 +1,4 @@
-"""Labels as ICDAR's competitions give them: x1,y1,x2,y2,x3,y3,x4,y4,text on each line."""
+"""Label files in the ICDAR format: x1,y1,x2,y2,x3,y3,x4,y4,text on each line."""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _UNREADABLE = "###"
 class Quads(NamedTuple):
     corners: np.ndarray  # (boxes, 4, 2)
     is_ignored: np.ndarray
-    lines: list[int]
+    lines: list[int]  # Each box's line number in its file.
 
 
 def _text_files(files: Iterable[Path]) -> list[Path]:
@@ -31,7 +31,7 @@ LAYOUT = Annotations(("labels",), "label file", _text_files, prefix="gt_").layou
 
 
 def _cells(line: str) -> list[str]:
-    """The text at its end may hold any separator, so only the corners decide."""
+    """Split a line. The separator is detected from the corners, as the text may contain any."""
 
     def corner_cells(cells: list[str]) -> int:
         return sum(bool(_NUMBER.fullmatch(x)) or x.lower() in _HEADER for x in cells[:8])
@@ -44,16 +44,16 @@ def read_quads(path: Path, encoding: str) -> Quads:
     lines = numbered_lines(path, encoding)
     rows = [(number, _cells(line)) for number, line in lines if line.strip(",;\t ")]
     headers = [n for n, (_, row) in enumerate(rows) if [x.lower() for x in row[:8]] == _HEADER]
-    if headers and not any(_numbers(row) >= 8 for _, row in rows[: headers[0]]):
+    if headers and not any(_leading_numbers(row) >= 8 for _, row in rows[: headers[0]]):
         rows = rows[headers[0] + 1 :]
     for number, row in rows:
-        if _numbers(row) < 8:
+        if _leading_numbers(row) < 8:
             raise UserError(
                 f"{path}, line {number}: expected {','.join(_HEADER)},text with a point for "
                 f"decimals, not {','.join(row)[:80]!r}."
             )
-        if _numbers(row) >= 12:  # A text such as 1,000,000 passes.
-            raise UserError(f"{path}, line {number} has more than four corners.")
+        if _leading_numbers(row) >= 12:  # Allows a text such as 1,000,000.
+            raise UserError(f"{path}, line {number} has more than four corners. Give only four.")
     return Quads(
         np.array([row[:8] for _, row in rows], float).reshape(-1, 4, 2),
         np.array([[x for x in row[8:] if x][-1:] == [_UNREADABLE] for _, row in rows], bool),
@@ -61,6 +61,6 @@ def read_quads(path: Path, encoding: str) -> Quads:
     )
 
 
-def _numbers(row: list[str]) -> int:
-    """How many cells at its start are numbers."""
+def _leading_numbers(row: list[str]) -> int:
+    """Count the numeric cells at the start of `row`."""
     return next((n for n, cell in enumerate(row) if not _NUMBER.fullmatch(cell)), len(row))

@@ -1,4 +1,4 @@
-"""Pictures of boxes."""
+"""Pictures of text boxes."""
 
 from collections.abc import Mapping
 
@@ -7,9 +7,9 @@ from PIL import Image, ImageDraw
 
 from hornwork.report.sections import cards, picture
 from hornwork.tasks.detect_text.icdar import Quads
-from hornwork.tasks.detect_text.text_regions import Found, match
+from hornwork.tasks.detect_text.text_regions import Detections, match
 
-RIGHT, WRONG, LABELLED, IGNORED = "#1b8a5a", "#d1402f", "#1d5ea8", "#999999"
+RIGHT, WRONG, LABELED, IGNORED = "#1b8a5a", "#d1402f", "#1d5ea8", "#999999"
 
 
 def outlined(pixels: np.ndarray, corners_by_color: Mapping[str, np.ndarray]) -> Image.Image:
@@ -22,13 +22,13 @@ def outlined(pixels: np.ndarray, corners_by_color: Mapping[str, np.ndarray]) -> 
 
 
 def comparison(
-    name: str, pixels: np.ndarray, quads: Quads, probabilities: np.ndarray, found: Found
+    name: str, pixels: np.ndarray, quads: Quads, probabilities: np.ndarray, detections: Detections
 ) -> str:
-    """The labelled boxes, the probabilities and the boxes found, side by side."""
-    is_right, is_counted = match(found, quads)
-    labels = {LABELLED: quads.corners[~quads.is_ignored], IGNORED: quads.corners[quads.is_ignored]}
-    kinds = {RIGHT: is_right, WRONG: is_counted & ~is_right, IGNORED: ~is_counted}
-    boxes = {color: found.corners[is_of_kind] for color, is_of_kind in kinds.items()}
-    grey = Image.fromarray(np.round(255 * probabilities).astype(np.uint8))
-    images = outlined(pixels, labels), grey, outlined(pixels, boxes)
-    return cards(map(picture, images, (name, "probability", "found")))
+    """Show the ground truth boxes, the probability map and the detected boxes side by side."""
+    is_matched, is_counted = match(detections, quads)
+    labels = {LABELED: quads.corners[~quads.is_ignored], IGNORED: quads.corners[quads.is_ignored]}
+    kinds = {RIGHT: is_matched, WRONG: is_counted & ~is_matched, IGNORED: ~is_counted}
+    boxes = {color: detections.corners[is_of_kind] for color, is_of_kind in kinds.items()}
+    gray = Image.fromarray(np.round(255 * probabilities).astype(np.uint8))
+    images = outlined(pixels, labels), gray, outlined(pixels, boxes)
+    return cards(map(picture, images, (name, "text probability", "detected")))

@@ -28,7 +28,7 @@ from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
 from hornwork.tasks.detect_text import icdar, pictures, text_regions
 from hornwork.tasks.detect_text.loss import binarization_loss
-from hornwork.tasks.detect_text.text_regions import CORE, Found
+from hornwork.tasks.detect_text.text_regions import CORE, Detections
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask, WholeImages
 from hornwork.tasks.options.text_files import Encoding
@@ -47,22 +47,29 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
 
     image_size: Size = with_default(Backbone, "image_size", 128)
     batch_size: int = with_default(Task, "batch_size", 8)
-    decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
+    decoder_width: int = flag(32, "The number of channels in the decoder's finest map.", at_least=1)
     shrink_ratio: float = flag(
         0.6,
-        "How far boxes shrink to the cores that are learned. 1 is not at all.",
+        "The ratio by which text boxes shrink to the cores that the model learns to segment. 1 "
+        "means no shrinking.",
         above=0,
         at_most=1,
     )
     loss: str = flag(
-        "cross_entropy", "The error of a pixel.", choices=("cross_entropy", "squared", "absolute")
+        "cross_entropy",
+        "The per-pixel loss on the text probability map.",
+        choices=("cross_entropy", "squared", "absolute"),
     )
-    negative_ratio: float = flag(3.0, "The background pixels to keep for one of text.", above=0)
+    negative_ratio: float = flag(
+        3.0,
+        "Hard negative mining: the number of background pixels to train on per text pixel.",
+        above=0,
+    )
     core_threshold: float = flag(
-        0.5, "The probability above which a pixel is text.", above=0, below=1, also_for=LATER
+        0.5, "The probability above which a pixel counts as text.", above=0, below=1, also_for=LATER
     )
     box_threshold: float = flag(
-        0.7, "The least mean probability of a box to keep.", at_least=0, below=1, also_for=LATER
+        0.7, "The minimum mean text probability of a box.", at_least=0, below=1, also_for=LATER
     )
 
     head: ClassVar[str] = "text_maps"
@@ -79,15 +86,16 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
             bar.update()
 
         def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-            pixels, own = decoding.decode(pair.image, self.white_level), quads[pair]
+            pixels, boxes = decoding.decode(pair.image, self.white_level), quads[pair]
             height, width = pixels.shape[:2]
-            is_beyond = (own.corners.min(1) >= (width, height)) | (own.corners.max(1) <= 0)
-            if is_beyond.any():
+            is_outside = (boxes.corners.min(1) >= (width, height)) | (boxes.corners.max(1) <= 0)
+            if is_outside.any():
+                line = boxes.lines[is_outside.any(1).argmax()]
                 raise BadFile(
-                    f"The box in {pair.annotation}, line {own.lines[is_beyond.any(1).argmax()]}, "
-                    f"is outside {pair.image}, which is {width}×{height} upright."
+                    f"The box in {pair.annotation}, line {line}, is outside {pair.image}, which "
+                    f"is {width}×{height} upright. Fix the box."
                 )
-            return pixels, text_regions.draw_target(own, height, width, self.shrink_ratio)
+            return pixels, text_regions.draw_target(boxes, height, width, self.shrink_ratio)
 
         cache = DecodeCache(read, len(pairs), self.skip_bad_files)
         return AnnotatedSet(pairs, list(quads.values()), cache).checked(self.check_files)
@@ -100,8 +108,8 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         )
         if not any(training.at(row)[1][..., CORE].any() for row in range(len(training))):
             raise UserError(
-                f"No training box of {self.data} is readable and covers a pixel. Give the corners "
-                "in pixels."
+                f"No training box of {self.data} is usable: each is marked ### or is too small. "
+                "Give the corners in pixels."
             )
         return training, validation, held_out
 
@@ -129,16 +137,16 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         crops, targets = random_crops(self, pairs, len(indices), part, self.image_size, 0, rng)
         return crops, targets / np.float32(255)
 
-    def _run(self, model: keras.Model, call: Call, pixels: Any) -> Any:
+    def _forward(self, model: keras.Model, call: Call, pixels: Any) -> Any:
         def logits(x: Any) -> Any:
-            of_text = call(model, x)[..., :1]
-            return tf.math.log(tf.concat([1 - of_text, of_text], axis=-1))
+            text_probability = call(model, x)[..., :1]
+            return tf.math.log(tf.concat([1 - text_probability, text_probability], axis=-1))
 
         stride = backbone.largest_stride(self)
         return whole_images.probabilities(self, logits, stride, 2, pixels)[..., 1]
 
-    def _find(self, model: keras.Model, pixels: np.ndarray) -> tuple[np.ndarray, Found]:
-        probabilities = self._run(model, inference.call, pixels[None])[0].numpy()
+    def _detect(self, model: keras.Model, pixels: np.ndarray) -> tuple[np.ndarray, Detections]:
+        probabilities = self._forward(model, inference.call, pixels[None])[0].numpy()
         options = self.core_threshold, self.box_threshold, self.shrink_ratio
         return probabilities, text_regions.find_boxes(probabilities, *options)
 
@@ -146,41 +154,40 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
     def score(self, model: keras.Model, examples: Pages, metadata: Any) -> Evaluation:
         totals, bar = np.zeros(3, int), progress("Scoring", len(examples))
         for row, quads in enumerate(examples.summaries):
-            found = self._find(model, examples.at(row)[0])[1]
-            is_right, is_counted = text_regions.match(found, quads)
-            totals += [is_right.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
+            detections = self._detect(model, examples.at(row)[0])[1]
+            is_matched, is_counted = text_regions.match(detections, quads)
+            totals += [is_matched.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
             bar.update()
         metrics = f1_scores(*totals.tolist())
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        return Evaluation(metrics, lambda: self._report_sections(model, examples))
 
-    def _report_sections(self, model: keras.Model, examples: Pages, metadata: Any) -> list[Section]:
+    def _report_sections(self, model: keras.Model, examples: Pages) -> list[Section]:
         rows = []
         for row in spaced(len(examples), _SHOWN):
             pixels, name = examples.at(row)[0], examples.items[row].image.name
-            probabilities, found = self._find(model, pixels)
-            rows.append(
-                pictures.comparison(name, pixels, examples.summaries[row], probabilities, found)
-            )
-        note = "Labels are blue. A box is green if it matches one, red if not, and grey if ignored."
+            probabilities, detections = self._detect(model, pixels)
+            quads = examples.summaries[row]
+            rows.append(pictures.comparison(name, pixels, quads, probabilities, detections))
+        note = "Blue is ground truth, green a match, red a false detection, and gray ignored."
         return [Section("Boxes", note, "".join(rows))]
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Any, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
-            found = self._find(model, pixels)[1]
-            picture = pictures.outlined(pixels, {pictures.RIGHT: found.corners})
+            detections = self._detect(model, pixels)[1]
+            picture = pictures.outlined(pixels, {pictures.RIGHT: detections.corners})
             yield {
                 "input": entry.name,
                 "boxes": [
                     {"corners": corners.astype(float).round(1).tolist(), "score": float(score)}
-                    for corners, score in zip(*found, strict=True)
+                    for corners, score in zip(*detections, strict=True)
                 ],
                 "overlay": files.save_image(Path(entry.name).stem, "boxes", picture),
             }
 
     def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
         return {
-            "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
+            "serve": endpoints.on_images(functools.partial(self._forward, model), self.image_size),
             **endpoints.one_by_one(tf.float32, self.white_level),
         }

@@ -1,6 +1,6 @@
-"""From boxes of text to the maps of Differentiable Binarization, and back.
+"""Conversion between text boxes and the maps of Differentiable Binarization.
 
-Coordinates are those of pixels' edges, so the first pixel's centre is at (½, ½).
+Coordinates refer to pixel edges, so the first pixel's center is at (½, ½).
 """
 
 import math
@@ -12,11 +12,12 @@ import numpy as np
 from hornwork.core import extras
 from hornwork.tasks.detect_text.icdar import Quads
 
-# The channels of a target, which is uint8 with 255 for 1.
+# The channels of a target. Targets are uint8, and 255 stands for 1.
 CORE, CORE_MASK, CLOSENESS, BAND_MASK = range(4)
+_IOU_THRESHOLD = 0.5
 
 
-class Found(NamedTuple):
+class Detections(NamedTuple):
     corners: np.ndarray  # (boxes, 4, 2)
     scores: np.ndarray
 
@@ -26,15 +27,16 @@ def _shapely() -> Any:
 
 
 def polygons(corners: np.ndarray) -> np.ndarray:
-    """Hulls, so that the order of the corners does not matter."""
+    """Return the convex hulls of boxes, so that the order of the corners does not matter."""
     shapely = _shapely()
     return shapely.convex_hull(shapely.multipoints(corners))
 
 
 def draw_target(quads: Quads, height: int, width: int, shrink_ratio: float) -> np.ndarray:
-    """A box's core is the box less a margin of area · (1 − ratio²) / perimeter.
+    """Return the target maps (height, width, 4) for the boxes of one image.
 
-    Its band reaches that far outside, and closeness falls from 1 on its edge to 0 at that distance.
+    A box's core is the box shrunk by a margin of area · (1 − ratio²) / perimeter. Its band is the
+    box grown by that margin. Closeness falls from 1 on the box's edge to 0 one margin away.
     """
     shapely = _shapely()
     target = np.zeros((height, width, 4), np.uint8)
@@ -60,9 +62,10 @@ def draw_target(quads: Quads, height: int, width: int, shrink_ratio: float) -> n
 
 
 def _margin(length: float, thickness: float, shrink_ratio: float) -> float:
-    """What was taken from the rectangle whose core this is.
+    """Return the margin by which a rectangle was shrunk to give a core of this size.
 
-    The paper grows a core by 1.5 · area / perimeter, which leaves a long line half as thick.
+    The paper instead grows a core by 1.5 · area / perimeter, which recovers only half the thickness
+    of a long line.
     """
     k = 1 - shrink_ratio**2
     a, b, c = 8 - 4 * k, 2 * (length + thickness) * (1 - k), -k * length * thickness
@@ -70,48 +73,50 @@ def _margin(length: float, thickness: float, shrink_ratio: float) -> float:
 
 
 def find_boxes(
-    probabilities: np.ndarray, threshold: float, least_score: float, shrink_ratio: float
-) -> Found:
-    """A turned rectangle for each core, from the top down. Its score is its mean probability."""
+    probabilities: np.ndarray, threshold: float, min_score: float, shrink_ratio: float
+) -> Detections:
+    """Return a rotated rectangle for each core, top to bottom, scored by its mean probability."""
     is_core = (probabilities > threshold).astype(np.uint8)
     _, ids, statistics, _ = cv2.connectedComponentsWithStats(is_core, connectivity=4)
     corners, scores = [], []
     for number, (left, top, width, height, area) in enumerate(statistics[1:], 1):
         y, x = np.nonzero(ids[top : top + height, left : left + width] == number)
         y, x = y + top, x + left
-        if (score := probabilities[y, x].mean()) < least_score:
+        if (score := probabilities[y, x].mean()) < min_score:
             continue
         center, sides, angle = cv2.minAreaRect(np.stack([x, y], 1).astype(np.float32) + 0.5)
-        # A ragged edge would thicken the enclosing rectangle, and the margin multiplies that.
+        # Take the thickness from the area. A ragged edge thickens the enclosing rectangle, and
+        # the margin would magnify that error.
         length = max(sides) + 1
         size = np.array([length, area / length])[:: 1 if sides[0] >= sides[1] else -1]
         size += 2 * _margin(length, area / length, shrink_ratio)
         corners.append(_clockwise(cv2.boxPoints((center, size.tolist(), angle))))
         scores.append(score)
-    return Found(np.reshape(corners, (-1, 4, 2)), np.array(scores))
+    return Detections(np.reshape(corners, (-1, 4, 2)), np.array(scores))
 
 
 def _clockwise(corners: np.ndarray) -> np.ndarray:
-    """From the top left. OpenCV's order is clockwise, but starts at any corner."""
+    """Start the corners at the top left. OpenCV's order is clockwise, but starts anywhere."""
     return np.roll(corners, -corners.sum(axis=1).argmin(), axis=0)
 
 
-def match(found: Found, quads: Quads, least_iou: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
-    """Which found boxes have a labelled one to themselves, and which count at all.
+def match(detections: Detections, quads: Quads) -> tuple[np.ndarray, np.ndarray]:
+    """Return which detections match a ground truth box one to one, and which are counted.
 
-    As at ICDAR 2015, one that lies mostly in an ignored box does not count.
+    As in ICDAR 2015, a detection that lies mostly inside an ignored box is not counted.
     """
     shapely = _shapely()
-    ours, theirs = polygons(found.corners), polygons(quads.corners)
-    rows, columns = shapely.STRtree(theirs).query(ours)
-    shared = shapely.area(shapely.intersection(ours[rows], theirs[columns]))
-    own_area, is_ignored = shapely.area(ours[rows]), quads.is_ignored[columns]
-    ious = shared / (own_area + shapely.area(theirs[columns]) - shared)
-    is_counted, is_right = np.ones(len(ours), bool), np.zeros(len(ours), bool)
-    is_counted[rows[is_ignored & (shared > own_area / 2)]] = False
+    predicted, truth = polygons(detections.corners), polygons(quads.corners)
+    rows, columns = shapely.STRtree(truth).query(predicted)
+    overlap = shapely.area(shapely.intersection(predicted[rows], truth[columns]))
+    predicted_area, is_ignored = shapely.area(predicted[rows]), quads.is_ignored[columns]
+    ious = overlap / (predicted_area + shapely.area(truth[columns]) - overlap)
+    is_counted, is_matched = np.ones(len(predicted), bool), np.zeros(len(predicted), bool)
+    is_counted[rows[is_ignored & (overlap > predicted_area / 2)]] = False
     is_free = ~quads.is_ignored
     for pair in np.argsort(-ious, kind="stable"):
         row, column = rows[pair], columns[pair]
-        if ious[pair] > least_iou and is_counted[row] and is_free[column] and not is_right[row]:
-            is_right[row], is_free[column] = True, False
-    return is_right, is_counted
+        is_available = is_counted[row] and is_free[column] and not is_matched[row]
+        if is_available and ious[pair] > _IOU_THRESHOLD:
+            is_matched[row], is_free[column] = True, False
+    return is_matched, is_counted

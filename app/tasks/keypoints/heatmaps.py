@@ -1,4 +1,4 @@
-"""Between a box's keypoints and the heatmaps of its crop."""
+"""Conversion between an instance's keypoints and the heatmaps of its crop."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ from hornwork.tasks.keypoints.poses import crop_maps, mirror_order
 
 
 class DrawnTargets(KeypointMSE):
-    """Takes keypoints and draws their heatmaps on the device, so that batches stay small."""
+    """Keypoint MSE that renders the target heatmaps on the device, so that batches stay small."""
 
     def __init__(self, encoder: HeatmapEncoder, top_k: int | None) -> None:
         super().__init__(top_k)
@@ -30,7 +30,7 @@ class DrawnTargets(KeypointMSE):
 
 @dataclasses.dataclass(frozen=True)
 class Heatmaps:
-    """Its fields are the task's flags of the same names."""
+    """The crop and heatmap settings. Each field is the task's flag of the same name."""
 
     image_size: Size
     box_padding: float
@@ -49,14 +49,14 @@ class Heatmaps:
         return sides(self.image_size)[::-1]
 
     def targets(self, keypoints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A crop's keypoints in its heatmaps' pixels, and their weights."""
+        """Return a crop's keypoints in heatmap coordinates, and their loss weights."""
         points, visibility = keypoints[..., :2] + 0.5, keypoints[..., 2].astype(int)
         is_inside = ((points >= 0) & (points <= self._far_corner)).all(axis=-1)
         weights = np.array([0, self.hidden_weight, 1])[visibility] * is_inside
         return (points / self.heatmap_stride - 0.5).astype("float32"), weights.astype("float32")
 
     def crops(self, pixels: Sequence[np.ndarray], maps: Any) -> np.ndarray:
-        """Of images of several sizes."""
+        """Crop each image by its affine map. The images may differ in size."""
         pairs = zip(pixels, np.asarray(maps), strict=True)
         return np.concatenate([self._crops(x[None], affine) for x, affine in pairs])
 
@@ -74,13 +74,13 @@ class Heatmaps:
         return (call(model, crops) + tf.gather(mirrored, mirror_order(names), axis=3)) / 2
 
     def locate(self, call: Call, heatmaps: Any, maps: Any) -> Any:
-        """(batch, joints, 3): x and y in the image, and the score."""
-        found = call(_decoder(self.sigma), heatmaps)
-        # DARK's step can be of any length on a map that has no real peak.
-        points = tf.maximum((found[..., :2] + 0.5) * self.heatmap_stride, 0)
+        """Decode heatmaps to (batch, joints, 3): x and y in the image, and the score."""
+        peaks = call(_decoder(self.sigma), heatmaps)
+        # Clip, since DARK's offset is unbounded on a heatmap with no real peak.
+        points = tf.maximum((peaks[..., :2] + 0.5) * self.heatmap_stride, 0)
         points = tf.minimum(points, np.array(self._far_corner, np.float32))
         points = (points - 0.5) * maps[:, :1, :1] + maps[:, None, :, 2]
-        return tf.concat([points, found[..., 2:]], axis=-1)
+        return tf.concat([points, peaks[..., 2:]], axis=-1)
 
     def locate_in_boxes(
         self, model: keras.Model, names: Sequence[str], call: Call, pixels: Any, boxes: Any
@@ -91,5 +91,5 @@ class Heatmaps:
 
 @functools.cache
 def _decoder(sigma: float) -> HeatmapDecoder:
-    """Its blur is about as wide as the targets."""
+    """Return a DARK decoder whose blur is about as wide as the target Gaussians."""
     return HeatmapDecoder("dark", blur_size=max(2 * round(3 * sigma) - 1, 1))

@@ -13,7 +13,7 @@ _CLOSE_UP_SIDE = 384
 
 
 def draw(pixels: np.ndarray, poses: np.ndarray, skeleton: list[list[int]]) -> Image.Image:
-    """The image with those keypoints of `poses` (count, joints, 3) whose last value is above 0."""
+    """Draw `poses` (count, joints, 3) on the image, skipping keypoints whose score is 0 or less."""
     image = Image.fromarray(pixels)
     pen, width = ImageDraw.Draw(image), max(round(max(image.size) / 130), 1)
     colors = matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, poses.shape[1]), bytes=True)
@@ -29,27 +29,28 @@ def draw(pixels: np.ndarray, poses: np.ndarray, skeleton: list[list[int]]) -> Im
 
 def sections(
     examples: PoseSet,
-    found: np.ndarray,
-    right: np.ndarray,
-    labelled: np.ndarray,
+    predicted: np.ndarray,
+    correct: np.ndarray,
+    labeled: np.ndarray,
     category: Category,
 ) -> list[Section]:
-    totals = zip(category["keypoint_names"], right.sum(axis=0), labelled.sum(axis=0), strict=True)
+    totals = zip(category["keypoint_names"], correct.sum(axis=0), labeled.sum(axis=0), strict=True)
     by_joint = table(
-        ["keypoint", "pck", "labelled"],
+        ["keypoint", "pck", "labeled"],
         [(name, f"{x / n:.3f}" if n else "–", n) for name, x, n in totals],
     )
-    order = np.argsort(-right.sum(axis=1) / labelled.sum(axis=1), kind="stable")
+    order = np.argsort(-correct.sum(axis=1) / labeled.sum(axis=1), kind="stable")
     figures = []
     for row in order[spaced(len(order), _SHOWN)]:
         (pixels,), (box,), (truth,) = examples.arrays([row])
-        result = f"prediction: {right[row].sum()} of {labelled[row].sum()} right"
-        name = examples.labelled[row].photo.path.name
-        for pose, caption in [(truth, f"labels of {name}"), (found[row], result)]:
+        result = f"prediction: {correct[row].sum()} of {labeled[row].sum()} correct"
+        name = examples.labeled[row].photo.path.name
+        for pose, caption in [(truth, f"ground truth: {name}"), (predicted[row], result)]:
             figures.append(picture(_close_up(pixels, box, pose, category["skeleton"]), caption))
+    note = "A keypoint is correct (PCK) if its error is at most 0.2 times the box's longer side."
     return [
-        Section("Keypoints", "Right is within 0.2 of the box's longer side.", by_joint),
-        Section("Skeletons", "Evenly spaced from the best to the worst.", cards(figures)),
+        Section("Keypoints", note, by_joint),
+        Section("Skeletons", "Evenly spaced instances, from best to worst.", cards(figures)),
     ]
 
 

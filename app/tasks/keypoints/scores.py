@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval, Params
 from hornwork.tasks.keypoints.coco import Instance
 from hornwork.tasks.keypoints.poses import PoseSet
 
-_PCK_REACH = 0.2
+_PCK_THRESHOLD = 0.2
 _COCO_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 _COCO_NAMES = ["nose", *(f"{side}_{part}" for part in _COCO_PARTS for side in ("left", "right"))]
 _COCO_SIGMAS = dict(zip(_COCO_NAMES, Params("keypoints").kpt_oks_sigmas, strict=True))
@@ -20,15 +20,15 @@ _OTHER_SIGMA = 0.067  # The mean of COCO's.
 
 
 def hits(instances: Sequence[Instance], predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(instances, joints): which keypoints are labelled and near enough, and which are labelled."""
+    """Return two masks (instances, joints): the correct keypoints, and the labeled keypoints."""
     truth = np.stack([x.keypoints for x in instances])
-    reach = np.array([[_PCK_REACH * x.box[2:].max()] for x in instances])
-    is_near = np.linalg.norm(predicted[..., :2] - truth[..., :2], axis=-1) <= reach
+    max_error = np.array([[_PCK_THRESHOLD * x.box[2:].max()] for x in instances])
+    is_near = np.linalg.norm(predicted[..., :2] - truth[..., :2], axis=-1) <= max_error
     return is_near & (truth[..., 2] > 0), truth[..., 2] > 0
 
 
 def result(image_id: Any, category_id: Any, keypoints: np.ndarray) -> dict[str, Any]:
-    """An item of a COCO results file."""
+    """Return one record of a COCO results file."""
     return {
         "image_id": image_id,
         "category_id": category_id,
@@ -40,20 +40,20 @@ def result(image_id: Any, category_id: Any, keypoints: np.ndarray) -> dict[str, 
 def pose_scores(
     examples: PoseSet, predicted: np.ndarray, names: Sequence[str], sigmas: Sequence[float]
 ) -> dict[str, float]:
-    right, labelled = (x.sum(axis=0) for x in hits(examples.labelled, predicted))
+    correct, labeled = (x.sum(axis=0) for x in hits(examples.labeled, predicted))
     sigmas = sigmas or [_COCO_SIGMAS.get(name, _OTHER_SIGMA) for name in names]
     with contextlib.redirect_stdout(io.StringIO()):
         precisions = _precisions(examples, predicted, sigmas)
     scores = {
-        "pck": right.sum() / labelled.sum(),
+        "pck": correct.sum() / labeled.sum(),
         **dict(zip(("oks_ap", "oks_ap50", "oks_ap75"), precisions, strict=True)),
-        **{f"pck/{name}": x / n for name, x, n in zip(names, right, labelled, strict=True) if n},
+        **{f"pck/{name}": x / n for name, x, n in zip(names, correct, labeled, strict=True) if n},
     }
     return {name: float(x) for name, x in scores.items()}
 
 
 def _precisions(examples: PoseSet, predicted: np.ndarray, sigmas: Sequence[float]) -> np.ndarray:
-    # pycocotools needs whole numbers for ids, and takes an id of 0 for no match.
+    # pycocotools needs integer ids, and treats the id 0 as no match.
     ids = {photo: number for number, photo in enumerate(examples.items, 1)}
     truth = COCO()
     truth.dataset = {
@@ -69,16 +69,14 @@ def _precisions(examples: PoseSet, predicted: np.ndarray, sigmas: Sequence[float
                 "iscrowd": int(x.is_crowd),
                 "num_keypoints": np.count_nonzero(x.keypoints[:, 2]),
             }
-            for number, x in enumerate([*examples.labelled, *examples.others], 1)
+            for number, x in enumerate([*examples.labeled, *examples.others], 1)
         ],
     }
     truth.createIndex()
-    results = [
-        result(ids[x.photo], 1, y) for x, y in zip(examples.labelled, predicted, strict=True)
-    ]
+    results = [result(ids[x.photo], 1, y) for x, y in zip(examples.labeled, predicted, strict=True)]
     evaluation = COCOeval(truth, truth.loadRes(results), "keypoints")
     evaluation.params.kpt_oks_sigmas = np.array(sigmas)
-    # COCO's own limit of 20 would miss the rest of a crowded image, whose boxes are all given.
+    # Every box is given, so lift COCO's limit of 20 detections per image.
     evaluation.params.maxDets = [len(results)]
     evaluation.evaluate()
     evaluation.accumulate()

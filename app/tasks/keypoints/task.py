@@ -1,4 +1,4 @@
-"""A backbone and a decoder that give a heatmap for each keypoint, read by DARK."""
+"""Top-down keypoint estimation: one heatmap per keypoint, decoded with DARK."""
 
 import dataclasses
 import functools
@@ -49,18 +49,33 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
     batch_size: int = with_default(Task, "batch_size", 16)
     rotate_degrees: float = with_default(Augmentation, "rotate_degrees", 30.0)
     zoom: float = with_default(Augmentation, "zoom", 0.2)
-    decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
-    box_padding: float = flag(
-        1.25, "A crop's size, over that which its box just fits in.", at_least=1
+    decoder_width: int = flag(32, "The number of channels in the decoder's finest map.", at_least=1)
+    box_padding: float = flag(1.25, "Enlarge each box by this factor before cropping.", at_least=1)
+    heatmap_stride: int = flag(
+        4, "The ratio of crop size to heatmap size: 1, 2, 4 or 8.", at_least=1
     )
-    heatmap_stride: int = flag(4, "A crop's side over its heatmaps': 1, 2, 4 or 8.", at_least=1)
-    sigma: float = flag(2.0, "The width of a target's peak, in its pixels.", above=0, at_most=32)
-    hardest_joints: int = flag(0, "Above 0, train on a box's so many worst keypoints.", at_least=0)
-    hidden_weight: float = flag(1.0, "The weight of a keypoint labelled as hidden.", at_least=0)
-    flip_average: bool = flag(False, "Average with the mirror image's result.", also_for=LATER)
+    sigma: float = flag(
+        2.0,
+        "The standard deviation of the target Gaussians, in heatmap pixels.",
+        above=0,
+        at_most=32,
+    )
+    hardest_joints: int = flag(
+        0,
+        "Online hard keypoint mining: train on the K keypoints of each instance with the highest "
+        "loss. 0 turns it off.",
+        at_least=0,
+    )
+    hidden_weight: float = flag(
+        1.0, "The loss weight of occluded keypoints (visibility 1).", at_least=0
+    )
+    flip_average: bool = flag(
+        False, "Average the heatmaps of each crop and its mirror image.", also_for=LATER
+    )
     oks_sigmas: tuple[float, ...] = flag(
         (),
-        "Each keypoint's σ in the OKS scores. By default COCO's for its names, and else 0.067.",
+        "Each keypoint's σ for object keypoint similarity (OKS). If empty, keypoints with COCO's "
+        "names get COCO's values, and others get 0.067.",
         above=0,
         also_for=("evaluate", "resume"),
     )
@@ -90,9 +105,9 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[PoseSet, PoseSet, Metadata]:
-        layout = forms.layout_of(self.data)
-        training, validation, held_out = FileReader(self, layout, self._load).training(seed, stored)
-        category: coco.Category = training.labelled[0].category
+        reader = FileReader(self, forms.detect_format(self.data), self._load)
+        training, validation, held_out = reader.training(seed, stored)
+        category: coco.Category = training.labeled[0].category
         metadata: Metadata = {**category, **held_out}
         self._check(validation, metadata["keypoint_names"])
         if training.others:
@@ -102,21 +117,26 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         return training, validation, metadata
 
     def read_validation(self, data: str, metadata: Metadata) -> PoseSet:
-        layout = forms.layout_of(data or self.data, metadata["keypoint_names"])
-        examples = FileReader(self, layout, self._load).validation(data, metadata)
+        dataset_format = forms.detect_format(data or self.data, metadata["keypoint_names"])
+        examples = FileReader(self, dataset_format, self._load).validation(data, metadata)
         self._check(examples, metadata["keypoint_names"])
         return examples
 
     def _check(self, validation: PoseSet, names: Sequence[str]) -> None:
-        if validation.labelled[0].category["keypoint_names"] != names:
+        if validation.labeled[0].category["keypoint_names"] != names:
             raise UserError(
-                "The validation file must have the keypoints of training, in their order: "
+                "The validation file must have the keypoints of training, in the same order: "
                 f"{', '.join(names)}."
             )
         if len(self.oks_sigmas) not in (0, len(names)):
-            raise UserError(f"--oks_sigmas needs one value for each of {len(names)} keypoints.")
+            raise UserError(
+                f"--oks_sigmas has {len(self.oks_sigmas)} values, but needs one for each of "
+                f"{len(names)} keypoints."
+            )
         if self.hardest_joints > len(names):
-            raise UserError(f"--hardest_joints is more than the {len(names)} keypoints.")
+            raise UserError(
+                f"--hardest_joints must be at most the number of keypoints, {len(names)}."
+            )
         if self.flip or self.flip_average:
             pairs = [f"{names[a]} ↔ {names[b]}" for a, b in enumerate(mirror_order(names)) if a < b]
             logger.info(
@@ -125,9 +145,9 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self)
-        small = keras.initializers.RandomNormal(stddev=0.001)  # Most of a target is 0.
+        initializer = keras.initializers.RandomNormal(stddev=0.001)  # Most of a target is 0.
         sizes = self.decoder_width, len(metadata["keypoint_names"]), self.heatmap_stride
-        heatmaps = decode(pyramid, *sizes, kernel_initializer=small, name=self.head)
+        heatmaps = decode(pyramid, *sizes, kernel_initializer=initializer, name=self.head)
         return keras.Model(pixels, heatmaps, name="keypoints")
 
     def objective(self, metadata: Metadata) -> dict[str, Any]:
@@ -154,55 +174,56 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             keypoints.append(into_crops(instance.keypoints[None], maps, order))
         return np.stack(crops, dtype=np.float32), *heatmaps.targets(np.concatenate(keypoints))
 
-    def _find(self, model: keras.Model, examples: PoseSet, names: Sequence[str]) -> tuple:
-        """Each example's predicted keypoints, and its loss."""
+    def _predict_with_loss(
+        self, model: keras.Model, examples: PoseSet, names: Sequence[str]
+    ) -> tuple:
+        """Return each example's predicted keypoints and loss."""
         heatmaps, encoder = self._heatmaps, self._heatmaps.encoder
 
-        def find(rows: np.ndarray) -> tuple:
+        def predict_batch(rows: np.ndarray) -> tuple:
             pixels, boxes, keypoints = examples.arrays(rows)
             maps = heatmaps.maps(boxes).numpy()
             crops = heatmaps.crops(pixels, maps)
-            found = np.asarray(heatmaps.predict(inference.call, model, crops, names))
+            predicted = np.asarray(heatmaps.predict(inference.call, model, crops, names))
             points, weights = heatmaps.targets(into_crops(keypoints, maps, range(len(names))))
-            loss = keypoint_mse(encoder(points), found, self.hardest_joints or None, False, weights)
-            return heatmaps.locate(inference.call, found, maps), ops.convert_to_numpy(loss)
+            loss = keypoint_mse(
+                encoder(points), predicted, self.hardest_joints or None, False, weights
+            )
+            return heatmaps.locate(inference.call, predicted, maps), ops.convert_to_numpy(loss)
 
-        return inference.collect(find, len(examples), self.batch_size)
+        return inference.collect(predict_batch, len(examples), self.batch_size)
 
     @without_bad_files
     def score(self, model: keras.Model, examples: PoseSet, metadata: Metadata) -> Evaluation:
-        found, losses = self._find(model, examples, names := metadata["keypoint_names"])
-        by_pose = scores.pose_scores(examples, found, names, self.oks_sigmas)
+        names = metadata["keypoint_names"]
+        poses, losses = self._predict_with_loss(model, examples, names)
+        metrics = scores.pose_scores(examples, poses, names, self.oks_sigmas)
 
         def report_sections() -> list[Section]:
-            hits = scores.hits(examples.labelled, found)
-            return pictures.sections(examples, found, *hits, metadata)
+            hits = scores.hits(examples.labeled, poses)
+            return pictures.sections(examples, poses, *hits, metadata)
 
-        return Evaluation({"loss": float(losses.mean(dtype="float64")), **by_pose}, report_sections)
+        return Evaluation({"loss": float(losses.mean(dtype="float64")), **metrics}, report_sections)
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        boxes_of, names, heatmaps = (
-            _boxes_by_photo(inputs),
-            metadata["keypoint_names"],
-            self._heatmaps,
-        )
-        results = []
+        boxes_of, results = _boxes_by_photo(inputs), []
+        names, heatmaps = metadata["keypoint_names"], self._heatmaps
         read = functools.partial(Photo.decode, white_level=self.white_level)
         for photo, pixels in read_each(list(boxes_of), read, self.skip_bad_files):
-            boxes = np.array(boxes_of[photo] or _whole(pixels[None]))
+            boxes = np.array(boxes_of[photo] or _full_boxes(pixels[None]))
             crops = heatmaps.crops([pixels] * len(boxes), maps := heatmaps.maps(boxes))
             predicted = heatmaps.predict(inference.call, model, crops, names)
-            found = heatmaps.locate(inference.call, predicted, maps).numpy()
-            results += [scores.result(photo.id, metadata["category_id"], x) for x in found]
-            picture = pictures.draw(pixels, found, metadata["skeleton"])
+            poses = heatmaps.locate(inference.call, predicted, maps).numpy()
+            results += [scores.result(photo.id, metadata["category_id"], x) for x in poses]
+            picture = pictures.draw(pixels, poses, metadata["skeleton"])
             yield {
                 "input": str(photo.path),
                 "image_id": photo.id,
                 "instances": [
                     {"box": box.tolist(), "keypoints": dict(zip(names, x.tolist(), strict=True))}
-                    for box, x in zip(boxes, found, strict=True)
+                    for box, x in zip(boxes, poses, strict=True)
                 ],
                 "picture": files.save_image(photo.path.stem, "skeleton", picture),
             }
@@ -213,10 +234,10 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             self._heatmaps.locate_in_boxes, model, metadata["keypoint_names"]
         )
         serve = endpoints.on_images(
-            lambda call, x: in_boxes(call, x, _whole(x)), self.image_size, steady=np.s_[..., 2]
+            lambda call, x: in_boxes(call, x, _full_boxes(x)), self.image_size, steady=np.s_[..., 2]
         )
         signature = [endpoints.IMAGES, tf.TensorSpec((None, 4), tf.float32, name="boxes")]
-        probes = [(x, _whole(x) * 0.8) for (x,) in serve.probes]
+        probes = [(x, _full_boxes(x) * 0.8) for (x,) in serve.probes]
         return {
             "serve": serve,
             **endpoints.one_by_one(tf.float32, self.white_level),
@@ -231,18 +252,18 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         return ExportSpec(sides(self.image_size), "heatmaps", heatmaps)
 
 
-def _whole(pixels: Any) -> Any:
-    """A box around each image."""
+def _full_boxes(pixels: Any) -> Any:
+    """Return a box that covers each whole image."""
     count, height, width, _ = tf.unstack(tf.shape(pixels))
     box = tf.stack([-0.5, -0.5, tf.cast(width, tf.float32), tf.cast(height, tf.float32)])
     return tf.tile(box[None], [count, 1])
 
 
 def _boxes_by_photo(inputs: Sequence[str]) -> dict[Photo, list[np.ndarray]]:
-    """A COCO file gives its boxes. An image on its own has none, and its position for an id."""
+    """Return the boxes of a COCO file. Plain images get no boxes, and ids counted from 1."""
     listings = [x for x in inputs if x.lower().endswith(".json")]
     if listings and len(inputs) > 1:
-        raise UserError("Give one COCO file or else images, so that no two share an image_id.")
+        raise UserError("Give either one COCO file or only images, to keep each image_id unique.")
     if not listings:
         entries = enumerate(folders.list_inputs(inputs, layouts.IMAGES), 1)
         return {Photo(number, x.key, Path(x.name), None): [] for number, x in entries}

@@ -1,4 +1,4 @@
-"""The files in which masks' classes are named."""
+"""Reading the files that name the classes of masks."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -21,29 +21,29 @@ _LABELMAP_LINE = re.compile(r"(.+?): *(?:(\d+) *, *(\d+) *, *(\d+))? *(?::.*)?")
 
 class Classes(TypedDict):
     class_names: list[str]
-    colors: NotRequired[list[list[int]]]  # If the masks are read by colour.
-    is_binary: NotRequired[bool]  # If they are black and white.
+    colors: NotRequired[list[list[int]]]  # Only if the masks are read by color.
+    is_binary: NotRequired[bool]  # Only if the masks are black and white.
 
 
 def file_in(root: Path, names: Collection[str]) -> Path | None:
-    """In the folder, or else in its train or labels folder."""
+    """Find a file with one of `names` in `root`, or else in its train or labels folder."""
     inner = [
         x for x in folders.children(root) if x.is_dir() and x.name.lower() in ("train", "labels")
     ]
-    found = (x for place in [root, *inner] for x in folders.children(place))
-    return next((x for x in found if x.name.lower() in names), None)
+    files = (x for folder in [root, *inner] for x in folders.children(folder))
+    return next((x for x in files if x.name.lower() in names), None)
 
 
 def checked(path: Path, names: list[str]) -> list[str]:
     if not 2 <= len(names) <= IGNORED:
         raise UserError(f"{path} names {len(names)} classes. It must name from 2 to {IGNORED}.")
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise UserError(f"{path} names {twice[0]!r} twice.")
+    if duplicates := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"{path} names {duplicates[0]!r} twice. Class names must be unique.")
     return names
 
 
 def read_names(path: Path) -> list[str]:
-    """One name on a line. A line that starts with # is a comment."""
+    """Read one name per line. A line that starts with # is a comment."""
     lines = [line.strip() for line in read_text(path).strip().splitlines()]
     return [line for line in lines if line and not line.startswith("#")]
 
@@ -58,14 +58,18 @@ def read_colors(path: Path) -> Classes:
                 f"not {[name, *values]}."
             )
         if (color := list(map(int, values))) in colors:
-            raise UserError(f"{path}, line {line}: another class has the colour {color}.")
+            raise UserError(f"{path}, line {line}: another class has the color {color}.")
         names.append(name)
         colors.append(color)
     return Classes(class_names=checked(path, names), colors=colors)
 
 
 def listed_in(root: Path) -> Classes | None:
-    """By classes.txt from id 0 on, LabelMe's class_names.txt, Roboflow's table or CVAT's map."""
+    """Read the classes from the first file that lists them, or return None.
+
+    The files are classes.txt (from id 0), LabelMe's class_names.txt, Roboflow's _classes.csv and
+    CVAT's labelmap.txt.
+    """
     if path := file_in(root, ("classes.txt", "class_names.txt")):
         names = [x for x in read_names(path) if x != "__ignore__"]
         return Classes(class_names=checked(path, ["background"] * (len(names) == 1) + names))
@@ -83,29 +87,29 @@ def _read_labelmap(path: Path) -> Classes:
     if bad := [x for x in lines if not _LABELMAP_LINE.fullmatch(x)]:
         raise UserError(f"{path}: expected lines such as road:128,64,128::, not {bad[0]!r}.")
     rows = [match.groups() for match in map(_LABELMAP_LINE.fullmatch, lines) if match]
-    rows.sort(key=lambda row: row[0] != "background")  # CVAT's own order is the alphabet's.
+    rows.sort(key=lambda row: row[0] != "background")  # CVAT sorts them alphabetically.
     colors = [list(map(int, x)) if x[0] else _voc_color(n) for n, (_, *x) in enumerate(rows)]
-    if twice := [x for x in colors if colors.count(x) > 1]:
-        raise UserError(f"{path}: two classes have the colour {twice[0]}.")
+    if duplicates := [x for x in colors if colors.count(x) > 1]:
+        raise UserError(f"{path}: two classes have the color {duplicates[0]}.")
     return Classes(class_names=checked(path, [row[0] for row in rows]), colors=colors)
 
 
 def _voc_color(index: int) -> list[int]:
-    """The id's bits, dealt out to red, green and blue from their highest bit down."""
+    """Return Pascal VOC's color for an id, whose bits fill red, green and blue from the top."""
     return [
         sum((index >> (3 * n + channel) & 1) << (7 - n) for n in range(3)) for channel in range(3)
     ]
 
 
 def of_voc(root: Path, pairs: Sequence[Pair]) -> Classes | None:
-    """Its own 21 classes are taken only for a folder with its name, such as VOC2012."""
+    """Return a VOC dataset's classes. The standard 21 apply only in a folder such as VOC2012."""
     classes = listed_in(root)
     if classes is None and re.fullmatch(r"voc20\d\d", root.name.lower()):
         classes = Classes(class_names=_VOC_NAMES.split())
     with decoding.opened_path(pairs[0].annotation) as mask:
-        is_coloured = mask.mode not in ("L", "I", "I;16")
+        is_colored = mask.mode not in ("L", "I", "I;16")
         is_rgb = mask.mode in ("RGB", "RGBA")
-    if classes and not is_coloured:
+    if classes and not is_colored:
         classes.pop("colors", None)
     if classes and is_rgb and "colors" not in classes:
         classes["colors"] = list(map(_voc_color, range(len(classes["class_names"]))))

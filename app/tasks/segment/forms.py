@@ -1,4 +1,4 @@
-"""Which tool's export a folder is: where its pairs and parts are, and what it calls the classes."""
+"""Detecting the format of a segmentation dataset, and finding its splits, masks and class names."""
 
 import functools
 import re
@@ -22,10 +22,10 @@ _VOC_MASKS = "segmentationclass"
 
 class MaskFormat(NamedTuple):
     name: str
-    layout: splits.DatasetFormat
-    # What the export says of its classes, given the training pairs.
+    dataset_format: splits.DatasetFormat
+    # Takes the training pairs, and returns the classes that the dataset declares, if any.
     classes: Callable[[Sequence[Pair]], Classes | None]
-    may_skip_ids: bool = False  # Its ids are those of a list of classes that it does not hold.
+    may_skip_ids: bool = False  # Its ids index an external class list, so some may be unused.
 
 
 def find(data: str) -> MaskFormat:
@@ -52,10 +52,10 @@ def find(data: str) -> MaskFormat:
     )
 
 
-def _of_shapes(stated: Sequence[str], pairs: Sequence[Pair]) -> Classes:
+def _shape_classes(declared: Sequence[str], pairs: Sequence[Pair]) -> Classes:
     used = {name for pair in pairs for name, _ in pair.shapes.regions}
-    others = sorted(used - {*stated}, key=lambda x: (len(x) * x.isdecimal(), x))
-    names = dict.fromkeys([shapes.BACKGROUND, *stated, *others])
+    others = sorted(used - {*declared}, key=lambda x: (len(x) * x.isdecimal(), x))
+    names = dict.fromkeys([shapes.BACKGROUND, *declared, *others])
     names.pop(shapes.NO_LABEL, None)
     return Classes(class_names=class_names.checked(pairs[0].annotation, list(names)))
 
@@ -63,28 +63,30 @@ def _of_shapes(stated: Sequence[str], pairs: Sequence[Pair]) -> Classes:
 def _coco() -> MaskFormat:
     read = functools.cache(shapes.read_coco)
     find = functools.partial(coco_files.find, challenge="instances")
-    layout = splits.DatasetFormat(find, lambda path: read(path)[0])
-    return MaskFormat("COCO outlines", layout, lambda x: _of_shapes(read(x[0].annotation)[1], x))
+    dataset_format = splits.DatasetFormat(find, lambda path: read(path)[0])
+    return MaskFormat(
+        "COCO segmentation", dataset_format, lambda x: _shape_classes(read(x[0].annotation)[1], x)
+    )
 
 
 def _with_shapes(
-    layout: splits.DatasetFormat, read: Callable[[Path], shapes.Shapes]
+    dataset_format: splits.DatasetFormat, read: Callable[[Path], shapes.Shapes]
 ) -> splits.DatasetFormat:
-    def files_in(part: object) -> list[Pair]:
-        return [x._replace(shapes=read(x.annotation)) for x in layout.files_in(part)]
+    def files_in(split: object) -> list[Pair]:
+        return [x._replace(shapes=read(x.annotation)) for x in dataset_format.files_in(split)]
 
-    return layout._replace(files_in=files_in)
+    return dataset_format._replace(files_in=files_in)
 
 
 def _labelme() -> MaskFormat:
-    layout = _with_shapes(exports.LABELME, shapes.read_labelme)
-    return MaskFormat("LabelMe shapes", layout, functools.partial(_of_shapes, ()))
+    dataset_format = _with_shapes(exports.LABELME, shapes.read_labelme)
+    return MaskFormat("LabelMe shapes", dataset_format, functools.partial(_shape_classes, ()))
 
 
 def _yolo(root: Path) -> MaskFormat:
     names = list(map(shapes.class_name, _yolo_names(root)))
-    layout = _with_shapes(exports.yolo_layout(root), lambda x: shapes.read_yolo(x, names))
-    return MaskFormat("YOLO polygons", layout, functools.partial(_of_shapes, names))
+    dataset_format = _with_shapes(exports.yolo_layout(root), lambda x: shapes.read_yolo(x, names))
+    return MaskFormat("YOLO polygons", dataset_format, functools.partial(_shape_classes, names))
 
 
 def _yolo_names(root: Path) -> list[str]:
@@ -94,7 +96,7 @@ def _yolo_names(root: Path) -> list[str]:
             if isinstance(names, dict):
                 return [names[str(n)] for n in range(len(names))]
         except (AttributeError, KeyError):
-            raise UserError(f"{path} must have `names`, numbered from 0 with no gap.") from None
+            raise UserError(f"{path} must have `names`, numbered consecutively from 0.") from None
         if isinstance(names, list):
             return names
     listing = class_names.file_in(root, ("classes.txt", "obj.names"))
@@ -102,11 +104,13 @@ def _yolo_names(root: Path) -> list[str]:
 
 
 def _voc(root: Path) -> MaskFormat:
-    """Only some of its images have masks."""
-    kind = Annotations((_VOC_MASKS,), "mask", IMAGES.among, if_none="skip")
+    """Return the Pascal VOC format, which skips images that have no mask."""
+    annotations = Annotations((_VOC_MASKS,), "mask", IMAGES.among, if_none="skip")
     sets = folders.subfolder(root, ("imagesets",))
-    layout = exports.by_lists(
-        kind.layout, (sets and folders.subfolder(sets, ("segmentation",))) or root
+    by_lists = exports.by_lists(
+        annotations.layout, (sets and folders.subfolder(sets, ("segmentation",))) or root
     )
-    own = splits.DatasetFormat(lambda _: layout.find(str(root)), layout.files_in)
-    return MaskFormat("Pascal VOC masks", own, functools.partial(class_names.of_voc, root), True)
+    dataset_format = splits.DatasetFormat(lambda _: by_lists.find(str(root)), by_lists.files_in)
+    return MaskFormat(
+        "Pascal VOC masks", dataset_format, functools.partial(class_names.of_voc, root), True
+    )

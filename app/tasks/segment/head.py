@@ -1,4 +1,4 @@
-"""The first phase of fine-tuning: the decoder alone, on the stored feature maps of some crops."""
+"""The first phase of fine-tuning: train only the decoder, on cached features of some crops."""
 
 import math
 import re
@@ -14,9 +14,9 @@ from hornwork.training import inference, loop, state
 from hornwork.training.batching.batches import Batches
 from hornwork.training.recipe import Recipe
 
-_MOST_BYTES = 2**30
-_FEWEST_CROPS = 256  # A few images give several crops each.
-_READS_THE_BACKBONE = re.compile(r"details|decoder_top|decoder(\d+)_side")  # As in decoder.py.
+_MAX_BYTES = 2**30
+_MIN_CROPS = 256  # A small dataset gives several crops per image.
+_DECODER_INPUTS = re.compile(r"details|decoder_top|decoder(\d+)_side")  # As in decoder.py.
 _LEARNING_RATE = 0.01
 
 
@@ -31,12 +31,12 @@ def fit(
 
 
 def halves(model: keras.Model) -> tuple[keras.Model, keras.Model]:
-    """From the pixels to what the decoder reads, and from there to the logits."""
+    """Split the model into a trunk (pixels to feature maps) and a decoder (maps to logits)."""
     names = {x.name for x in model.layers}
     maps = tuple(
         x.input
         for x in model.layers
-        if (found := _READS_THE_BACKBONE.fullmatch(x.name)) and f"details{found[1]}" not in names
+        if (match := _DECODER_INPUTS.fullmatch(x.name)) and f"details{match[1]}" not in names
     )
     return keras.Model(model.input, maps), keras.Model(maps, model.output)
 
@@ -53,7 +53,7 @@ def train_decoder(
     def batch(rows: np.ndarray, _: np.random.Generator) -> tuple:
         return tuple(x[rows] for x in features), masks[rows]
 
-    # A copy trains, since a backend may bind a model's layers to the step that it has compiled.
+    # Train a copy, since a backend may bind a model's layers to the step that it has compiled.
     copy = keras.models.clone_model(decoder)
     state.write(copy.weights, state.read(decoder.weights))
     recipe = Recipe(epochs=epochs, learning_rate=_LEARNING_RATE)
@@ -68,12 +68,12 @@ def of_crops(
     task: Task, trunk: keras.Model, examples: MaskSet, metadata: Any, seed: int
 ) -> tuple[list[np.ndarray], np.ndarray]:
     rng, size = np.random.default_rng([seed, 2]), task.batch_size
-    steps = math.ceil(max(len(examples), _FEWEST_CROPS) / size)
-    parts: list[list[np.ndarray]] = []
+    steps = math.ceil(max(len(examples), _MIN_CROPS) / size)
+    batches: list[list[np.ndarray]] = []
     for rows in np.resize(rng.permutation(len(examples)), (steps, size)):
         crops, masks = task.training_batch(examples, rows, rng, metadata)
-        parts.append([*keras.tree.flatten(inference.call(trunk, crops.astype("float32"))), masks])
-        if len(parts) * sum(x.nbytes for x in parts[0]) > _MOST_BYTES:
+        batches.append([*keras.tree.flatten(inference.call(trunk, crops.astype("float32"))), masks])
+        if len(batches) * sum(x.nbytes for x in batches[0]) > _MAX_BYTES:
             break
-    *features, masks = map(np.concatenate, zip(*parts, strict=True))
+    *features, masks = map(np.concatenate, zip(*batches, strict=True))
     return features, masks

@@ -19,8 +19,8 @@ from hornwork.tasks.segment.class_names import Classes
 
 class MaskSummary(NamedTuple):
     shape: tuple[int, ...]
-    ids: np.ndarray  # Those that occur,
-    areas: np.ndarray  # and their pixels.
+    ids: np.ndarray  # The class ids that occur.
+    areas: np.ndarray  # The pixel count of each id.
 
 
 MaskSet: TypeAlias = AnnotatedSet[MaskSummary]
@@ -33,7 +33,10 @@ def load(
     skip_bad_files: bool,
     white_level: int,
 ) -> MaskSet:
-    """Only the masks are read now, for their classes. Without `classes`, any id is taken."""
+    """Scan the masks for their class ids, and leave the images to be read lazily.
+
+    Without `classes`, any id is accepted.
+    """
     to_ids: Callable[[Image.Image], np.ndarray] = functools.partial(
         class_ids.to_ids,
         classes=len(classes["class_names"]) if classes else IGNORED,
@@ -46,7 +49,7 @@ def load(
     def read_mask(pair: Pair) -> np.ndarray:
         if pair.shapes is None:
             return decoding.read_ids(pair.annotation, to_ids)
-        mask = _drawn(pair, classes["class_names"] if classes else [])
+        mask = _rasterize(pair, classes["class_names"] if classes else [])
         return np.where(mask == ignore_class, np.uint8(IGNORED), mask)
 
     def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
@@ -62,12 +65,12 @@ def load(
         mask = read_mask(pair)
         return MaskSummary(mask.shape, *np.unique(mask, return_counts=True))
 
-    cache, nothing = DecodeCache(read, len(pairs), skip_bad_files), np.zeros(0, int)
+    cache, empty = DecodeCache(read, len(pairs), skip_bad_files), np.zeros(0, int)
     summaries = cache.scan(pairs, "Reading masks", summarize)
-    return AnnotatedSet(pairs, [x or MaskSummary((), nothing, nothing) for x in summaries], cache)
+    return AnnotatedSet(pairs, [x or MaskSummary((), empty, empty) for x in summaries], cache)
 
 
-def _drawn(pair: Pair, names: Sequence[str]) -> np.ndarray:
+def _rasterize(pair: Pair, names: Sequence[str]) -> np.ndarray:
     size = decoding.upright_size(pair.image)
     if pair.shapes.size not in (None, size):
         stated = "×".join(map(str, pair.shapes.size))
@@ -85,20 +88,28 @@ def pixels_by_id(examples: MaskSet) -> np.ndarray:
     return np.bincount(np.concatenate(ids), np.concatenate(areas), 256).astype(int)[:IGNORED]
 
 
-def check_labelled(examples: MaskSet) -> MaskSet:
+def check_labeled(examples: MaskSet) -> MaskSet:
     if not pixels_by_id(examples).any():
         first = examples.items[0].annotation
-        raise UserError(f"Every pixel is ignored in {first} and the masks with it.")
+        raise UserError(
+            f"Every pixel is ignored in {first} and the other masks of its split. Check "
+            "--ignore_class."
+        )
     return examples
 
 
 def stated_classes(
     listed: Classes | None, pairs: Sequence[Pair], count: int, ignore_class: int
 ) -> Classes | None:
-    """Those that are `listed`; or two, if the masks are black and white; or `count` of them."""
+    """Return the classes that are known before the masks are scanned, or None.
+
+    Black and white masks have two classes. Otherwise they are `listed`, or else `count` numbered
+    ones.
+    """
     names = listed["class_names"] if listed else []
     is_by_value = pairs[0].shapes is None and not (listed and "colors" in listed)
-    if is_by_value and _are_binary(pairs, may_be=len(names) in (0, 2) and count in (0, 2, 255)):
+    may_be_binary = len(names) in (0, 2) and count in (0, 2, 255)
+    if is_by_value and _are_binary(pairs, may_be_binary):
         logger.info("The masks are black and white: black is class 0, and white class 1.")
         return Classes(class_names=names or ["background", "foreground"], is_binary=True)
     if listed is None:
@@ -112,24 +123,22 @@ def stated_classes(
     return listed
 
 
-def _are_binary(pairs: Sequence[Pair], may_be: bool) -> bool:
-    """It reads on only while they are. A JPEG cannot hold ids, so it must be."""
+def _are_binary(pairs: Sequence[Pair], may_be_binary: bool) -> bool:
+    """Return whether all masks are black and white. Refuse JPEG masks if they are not."""
     has_white, lossy = False, None
     for pair in pairs:
         try:
             is_lossy, is_binary, is_white = decoding.read_ids(pair.annotation, _traits)
-        except BadFile:  # Loading names it.
+        except BadFile:  # `load` reports the file.
             continue
-        has_white, lossy = (
-            may_be and is_binary and (has_white or is_white),
-            pair if is_lossy else lossy,
-        )
-        if not (may_be and is_binary):
+        has_white = may_be_binary and is_binary and (has_white or is_white)
+        lossy = pair if is_lossy else lossy
+        if not (may_be_binary and is_binary):
             break
     if lossy and not has_white:
         raise UserError(
-            f"The mask {lossy.annotation} is a JPEG, which changes ids and colours. Only masks of "
-            "two classes in black and white survive that. Export them as PNG."
+            f"The mask {lossy.annotation} is a JPEG, whose compression changes ids and colors. "
+            "Only two-class, black and white masks may be JPEG. Export the masks as PNG."
         )
     return bool(has_white)
 
@@ -142,17 +151,19 @@ def _traits(mask: Image.Image) -> np.ndarray:
 
 
 def classes_in(examples: MaskSet, data: str, ignore_class: int, may_skip: bool) -> Classes:
-    """A gap in the ids is more often a stray value than a class."""
+    """Infer the classes from the masks' ids. Refuse an unused id, which suggests a stray value."""
     ids = np.flatnonzero(pixels_by_id(examples))
     if len(ids) < 2:
         raise UserError(
-            f"The masks of {data} hold fewer than two ids besides --ignore_class={ignore_class}."
+            f"The masks of {data} hold fewer than two ids besides --ignore_class={ignore_class}. "
+            "At least two classes are needed."
         )
-    if not may_skip and (gaps := set(range(1, ids[-1])) - {*ids, ignore_class}):
-        stray = ids[ids > min(gaps)][0]
+    if not may_skip and (unused_ids := set(range(1, ids[-1])) - {*ids, ignore_class}):
+        stray = ids[ids > min(unused_ids)][0]
         row = next(n for n, summary in enumerate(examples.summaries) if stray in summary.ids)
         raise UserError(
             f"The mask {examples.items[row].annotation} holds {stray}, but no mask holds "
-            f"{min(gaps)}. If that is right, give --num_classes."
+            f"{min(unused_ids)}. Fix the mask, or give --num_classes if that id is meant to be "
+            "unused."
         )
     return Classes(class_names=list(map(str, range(ids[-1] + 1))))

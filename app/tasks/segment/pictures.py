@@ -13,7 +13,7 @@ _ALSO_KNOWN_AS = {"dice": "dice (F1)", "accuracy": "accuracy (recall)"}
 
 
 def palette(colors: list[list[int]] | None) -> np.ndarray:
-    """uint8 (256, 3): the run's colour table, or else colours that are easy to tell apart."""
+    """Return a uint8 palette (256, 3): the run's colors, or else easily distinguished ones."""
     if colors:
         return np.pad(colors, [(0, 256 - len(colors)), (0, 0)]).astype(np.uint8)
     pairs = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2], bytes=True)[:, :3]
@@ -22,7 +22,7 @@ def palette(colors: list[list[int]] | None) -> np.ndarray:
 
 
 def colored(mask: np.ndarray, palette: np.ndarray) -> Image.Image:
-    """A palette image, whose values are still the ids."""
+    """Return a palette image whose pixel values are still the class ids."""
     image = Image.fromarray(mask)
     image.putpalette(palette.tobytes())
     return image
@@ -44,16 +44,16 @@ def class_table(
     titles = [_ALSO_KNOWN_AS.get(name, name) for name in ("", "id", "class", *scores)]
     header = "".join(f"<th>{title}</th>" for title in titles)
     html = f"<table><tr>{header}</tr>{''.join(map(row, range(len(names))))}</table>"
-    return Section("Classes", "A dash marks a score that has no pixel to go by.", html)
+    return Section("Classes", "A dash marks a score with no pixels to compute it from.", html)
 
 
 def comparisons(title: str, note: str, examples: Iterable[tuple], palette: np.ndarray) -> Section:
-    """Each example is a path, the share that is wrong, pixels, labels and the prediction."""
+    """Show examples, each a tuple of path, error rate, image, ground truth and prediction."""
     rows = [
         cards(
             [
                 picture(Image.fromarray(pixels), path.name),
-                picture(colored(labels, palette), "labels"),
+                picture(colored(labels, palette), "ground truth"),
                 picture(colored(predicted, palette), f"prediction, {error:.1%} wrong"),
                 picture(overlay(pixels, predicted, palette), "prediction over the image"),
             ]

@@ -1,4 +1,4 @@
-"""A segmenter's scores, added up batch by batch."""
+"""Segmentation scores, accumulated batch by batch."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from hornwork.tasks.segment.class_ids import IGNORED
 
 
 class PixelTally:
-    """The public metrics' formulas, on counts that stay off the devices of a training."""
+    """Accumulates the counts of the library's metrics on the host, off the training devices."""
 
     def __init__(self, names: Sequence[str], ignore_class: int) -> None:
         self._names, self._ignore_class, self._loss = names, ignore_class, 0.0
@@ -18,17 +18,17 @@ class PixelTally:
         self._odds = np.zeros((len(names), 2, pixel_auc.BINS), np.int64)
 
     def add(self, masks: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """Return how many of each image's labelled pixels are wrong."""
+        """Count a batch. Return the number of misclassified pixels in each image."""
         is_counted, classes = masks != IGNORED, len(self._names)
         ids = np.where(is_counted, masks, 0).astype(np.int32)
-        guesses = probabilities.argmax(axis=-1)
-        cells = (ids * classes + guesses)[is_counted]
+        predicted = probabilities.argmax(axis=-1)
+        cells = (ids * classes + predicted)[is_counted]
         self._confusion += np.bincount(cells, minlength=classes**2).reshape(classes, classes)
-        own = np.take_along_axis(probabilities, ids[..., None], axis=-1)[is_counted]
-        self._loss -= np.log(np.maximum(own, 1e-30)).sum(dtype=np.float64)
+        true_probabilities = np.take_along_axis(probabilities, ids[..., None], axis=-1)[is_counted]
+        self._loss -= np.log(np.maximum(true_probabilities, 1e-30)).sum(dtype=np.float64)
         tensors = [keras.ops.convert_to_tensor(x) for x in (ids, is_counted, probabilities)]
         self._odds += keras.ops.convert_to_numpy(pixel_auc.odds_histogram(*tensors))
-        return (is_counted & (guesses != ids)).sum(axis=(1, 2))
+        return (is_counted & (predicted != ids)).sum(axis=(1, 2))
 
     def by_class(self) -> dict[str, np.ndarray]:
         scores = segmentation.class_scores(self._confusion.astype("float32"), self._ignore_class)

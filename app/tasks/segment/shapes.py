@@ -1,4 +1,4 @@
-"""Outlines as labelling tools export them, and their masks."""
+"""Reading the shapes that labeling tools export, and rasterizing them into masks."""
 
 import base64
 import dataclasses
@@ -26,17 +26,17 @@ _CIRCLE = np.exp(np.linspace(0, 2j * math.pi, 64, endpoint=False))
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Shapes:
-    """Those of one image, in the order of painting: a class's name, and its region.
+    """The (class name, region) pairs of one image, in drawing order.
 
     A region is a list of polygons, a run-length encoding, or a corner and a bitmap.
     """
 
     regions: list[tuple[str, Any]]
     size: tuple[int, int] | None = None  # The width and height that the file states.
-    is_relative: bool = False  # Its polygons are in shares of the sides.
+    is_relative: bool = False  # Whether coordinates are normalized by the image size.
 
     def draw(self, size: tuple[int, int], names: Sequence[str]) -> np.ndarray:
-        """Class ids (height, width). A ValueError says what is wrong."""
+        """Return class ids (height, width). Raise ValueError for a bad region or class."""
         (width, height), ids = size, {x: n for n, x in enumerate(names)}
         mask = np.zeros((height, width), np.uint8)
         for name, region in self.regions:
@@ -59,7 +59,7 @@ class Shapes:
             raise ValueError(f"a run-length mask has the size {region['size']}, unlike its image")
         elif isinstance(region["counts"], list):
             if sum(region["counts"]) != height * width or min(region["counts"]) < 0:
-                raise ValueError("the runs of a mask do not fill its image")
+                raise ValueError("the run lengths of a mask do not add up to its image's area")
             region = coco_mask.frPyObjects(region, height, width)
         return coco_mask.decode(region).astype(bool)
 
@@ -82,12 +82,12 @@ def _rectangle(first: Any, second: Any) -> list[np.ndarray]:
 
 
 def read_coco(path: Path) -> tuple[list[Pair], list[str]]:
-    """Its images, and its classes in the order of their ids. Smaller objects lie on top."""
+    """Return the images, and the class names in id order. Smaller objects are drawn on top."""
     with coco_files.content_of(path, "COCO") as content:
         photos, records = coco_files.photos(content["images"], path), content["annotations"]
         names = _coco_classes(content["categories"], {id_of(x["category_id"]) for x in records})
         if not any(x.get("segmentation") for x in records):
-            raise UserError(f"{path} has no outlines or masks. Export it for segmentation.")
+            raise UserError(f"{path} has no polygons or masks. Export it for segmentation.")
         if boxes := sum(not x.get("segmentation") for x in records):
             logger.info(
                 f"Ignoring the pixels of {boxes:,} object(s) of {path} that have only a box."
@@ -149,19 +149,19 @@ def _labelme_region(shape: dict) -> Any:
 
 
 def read_yolo(path: Path, names: Sequence[str]) -> Shapes:
-    """A line is a class's number, and then the x and y of each corner as shares of the sides."""
+    """Read lines of a class id and a polygon's x and y, normalized by the image size."""
     regions = []
     for number, line in numbered_lines(path, "") if path.is_file() else ():
         where, (kind, *values) = f"{path}, line {number}", line.split()
         if len(values) == 4:
-            raise UserError(f"{where}: this is a box, not an outline. Export for segmentation.")
+            raise UserError(f"{where}: this is a box, not a polygon. Export for segmentation.")
         try:
             index, points = int(kind.removesuffix(".0")), _polygon(values)
         except ValueError:
-            raise UserError(f"{where}: expected a class's number, and pairs of x and y.") from None
+            raise UserError(f"{where}: expected a class id, and pairs of x and y.") from None
         if len(points) < 3 or points.max() > 1.5:
-            raise UserError(f"{where}: expected three corners or more, each from 0 to 1.")
+            raise UserError(f"{where}: expected three points or more, with x and y from 0 to 1.")
         if not 0 <= index < (len(names) or IGNORED):
-            raise UserError(f"{where}: there is no class {index}.")
+            raise UserError(f"{where}: the dataset has no class with the id {index}.")
         regions.append((names[index] if names else str(index), [points]))
     return Shapes(regions, is_relative=True)

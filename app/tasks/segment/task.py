@@ -44,7 +44,7 @@ _SHOWN = 4
 
 
 class Metadata(Classes, splits.HeldOut):
-    class_pixels: list[int]  # In the training masks.
+    class_pixels: list[int]  # Each class's pixel count in the training masks.
 
 
 @final
@@ -54,46 +54,59 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
 
     image_size: Size = with_default(Backbone, "image_size", 128)
     batch_size: int = with_default(Task, "batch_size", 8)
-    decoder_width: int = flag(32, "The channels of the decoder's finest map.", at_least=1)
+    decoder_width: int = flag(32, "The number of channels in the decoder's finest map.", at_least=1)
     decoder_stride: int = flag(
         0,
-        "Above 0, the stride of the decoder's finest map. Maps that the backbone lacks are made "
-        "from the pixels. 2 suits thin things.",
+        "The stride of the decoder's finest map. Maps that the backbone lacks are computed from "
+        "the image. 2 suits thin objects, and 0 uses the backbone's finest map.",
         at_least=0,
     )
     patch_stride: int = flag(
         0,
-        "Above 0, enlarge a vision transformer's images so that this many pixels make a patch. "
-        "The decoder then reads its last map alone.",
+        "Upscale a vision transformer's input so that each patch is this many image pixels wide. "
+        "The decoder then reads only the last feature map. 0 turns it off.",
         at_least=0,
     )
-    head_epochs: int = flag(10, "The decoder's passes over its crops in --head_first.", at_least=1)
-    ignore_class: int = flag(255, "The id of the pixels that have no label.")
+    head_epochs: int = flag(
+        10, "The number of epochs in which --head_first trains only the decoder.", at_least=1
+    )
+    ignore_class: int = flag(
+        255, "The mask value of unlabeled pixels, which the loss and scores ignore."
+    )
     num_classes: int = flag(
-        0, "The number of classes. 0 goes by their names, or by the masks.", at_least=0, at_most=255
+        0, "The number of classes. 0 infers it from the data.", at_least=0, at_most=255
     )
     colors: str = flag(
-        "", "A name,r,g,b table, to read masks by colour.", also_for=RESUME, is_path=True
+        "", "A name,r,g,b table, for masks that use colors.", also_for=RESUME, is_path=True
     )
     loss: str = flag(
         "ohem",
-        "The loss. ohem keeps hard pixels. To plain cross-entropy, edge_ohem adds those near "
-        "edges, and lovasz a stand-in for the mean IoU.",
+        "The loss. ohem is cross-entropy on hard pixels only (online hard example mining). "
+        "edge_ohem is cross-entropy plus OHEM near class edges. lovasz is cross-entropy plus "
+        "Lovász-softmax, a surrogate for mean IoU.",
         choices=("ohem", "cross_entropy", "edge_ohem", "lovasz"),
     )
     ohem_threshold: float = flag(
-        0.7, "OHEM keeps the pixels whose label is less likely than this.", at_least=0, at_most=1
+        0.7, "OHEM keeps pixels whose true-class probability is below this.", at_least=0, at_most=1
     )
     ohem_kept: float = flag(
-        0.1, "OHEM keeps at least this share of a batch's pixels.", at_least=0, at_most=1
+        0.1, "OHEM keeps at least this fraction of a batch's pixels.", at_least=0, at_most=1
     )
-    edge_width: int = flag(2, "How many pixels an edge reaches in edge_ohem.", at_least=1)
+    edge_width: int = flag(
+        2,
+        "The distance from a class edge, in pixels, that --loss=edge_ohem counts as near.",
+        at_least=1,
+    )
     balance_classes: float = flag(
-        0.0, "Weigh a class by its share of the pixels to minus this power.", at_least=0, at_most=1
+        0.0,
+        "Weight each class by its inverse pixel frequency raised to this power. 0 weights all "
+        "classes equally.",
+        at_least=0,
+        at_most=1,
     )
     input_size: tuple[int, ...] = flag(
         (),
-        "The height and width that ONNX and LiteRT take; by default --image_size.",
+        "The input height and width of ONNX and LiteRT exports. If empty, --image_size is used.",
         at_least=1,
         at_most=8192,
         also_for=("export", "resume"),
@@ -128,44 +141,45 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[MaskSet, MaskSet, Metadata]:
-        form, classes = forms.find(self.data), None
-        logger.info(f"Reading {self.data} as {form.name}.")
+        mask_format, classes = forms.find(self.data), None
+        logger.info(f"Reading {self.data} as {mask_format.name}.")
 
         def load(pairs: Sequence[Pair]) -> MaskSet:
-            nonlocal classes  # The training pairs come first, and give them.
+            nonlocal classes  # The training split is loaded first, and sets the classes.
             if classes is None:
                 listed = (
                     class_names.read_colors(Path(self.colors))
                     if self.colors
-                    else form.classes(pairs)
+                    else mask_format.classes(pairs)
                 )
                 classes = masks.stated_classes(listed, pairs, self.num_classes, self.ignore_class)
             loaded = self._load(pairs, classes)
             classes = classes or masks.classes_in(
-                loaded, self.data, self.ignore_class, form.may_skip_ids
+                loaded, self.data, self.ignore_class, mask_format.may_skip_ids
             )
             return loaded
 
-        training, validation, held_out = FileReader(self, form.layout, load).training(seed, stored)
+        reader = FileReader(self, mask_format.dataset_format, load)
+        training, validation, held_out = reader.training(seed, stored)
         assert classes is not None
         names = classes["class_names"]
-        pixels = masks.pixels_by_id(masks.check_labelled(training))[: len(names)]
-        masks.check_labelled(validation)
+        pixels = masks.pixels_by_id(masks.check_labeled(training))[: len(names)]
+        masks.check_labeled(validation)
         if np.count_nonzero(pixels) < 2:
-            raise UserError(f"The training masks of {self.data} hold one class; it needs two.")
+            raise UserError(f"The training masks of {self.data} hold one class, but need two.")
         labels.announce(names)
         advise_fine_tuning(self, training)
         for index in np.flatnonzero(pixels == 0):
             if index != self.ignore_class:
                 logger.warning(f"No training mask holds class {index}, {names[index]}.")
-        # A mask that has become unreadable since must not change a resumed run's class weights.
+        # A resumed run keeps its class weights, even if a mask has since become unreadable.
         class_pixels = stored["class_pixels"] if stored else pixels.tolist()
         return training, validation, {**classes, **held_out, "class_pixels": class_pixels}
 
     def read_validation(self, data: str, metadata: Metadata) -> MaskSet:
-        layout = forms.find(absolute(data or self.data)).layout
-        pairs = splits.files_to_score(layout, data, self.data, metadata)
-        return masks.check_labelled(self._load(pairs, metadata))
+        dataset_format = forms.find(absolute(data or self.data)).dataset_format
+        pairs = splits.files_to_score(dataset_format, data, self.data, metadata)
+        return masks.check_labeled(self._load(pairs, metadata))
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True, patch_stride=self.patch_stride)
@@ -203,24 +217,24 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         crops, ids = random_crops(self, pairs, len(indices), part, self.image_size, IGNORED, rng)
         return crops, ids[..., 0].astype("int32")
 
-    def _run(self, model: keras.Model, call: Call, pixels: Any) -> Any:
+    def _forward(self, model: keras.Model, call: Call, pixels: Any) -> Any:
         network, classes = functools.partial(call, model), model.output.shape[-1]
         return whole_images.probabilities(self, network, self._stride, classes, pixels)
 
     def _in_parts(
         self, model: keras.Model, pixels: np.ndarray
     ) -> Iterator[tuple[tuple, np.ndarray]]:
-        run = functools.partial(self._run, model, inference.call)
+        run = functools.partial(self._forward, model, inference.call)
         return whole_images.in_parts(run, pixels, model.output.shape[-1])
 
     def _tally(
         self, model: keras.Model, examples: MaskSet, names: list[str]
     ) -> tuple[PixelTally, np.ndarray]:
-        """With the share of each image that is wrong."""
+        """Return the pixel counts, and each image's error rate."""
 
-        def wrong_shares(rows: np.ndarray, count: int) -> np.ndarray:
-            """Tally the first `count` of these rows."""
-            # A bad file's stand-in may have another shape. That pass is made again anyway.
+        def error_rates(rows: np.ndarray, count: int) -> np.ndarray:
+            """Tally the first `count` of `rows`, and return their error rates."""
+            # A bad file's replacement may differ in shape. Scoring then reruns without that file.
             arrays = examples.arrays(rows)
             arrays = [x if x[1].shape == arrays[0][1].shape else arrays[0] for x in arrays]
             pixels, ids = map(np.stack, zip(*arrays, strict=True))
@@ -234,12 +248,13 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         errors = np.zeros(len(examples))
         shapes = np.array([summary.shape for summary in examples.summaries])
         for shape in np.unique(shapes, axis=0):
-            alike = np.flatnonzero((shapes == shape).all(axis=1))
-            at_once = min(max(self._batch_pixels // shape.prod(), 1), len(alike))
-            for some in inference.batch_rows(len(alike), at_once):
-                # Repeats fill the last batch, so that one shape is compiled.
-                errors[alike[some]] = wrong_shares(np.resize(alike[some], at_once), len(some))
-                bar.update(len(some))
+            same_shape = np.flatnonzero((shapes == shape).all(axis=1))
+            batch_size = min(max(self._batch_pixels // shape.prod(), 1), len(same_shape))
+            for batch in inference.batch_rows(len(same_shape), batch_size):
+                # Pad the last batch with repeats, so that only one shape is compiled.
+                rows = same_shape[batch]
+                errors[rows] = error_rates(np.resize(rows, batch_size), len(rows))
+                bar.update(len(batch))
         return tally, errors
 
     @without_bad_files
@@ -276,8 +291,8 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         worst, even = np.argsort(-errors, kind="stable")[:_SHOWN], spaced(len(examples), _SHOWN)
         return [
             pictures.class_table(names, palette, tally.by_class()),
-            compared("Worst images", "By the share of their labelled pixels that is wrong.", worst),
-            compared("Masks", "Evenly spaced through the validation images.", even),
+            compared("Worst images", "Ranked by their fraction of misclassified pixels.", worst),
+            compared("Masks", "Evenly spaced images from the validation set.", even),
         ]
 
     def predict(
@@ -286,7 +301,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
         palette = pictures.palette(metadata.get("colors"))
         for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
             mask, stem = self._mask(model, pixels), Path(entry.name).stem
-            shares = zip(
+            fractions = zip(
                 metadata["class_names"], np.bincount(mask.ravel()) / mask.size, strict=False
             )
             overlay = pictures.overlay(pixels, mask, palette)
@@ -294,7 +309,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
                 "input": entry.name,
                 "mask": files.save_image(stem, "mask", pictures.colored(mask, palette)),
                 "overlay": files.save_image(stem, "overlay", overlay),
-                "shares": {name: float(share) for name, share in shares if share},
+                "shares": {name: float(fraction) for name, fraction in fractions if fraction},
             }
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
@@ -302,7 +317,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
             return tf.cast(tf.argmax(probabilities, axis=-1), tf.uint8)[..., None]
 
         return {
-            "serve": endpoints.on_images(functools.partial(self._run, model), self.image_size),
+            "serve": endpoints.on_images(functools.partial(self._forward, model), self.image_size),
             **endpoints.one_by_one(tf.float32, self.white_level),
             "serve_png": endpoints.as_png(self.white_level, ids),
             "class_names": endpoints.names(metadata["class_names"]),
@@ -310,4 +325,4 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
 
     def export_spec(self, model: keras.Model, metadata: Metadata) -> ExportSpec:
         height, width = self.input_size or sides(self.image_size)
-        return ExportSpec((height, width), "probabilities", functools.partial(self._run, model))
+        return ExportSpec((height, width), "probabilities", functools.partial(self._forward, model))

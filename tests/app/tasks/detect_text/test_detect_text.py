@@ -7,7 +7,13 @@ import hornwork
 from hornwork.tasks import DetectText
 from hornwork.tasks.detect_text import text_regions
 from hornwork.tasks.detect_text.icdar import Quads, read_quads
-from hornwork.tasks.detect_text.text_regions import BAND_MASK, CLOSENESS, CORE, CORE_MASK, Found
+from hornwork.tasks.detect_text.text_regions import (
+    BAND_MASK,
+    CLOSENESS,
+    CORE,
+    CORE_MASK,
+    Detections,
+)
 from tests.app.examples import assert_serves, predict_images
 
 CLEAN = "1,2,9,2,9,6,1,6,1,000,000; or so\n3,7,8,7,8,9.5,3,9.5,###\n"
@@ -84,7 +90,7 @@ def test_a_label_matches_once_and_ignored_ones_do_not_count():
         [rectangle(0, 0, 10, 10), rectangle(20, 0, 40, 10), rectangle(50, 0, 60, 10)], [1]
     )
     sides = [(1, 10), (0, 10), (22, 25), (56, 66)]
-    found = Found(np.array([rectangle(x, 0, y, 10) for x, y in sides], float), np.ones(4))
+    found = Detections(np.array([rectangle(x, 0, y, 10) for x, y in sides], float), np.ones(4))
     is_right, counts = text_regions.match(found, labels)
     assert is_right.tolist() == [False, True, False, False]
     assert counts.tolist() == [True, True, False, True]
@@ -92,7 +98,7 @@ def test_a_label_matches_once_and_ignored_ones_do_not_count():
 
 @pytest.mark.parametrize(("width", "is_right"), [(5, False), (5.1, True)])
 def test_a_match_needs_more_than_half(width, is_right):
-    found = Found(np.array([rectangle(0, 0, width, 10)], float), np.ones(1))
+    found = Detections(np.array([rectangle(0, 0, width, 10)], float), np.ones(1))
     assert text_regions.match(found, quads([rectangle(0, 0, 10, 10)]))[0].tolist() == [is_right]
 
 
@@ -109,9 +115,9 @@ def test_icdars_names_a_page_without_text_and_a_box_outside_its_page(tiny_tasks,
         DetectText(data=data, check_files=True).read_training(0)
 
 
-def test_nothing_found_and_nothing_labelled():
+def test_nothing_found_and_nothing_labeled():
     nothing = text_regions.find_boxes(np.zeros((5, 5)), 0.5, 0.7, 0.6)
-    one = Found(np.array([rectangle(0, 0, 4, 4)], float), np.ones(1))
+    one = Detections(np.array([rectangle(0, 0, 4, 4)], float), np.ones(1))
     assert [x.tolist() for x in text_regions.match(nothing, quads(one.corners))] == [[], []]
     assert [x.tolist() for x in text_regions.match(one, quads(nothing.corners))] == [
         [False],

@@ -16,8 +16,8 @@ LINE = "0 .5 .5 .5 .5 .25 .5 2 .5 .75 1 0 0 0"
 
 
 def write(root, image, label, text):
-    for part in ("train", "val"):
-        picture, labels = (root / x.format(part) for x in (image, label))
+    for split in ("train", "val"):
+        picture, labels = (root / x.format(split) for x in (image, label))
         for path in (picture, labels):
             path.parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (40, 20)).save(picture)
@@ -43,9 +43,9 @@ def labelme(root, *shapes):
 @pytest.mark.parametrize(
     ("line", "columns", "second"), [(LINE, 3, 1), ("0 .5 .5 .5 .5 .25 .5 .5 .75 -1 -1", 2, 2)]
 )
-def test_yolo_shares_become_pixels(line, columns, second, tmp_path, capsys):
+def test_yolo_normalized_coordinates_become_pixels(line, columns, second, tmp_path, capsys):
     training, validation, _ = yolo(tmp_path, line, f"kpt_shape: [3, {columns}]").read_training(0)
-    for (instance,) in (training.labelled, validation.labelled):
+    for (instance,) in (training.labeled, validation.labeled):
         np.testing.assert_allclose(instance.box, BOX)
         assert instance.keypoints.tolist() == [[10, 10, 2], [20, 15, second], [0, 0, 0]]
     assert "as YOLO poses" in capsys.readouterr().err
@@ -85,12 +85,12 @@ def test_labelme_groups_are_instances(tmp_path):
     )
     training, _, metadata = task.read_training(0)
     assert metadata["keypoint_names"] == ["nose", "tail"]
-    assert [(x.box.tolist(), x.keypoints.tolist()) for x in training.labelled] == [
+    assert [(x.box.tolist(), x.keypoints.tolist()) for x in training.labeled] == [
         (BOX, [[0, 0, 0], [12, 6, 2]]),
         ([2, 3, 6, 6], [[8, 9, 2], [2, 3, 2]]),
     ]
     labelme(other := tmp_path / "other", shape("tail", [1, 2]))
-    (instance,) = task.read_validation(str(other), metadata).labelled
+    (instance,) = task.read_validation(str(other), metadata).labeled
     assert instance.keypoints.tolist() == [[0, 0, 0], [1, 2, 2]]
     labelme(other, shape("Tail", [1, 2]))
     with pytest.raises(UserError, match="'Tail', which training lacks"):

@@ -82,16 +82,16 @@ def test_heatmaps_lead_back_to_the_images_coordinates():
         return upright if x[0, 0, 0, 0] == 0 else upright[:, :, ::-1, ::-1]
 
     predicted = heatmaps.predict(network, None, crop, ["left", "right"])
-    found = heatmaps.locate(inference.call, predicted, maps)
-    np.testing.assert_allclose(found[..., :2], keypoints[..., :2], atol=0.1)
+    located = heatmaps.locate(inference.call, predicted, maps)
+    np.testing.assert_allclose(located[..., :2], keypoints[..., :2], atol=0.1)
 
 
 def test_scores_on_paper(tiny_tasks):
     examples = tiny_tasks["keypoints"].read_training(0)[1]
-    found = np.stack([x.keypoints for x in examples.labelled])
-    assert set(pose_scores(examples, found, "abc", ()).values()) == {1}
-    found[..., 0] += [0, 3.3, 3.5]  # 0.2 of the box is 3.4.
-    scores = pose_scores(examples, found, "abc", (0.2, 0.2, 0.2))
+    predicted = np.stack([x.keypoints for x in examples.labeled])
+    assert set(pose_scores(examples, predicted, "abc", ()).values()) == {1}
+    predicted[..., 0] += [0, 3.3, 3.5]  # 0.2 of the box is 3.4.
+    scores = pose_scores(examples, predicted, "abc", (0.2, 0.2, 0.2))
     # OKS is (1 + exp(−3.3² / 81.6) + exp(−3.5² / 81.6)) / 3 = 0.912, above 9 of 10 thresholds.
     assert (scores["pck"], scores["pck/c"], scores["oks_ap"]) == pytest.approx((2 / 3, 0, 0.9))
 
@@ -102,15 +102,15 @@ def test_results_are_cocos_and_equal_the_saved_model(runs, tiny_tasks, tmp_path)
     truth = COCO(listing)
     results = truth.loadRes(str(tmp_path / "results.json")).dataset["annotations"]
     assert [(x["image_id"], x["category_id"]) for x in results] == [(0, 7), (1, 7), (2, 7)]
-    found = np.reshape([x["keypoints"] for x in results], (3, 3, 3))
+    predicted = np.reshape([x["keypoints"] for x in results], (3, 3, 3))
     labels = np.reshape([x["keypoints"] for x in truth.dataset["annotations"]], (3, 3, 3))
-    np.testing.assert_allclose(found[..., :2], labels[..., :2], atol=1.5)
+    np.testing.assert_allclose(predicted[..., :2], labels[..., :2], atol=1.5)
     assert Image.open(records[0]["picture"]).size == (21, 18)
 
     served = tf.saved_model.load(str(runs("keypoints") / "saved_model"))
     pixels = np.stack([Image.open(x["input"]) for x in records])
     boxes = np.float32([x["instances"][0]["box"] for x in records])
-    np.testing.assert_allclose(served.serve_boxes(pixels, boxes), found, atol=1e-3)
+    np.testing.assert_allclose(served.serve_boxes(pixels, boxes), predicted, atol=1e-3)
 
 
 def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
@@ -159,11 +159,11 @@ def test_an_export_without_boxes_gets_them_from_its_points_and_all_of_a_crowd_co
         "annotations": records,
         "categories": [{"id": 0, "name": "all"}, {"id": 7, "keypoints": list("abc")}],
     }
-    for part in ("train", "valid", "test"):
-        (tmp_path / part).mkdir()
-        Image.new("L", (120, 8)).save(tmp_path / part / "a.png")
-        (tmp_path / part / "_annotations.coco.json").write_text(json.dumps(content))
+    for split in ("train", "valid", "test"):
+        (tmp_path / split).mkdir()
+        Image.new("L", (120, 8)).save(tmp_path / split / "a.png")
+        (tmp_path / split / "_annotations.coco.json").write_text(json.dumps(content))
     _, validation, _ = Keypoints(data=tmp_path).read_training(0)
-    assert [x.box.tolist() for x in validation.labelled] == [[3 * n, 0, 2, 4] for n in range(40)]
-    perfect = np.stack([x.keypoints for x in validation.labelled])
+    assert [x.box.tolist() for x in validation.labeled] == [[3 * n, 0, 2, 4] for n in range(40)]
+    perfect = np.stack([x.keypoints for x in validation.labeled])
     assert pose_scores(validation, perfect, "abc", ())["oks_ap"] == pytest.approx(1)

@@ -48,10 +48,10 @@ def bitmap():
     return base64.b64encode(file.getvalue()).decode()
 
 
-def for_both(files, parts=("train", "val")):
+def for_both(files, splits=("train", "val")):
     return {
         name.format(x): content(x) if callable(content) else content
-        for x in parts
+        for x in splits
         for name, content in files.items()
     }
 
@@ -171,8 +171,8 @@ def test_an_export_is_read_with_its_names_and_parts(form, tmp_path, capsys):
 
 
 def test_pascals_own_folder_has_its_own_names_and_void(tmp_path):
-    colours = np.uint8([[0, 0, 0], [192, 128, 128], [224, 224, 192]])
-    files = for_both({**VOC, "SegmentationClass/{}1.png": Image.fromarray(colours[None])})
+    colors = np.uint8([[0, 0, 0], [192, 128, 128], [224, 224, 192]])
+    files = for_both({**VOC, "SegmentationClass/{}1.png": Image.fromarray(colors[None])})
     files |= for_both({"JPEGImages/{}1.jpg": Image.new("RGB", (3, 1))})
     export(tmp_path / "VOCdevkit/VOC2012", files)
     training, _, metadata = Segment(data=tmp_path).read_training(0)
@@ -200,8 +200,8 @@ def test_small_objects_lie_on_top_and_a_bare_box_is_ignored(tmp_path):
         ({"images/a.png": PHOTO, "masks/a.jpg": Image.fromarray(MASK * 3)}, "is a JPEG"),
         ({"images/a.png": PHOTO, "masks/a.jpg": Image.fromarray(MASK * 120)}, "is a JPEG"),
         ({"images/a.png": PHOTO, "labels/a.txt": "0 .5 .5 .1 .1"}, "line 1: this is a box"),
-        ({"images/a.png": PHOTO, "labels/a.txt": "0 8 4 20 4 20 12"}, "each from 0 to 1"),
-        ({"images/a.png": PHOTO, "all.json": coco(["a.png"], [])}, "no outlines"),
+        ({"images/a.png": PHOTO, "labels/a.txt": "0 8 4 20 4 20 12"}, "x and y from 0 to 1"),
+        ({"images/a.png": PHOTO, "all.json": coco(["a.png"], [])}, "no polygons"),
         ({"a.png": PHOTO, "all.json": coco(["a.png"], OUTLINE, width=9, height=9)}, "says 9×9"),
         ({"a.png": PHOTO, "a.json": {"shapes": [{"label": None}]}}, "a class has no name"),
         ({"a.png": PHOTO}, "needs the folders images and masks, or an export"),

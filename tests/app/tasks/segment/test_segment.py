@@ -40,7 +40,7 @@ def root(tmp_path):
     return tmp_path
 
 
-def test_palette_wide_and_colour_masks_give_their_ids(root):
+def test_palette_wide_and_color_masks_give_their_ids(root):
     path, palette = root / "train/masks/<i>0.png", Image.fromarray(IDS)
     palette.putpalette(np.random.default_rng(0).bytes(768))
     for mask in (
@@ -55,11 +55,11 @@ def test_palette_wide_and_colour_masks_give_their_ids(root):
         Image.fromarray(COLOURS[np.minimum(IDS, 3)]).save(path)
     with pytest.raises(UserError, match="--colors"):
         first_mask(root)
-    table = root / "colours.csv"
+    table = root / "colors.csv"
     table.write_text("My classes\n\nB;G;R;Name\n0;0;9.0;a\n0;9;0;b\n;;;\n9;0;0;c\n0;0;0;void\n")
     assert first_mask(root, colors=table, ignore_class=3) == IDS.tolist()
     table.write_text("a,9,0,0\nb,0,9,0\nc,0,0,9\n")
-    with pytest.raises(UserError, match=r"<i>0\.png.*colour \[0, 0, 0\]"):
+    with pytest.raises(UserError, match=r"<i>0\.png.*color \[0, 0, 0\]"):
         first_mask(root, colors=table)
 
 
@@ -187,7 +187,7 @@ def test_each_image_is_scored_at_its_own_size(tmp_path):
     write_masks(tmp_path, [[[0, 0, 1]], np.ones((5, 2))])
     Image.fromarray(np.uint8([[0, 1, 1]])).save(tmp_path / "masks/<i>0.png")
     task, metadata = Segment(data="elsewhere"), {"class_names": ["a", "b", "c"]}
-    by_colour = keras.Model(x := keras.Input((None, None, 3)), x / 20)
-    scores = task.score(by_colour, task.read_validation(str(tmp_path), metadata), metadata)
+    by_color = keras.Model(x := keras.Input((None, None, 3)), x / 20)
+    scores = task.score(by_color, task.read_validation(str(tmp_path), metadata), metadata)
     assert scores["mean_iou"] == pytest.approx((1 / 2 + 11 / 12) / 2)
     assert "iou/c" not in scores
