@@ -1,6 +1,6 @@
 """RandAugment (Cubuk et al., 2020) and Cutout (DeVries and Taylor, 2017).
 
-Each changes the float32 images of `part` of a batch of `count`, in place.
+Both modify float32 images in place. The images are the rows `part` of a batch of size `count`.
 """
 
 import functools
@@ -13,15 +13,15 @@ import tensorflow as tf
 
 from hornwork.core import extras
 
-_OPERATIONS_FOR_AN_IMAGE = 2
-_DEVIATION = 0.15  # Of the magnitude, as in keras-cv.
+_OPERATIONS_PER_IMAGE = 2
+_MAGNITUDE_STDDEV = 0.15  # As in keras-cv.
 
 
 def cut_out(
-    pixels: np.ndarray, share: float, count: int, part: slice, rng: np.random.Generator
+    pixels: np.ndarray, fraction: float, count: int, part: slice, rng: np.random.Generator
 ) -> None:
     size = np.array(pixels.shape[1:3])
-    box = np.ceil(share * size).astype(int)
+    box = np.ceil(fraction * size).astype(int)
     corners = (rng.uniform(size=(count, 2))[part] * size).astype(int) - box // 2
     for image, start, end in zip(pixels, corners.clip(0), corners + box, strict=True):
         image[start[0] : end[0], start[1] : end[1]] = 127.5
@@ -30,11 +30,11 @@ def cut_out(
 def rand_augment(
     pixels: np.ndarray, magnitude: float, count: int, part: slice, rng: np.random.Generator
 ) -> None:
-    """The operations are keras-cv's. The draws are ours, since no checkpoint could hold its own."""
+    """Apply keras-cv's operations, drawing from `rng` as no checkpoint can hold keras-cv's RNG."""
     operations = _operations()
-    for _ in range(_OPERATIONS_FOR_AN_IMAGE):
-        choices = rng.integers(len(operations) + 1, size=count)[part]  # The last does nothing.
-        strengths = rng.normal(magnitude, _DEVIATION, (count, 2)).clip(0, 1)[part]
+    for _ in range(_OPERATIONS_PER_IMAGE):
+        choices = rng.integers(len(operations) + 1, size=count)[part]  # The last is a no-op.
+        strengths = rng.normal(magnitude, _MAGNITUDE_STDDEV, (count, 2)).clip(0, 1)[part]
         changes = magnitude * rng.uniform(-1, 1, (count, 1))[part]
         draws = np.hstack([strengths, changes], dtype=np.float32)
         for row in np.flatnonzero(choices < len(operations)):
@@ -45,9 +45,9 @@ def rand_augment(
 def _operations() -> list[Callable]:
     keras_cv = extras.require("keras_cv", "cv", "--rand_augment")
     previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("float32")  # The policy's parts take no dtype.
+    keras.config.set_dtype_policy("float32")  # These layers take no dtype argument.
     try:
-        layers = keras_cv.layers.RandAugment.get_standard_policy((0, 255), 0.5, _DEVIATION)
+        layers = keras_cv.layers.RandAugment.get_standard_policy((0, 255), 0.5, _MAGNITUDE_STDDEV)
     finally:
         keras.config.set_dtype_policy(previous)
 
@@ -61,7 +61,7 @@ def _operations() -> list[Callable]:
 
 
 def _transformations(draws: Any) -> list:
-    """What each layer of keras-cv's policy would have drawn for itself, in the policy's order."""
+    """Return the random parameters of each layer of keras-cv's policy, in the policy's order."""
     strength, second, change = tf.unstack(tf.reshape(draws, (3, 1, 1, 1, 1)))
     shear, shift = (strength * tf.sign(change))[0, 0], change[0, 0]
     return [

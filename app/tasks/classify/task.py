@@ -1,4 +1,4 @@
-"""A backbone trained on cross-entropy, or with a hierarchy on the semantic softmax."""
+"""Image classification by cross-entropy, or by the semantic softmax if there is a hierarchy."""
 
 import dataclasses
 import functools
@@ -33,23 +33,38 @@ from hornwork.training import inference, state
 class Classify(Augmentation, LabelledImages, Classifier):
     """Sorts images into classes."""
 
-    rand_augment: float = flag(0.0, "RandAugment's magnitude. 0 is none.", at_least=0, at_most=1)
+    rand_augment: float = flag(
+        0.0, "The magnitude of RandAugment. 0 turns it off.", at_least=0, at_most=1
+    )
     cutout: float = flag(
-        0.0, "Hide a random part with this share of the image's sides.", at_least=0, at_most=1
+        0.0,
+        "Cutout: hide a random patch whose sides are this fraction of the image's. 0 turns it off.",
+        at_least=0,
+        at_most=1,
     )
-    mixup: float = flag(0.0, "MixUp's α, for blending pairs of images. 0 is none.", at_least=0)
+    mixup: float = flag(
+        0.0, "The α of MixUp, which blends pairs of images. 0 turns it off.", at_least=0
+    )
     cutmix: float = flag(
-        0.0, "CutMix's α. 0 is none. With --mixup too, each batch gets one.", at_least=0, at_most=1
+        0.0,
+        "The α of CutMix. 0 turns it off. With --mixup too, each batch uses one of them at random.",
+        at_least=0,
+        at_most=1,
     )
-    flip_average: bool = flag(False, "Average with the mirror image's result.", also_for=LATER)
+    flip_average: bool = flag(
+        False, "Average the logits of each image and its mirror image.", also_for=LATER
+    )
     skip_alpha: float = flag(
-        0.0, "Above 0, a ResNet learns to skip blocks. Computing all adds this loss.", at_least=0
+        0.0,
+        "Train a ResNet to skip blocks: the loss weight of the fraction of blocks that it "
+        "computes. 0 turns it off.",
+        at_least=0,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.head_first and self.pooling == "flatten":
-            raise FlagError("--head_first cannot fit a classifier to all of --pooling=flatten.")
+            raise FlagError("--head_first needs a --pooling with fewer features than flatten.")
         if self.skip_alpha and self.backbone not in backbone.OWN_RESNETS:
             raise FlagError(
                 f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
@@ -59,9 +74,10 @@ class Classify(Augmentation, LabelledImages, Classifier):
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[ImageSet, ImageSet, Metadata]:
         load = functools.partial(labelled_images.load, self)
-        parts = classification.read_training(self, labelled_images.layout(self), load, seed, stored)
-        advise_fine_tuning(self, parts[0])
-        return parts
+        dataset_format = labelled_images.layout(self)
+        result = classification.read_training(self, dataset_format, load, seed, stored)
+        advise_fine_tuning(self, result[0])
+        return result
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
         entries = splits.files_to_score(labelled_images.layout(self), data, self.data, metadata)
@@ -97,19 +113,19 @@ class Classify(Augmentation, LabelledImages, Classifier):
         part: slice = WHOLE,
     ) -> tuple:
         count, is_mixed = len(indices), bool(self.mixup or self.cutmix)
-        read, kept = mixing.whole_pairs(part, count) if is_mixed else (part, WHOLE)
-        changes = augment.draw(self, count, self.image_size, rng, read)
-        pixels, ids = examples.augmented(indices[read], *changes)
+        rows, requested = mixing.whole_pairs(part, count) if is_mixed else (part, WHOLE)
+        changes = augment.draw(self, count, self.image_size, rng, rows)
+        pixels, ids = examples.augmented(indices[rows], *changes)
         if is_mixed or self.rand_augment or self.cutout:
             pixels = pixels.astype(np.float32)
         if self.rand_augment:
-            distortions.rand_augment(pixels, self.rand_augment, count, read, rng)
+            distortions.rand_augment(pixels, self.rand_augment, count, rows, rng)
         if self.cutout:
-            distortions.cut_out(pixels, self.cutout, count, read, rng)
+            distortions.cut_out(pixels, self.cutout, count, rows, rng)
         targets = classification.one_hot(ids, metadata)
         if is_mixed:
-            pixels, targets = mixing.mix(pixels, targets, self.mixup, self.cutmix, count, read, rng)
-        return pixels[kept], targets[kept]
+            pixels, targets = mixing.mix(pixels, targets, self.mixup, self.cutmix, count, rows, rng)
+        return pixels[requested], targets[requested]
 
     def _forward(self, call: Call, model: keras.Model, pixels: Any) -> Any:
         logits = call(model, pixels)
@@ -129,15 +145,15 @@ class Classify(Augmentation, LabelledImages, Classifier):
         def is_computed(rows: np.ndarray) -> np.ndarray:
             return inference.call(model, for_devices(examples, rows), gates)
 
-        scores, found = classification.evaluate(
+        scores, predictions = classification.evaluate(
             self, self._logits(model, examples), examples, metadata
         )
         if self.skip_alpha:
-            shares = inference.collect(is_computed, len(examples), self.batch_size).mean(axis=0)
-            scores["blocks_computed"] = float(shares.mean())
-            scores |= {f"blocks_computed/{n}": float(x) for n, x in enumerate(shares, 1)}
+            fractions = inference.collect(is_computed, len(examples), self.batch_size).mean(axis=0)
+            scores["blocks_computed"] = float(fractions.mean())
+            scores |= {f"blocks_computed/{n}": float(x) for n, x in enumerate(fractions, 1)}
         return Evaluation(
-            scores, lambda: classification.mistakes(found, examples, thumbnail, metadata)
+            scores, lambda: classification.mistakes(predictions, examples, thumbnail, metadata)
         )
 
     def predict(

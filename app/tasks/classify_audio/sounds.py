@@ -1,4 +1,4 @@
-"""A sound file as mono windows of one length and rate."""
+"""Decoding sound files, and cutting them into mono windows of one length and sampling rate."""
 
 import contextlib
 import os
@@ -16,38 +16,41 @@ from hornwork.core.errors import BadFile
 from hornwork.data.folders import FileType
 
 MAX_SECONDS = 600
-_BLOCK = 2**16
+_BLOCK_SIZE = 2**16
 
 
 def decode(path: Path) -> tuple[np.ndarray, int]:
-    """Float32 (samples, channels), and the samples in a second."""
+    """Return the float32 samples, of shape (samples, channels), and the sampling rate."""
     soundfile = extras.require("soundfile", "audio", "classify_audio")
     try:
         with _opened(path) as source, _as_stream(soundfile)(source, closefd=False) as file:
             rate, blocks = file.samplerate, [np.zeros((0, file.channels), np.float32)]
-            while len(block := file.read(_BLOCK, dtype="float32", always_2d=True)):
+            while len(block := file.read(_BLOCK_SIZE, dtype="float32", always_2d=True)):
                 blocks.append(block)
-                if (len(blocks) - 2) * _BLOCK + len(block) > MAX_SECONDS * rate:
+                if (len(blocks) - 2) * _BLOCK_SIZE + len(block) > MAX_SECONDS * rate:
                     raise BadFile(
-                        f"The sound {path} is over {MAX_SECONDS} seconds. Cut it into clips."
+                        f"The sound {path} is over {MAX_SECONDS} seconds long. Cut it into clips."
                     )
             samples = np.concatenate(blocks)
     except (soundfile.LibsndfileError, OSError) as error:
         cause = getattr(error, "error_string", str(error)).rstrip(".")
         raise BadFile(f"Cannot read the sound {path}: {cause}.") from None
     if not (samples.size and np.isfinite(samples).all()):
-        raise BadFile(f"The sound {path} has no samples, or some that are not finite.")
+        raise BadFile(f"The sound {path} has no samples, or has NaN or infinite samples.")
     return samples, rate
 
 
 def _as_stream(soundfile: Any) -> type:
-    """A header may state no length, or a guess. So a file is read to its end, with no seek."""
+    """Return a SoundFile class that never seeks, as a header's length may be missing or wrong."""
     return type("Stream", (soundfile.SoundFile,), {"seekable": lambda _: False})
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO | int]:
-    """libsndfile stops at its guess of the length of an MP3 that states none, but not in a pipe."""
+    """Open a sound file. An MP3 that does not state its length is fed through a pipe.
+
+    Otherwise libsndfile would estimate the length, and stop reading there.
+    """
     with path.open("rb") as file:
         if (start := _bare_mp3_start(file)) is None:
             file.seek(0)
@@ -65,7 +68,7 @@ def _opened(path: Path) -> Iterator[BinaryIO | int]:
 
 
 def _bare_mp3_start(file: BinaryIO) -> int | None:
-    """Where the first frame is, past any ID3 tag, in an MP3 with no Xing header."""
+    """Return the offset of the first frame in an MP3 with no Xing header, or else None."""
     tag = file.read(10)
     start = 10 + sum(x << 7 * n for n, x in enumerate(tag[:5:-1])) if tag.startswith(b"ID3") else 0
     file.seek(start)
@@ -85,32 +88,35 @@ SOUNDS = FileType(
 
 
 def _lengths(waves: Any) -> Any:
-    """Up to the last sample that is not zero."""
+    """Return each waveform's length without its trailing zeros."""
     return tf.math.count_nonzero(tf.cumsum(tf.abs(waves), axis=1, reverse=True), axis=1)
 
 
 def resample(sounds: Any, rate: Any, seconds: float, size: int) -> Any:
-    """(batch, samples, channels) as mono with a peak of 1, and with `size` samples in `seconds`.
+    """Make (batch, samples, channels) mono, with a peak of 1 and `size` samples per `seconds`.
 
-    Each window's spectrum is cut or padded alone, so zeros at the end change nothing before them.
+    Each window is resampled separately by FFT, so trailing zeros do not affect earlier samples.
     """
     mono = tf.reduce_mean(sounds, axis=-1)
     mono = tf.math.divide_no_nan(mono, tf.reduce_max(tf.abs(mono), axis=1, keepdims=True))
-    given = tf.cast(tf.round(tf.cast(rate, tf.float64) * seconds), tf.int32)
-    lengths = tf.maximum(_lengths(mono) * size // tf.cast(given, tf.int64), 1)
+    in_size = tf.cast(tf.round(tf.cast(rate, tf.float64) * seconds), tf.int32)
+    lengths = tf.maximum(_lengths(mono) * size // tf.cast(in_size, tf.int64), 1)
 
     batch, samples = tf.unstack(tf.shape(mono))
-    parts = tf.reshape(tf.pad(mono, [(0, 0), (0, -samples % given)]), (batch, -1, given))
-    spectra = tf.signal.rfft(parts, [given])[..., : size // 2 + 1]
+    frames = tf.reshape(tf.pad(mono, [(0, 0), (0, -samples % in_size)]), (batch, -1, in_size))
+    spectra = tf.signal.rfft(frames, [in_size])[..., : size // 2 + 1]
     spectra = tf.pad(spectra, [(0, 0), (0, 0), (0, size // 2 + 1 - tf.shape(spectra)[2])])
-    parts = tf.signal.irfft(spectra, [size]) * (size / tf.cast(given, tf.float32))
-    waves = tf.reshape(parts, (batch, -1))[:, : tf.reduce_max(lengths)]
+    frames = tf.signal.irfft(spectra, [size]) * (size / tf.cast(in_size, tf.float32))
+    waves = tf.reshape(frames, (batch, -1))[:, : tf.reduce_max(lengths)]
     return waves * tf.sequence_mask(lengths, dtype=tf.float32)
 
 
 def windows(waves: Any, size: int) -> tuple[Any, Any]:
-    """(batch, windows, size), and each one's share of its sound. Zeros at the end are padding."""
-    parts = tf.signal.frame(waves, size, size, pad_end=True)
+    """Return the windows (batch, windows, size), and the fraction of its sound that each holds.
+
+    Trailing zeros count as padding.
+    """
+    frames = tf.signal.frame(waves, size, size, pad_end=True)
     lengths = tf.maximum(_lengths(waves), 1)[:, None]
-    filled = tf.clip_by_value(lengths - size * tf.range(tf.shape(parts, tf.int64)[1]), 0, size)
-    return parts, tf.cast(filled / lengths, tf.float32)
+    filled = tf.clip_by_value(lengths - size * tf.range(tf.shape(frames, tf.int64)[1]), 0, size)
+    return frames, tf.cast(filled / lengths, tf.float32)

@@ -1,4 +1,4 @@
-"""A log-mel spectrogram under a CNN14-style network."""
+"""Sound classification with a CNN14-style network on a log-mel spectrogram."""
 
 import dataclasses
 import functools
@@ -39,27 +39,42 @@ class ClassifyAudio(Classifier):
     """Sorts sounds into classes."""
 
     sampling_rate: int = flag(
-        16000, "Resample every sound to this many samples a second.", at_least=1000, at_most=96000
+        16000, "Resample every sound to this rate, in Hz.", at_least=1000, at_most=96000
     )
     seconds: float = flag(
-        2.0, "The length of a window. A longer sound averages several.", at_least=0.05, at_most=60
+        2.0,
+        "The length of the model's input window, in seconds. The prediction for a longer sound is "
+        "averaged over its windows.",
+        at_least=0.05,
+        at_most=60,
     )
-    mel_bands: int = flag(64, "The spectrogram's frequency bands.", at_least=2, at_most=256)
-    width: int = flag(16, "The channels of the network's first block. CNN14 has 64.", at_least=1)
-    depth: int = flag(4, "The blocks, each with twice the channels. CNN14 has 6.", at_least=1)
-    dropout: float = flag(0.2, "The share of the pooled features to drop.", at_least=0, below=1)
-    stretch: float = flag(0.1, "Change the speed by up to this share.", at_least=0, at_most=0.5)
+    mel_bands: int = flag(
+        64, "The number of mel bands in the spectrogram.", at_least=2, at_most=256
+    )
+    width: int = flag(16, "The number of channels in the first block. CNN14 has 64.", at_least=1)
+    depth: int = flag(
+        4, "The number of blocks. Each doubles the channels. CNN14 has 6.", at_least=1
+    )
+    dropout: float = flag(0.2, "The dropout rate on the pooled features.", at_least=0, below=1)
+    stretch: float = flag(
+        0.1,
+        "Randomly change the speed of training sounds by up to this fraction. 0 turns it off.",
+        at_least=0,
+        at_most=0.5,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if min(self.mel_bands, 100 * self.seconds) < 2 ** (self.depth - 1):
             raise FlagError(
                 f"--depth={self.depth} halves the spectrogram too often for "
-                f"--mel_bands={self.mel_bands} and --seconds={self.seconds}."
+                f"--mel_bands={self.mel_bands} and --seconds={self.seconds}. Lower --depth, or "
+                "raise those flags."
             )
 
     @property
     def _size(self) -> int:
+        """The number of samples in a window."""
         return round(self.seconds * self.sampling_rate)
 
     @property
@@ -101,28 +116,28 @@ class ClassifyAudio(Classifier):
         metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
-        found = (examples.cache.at(examples.items, row) for row in indices[part])
+        loaded = (examples.cache.at(examples.items, row) for row in indices[part])
         draws, waves, ids = rng.uniform(size=(len(indices), 2))[part], [], []
-        for (row, wave), (speed, place) in zip(found, draws, strict=True):
-            waves.append(self._window(wave, 1 + self.stretch * (2 * speed - 1), place))
+        for (row, wave), (speed, offset) in zip(loaded, draws, strict=True):
+            waves.append(self._window(wave, 1 + self.stretch * (2 * speed - 1), offset))
             ids.append(examples.labels[row])
         return np.stack(waves, dtype=np.float32), classification.one_hot(np.array(ids), metadata)
 
-    def _window(self, wave: np.ndarray, speed: float, place: float) -> np.ndarray:
-        """A part of a long sound, or a short one anywhere in silence."""
+    def _window(self, wave: np.ndarray, speed: float, offset: float) -> np.ndarray:
+        """Return a random crop of a long sound, or a short sound at a random offset in silence."""
         steps = np.arange(self._size) * speed
-        start = place * (len(wave) - 1 - steps[-1])
+        start = offset * (len(wave) - 1 - steps[-1])
         return np.interp(start + steps, np.arange(len(wave)), wave, left=0, right=0)
 
     def _logits(self, model: keras.Model, examples: FileDataset) -> Logits:
         def mean_of_windows(rows: np.ndarray) -> np.ndarray:
-            each = [sounds.windows(x[None], self._size) for x in examples.arrays(rows)]
-            parts, shares = (np.concatenate(x, axis=1)[0] for x in zip(*each, strict=True))
+            windowed = [sounds.windows(x[None], self._size) for x in examples.arrays(rows)]
+            windows, weights = (np.concatenate(x, axis=1)[0] for x in zip(*windowed, strict=True))
             logits = inference.collect(
-                lambda some: inference.call(model, parts[some]), len(parts), self.batch_size
+                lambda batch: inference.call(model, windows[batch]), len(windows), self.batch_size
             )
-            starts = np.cumsum([0, *(x.shape[1] for _, x in each[:-1])])
-            return np.add.reduceat(logits * shares[:, None], starts)
+            starts = np.cumsum([0, *(x.shape[1] for _, x in windowed[:-1])])
+            return np.add.reduceat(logits * weights[:, None], starts)
 
         return inference.batches(mean_of_windows, len(examples), self.batch_size)
 
@@ -136,8 +151,8 @@ class ClassifyAudio(Classifier):
         wave = examples.arrays([row])[0][: self._size]
         wave = np.pad(wave, (0, self._size - len(wave)))
         levels = keras.ops.convert_to_numpy(log_mel(wave, self.sampling_rate, self.mel_bands))
-        colours = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels), bytes=True)
-        return np.asarray(Image.fromarray(colours[::-1, :, :3]).resize((_THUMBNAIL, _THUMBNAIL)))
+        colors = matplotlib.colormaps["magma"](matplotlib.colors.Normalize()(levels), bytes=True)
+        return np.asarray(Image.fromarray(colors[::-1, :, :3]).resize((_THUMBNAIL, _THUMBNAIL)))
 
     def _report_sections(
         self, predictions: Predictions, examples: FileDataset, metadata: Metadata
@@ -148,9 +163,9 @@ class ClassifyAudio(Classifier):
             name, _, label, _ = examples.entries[row]
             return card(thumbnail(row), name, [label, Path(name).name])
 
-        note = "The first window of some validation sounds. Time runs right, and pitch up."
-        heard = Section("Spectrograms", note, cards(map(shown, spaced(len(examples), _SHOWN))))
-        return [heard, *classification.mistakes(predictions, examples, thumbnail, metadata)]
+        note = "The first window of some validation sounds, with time across and frequency up."
+        section = Section("Spectrograms", note, cards(map(shown, spaced(len(examples), _SHOWN))))
+        return [section, *classification.mistakes(predictions, examples, thumbnail, metadata)]
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
@@ -162,10 +177,11 @@ class ClassifyAudio(Classifier):
         tree = classification.tree_of(metadata)
 
         def serve(call: Call, samples: Any, rate: Any) -> Any:
-            parts, shares = sounds.windows(self._resample(samples, rate), self._size)
-            logits = call(model, tf.reshape(parts, (-1, self._size)))
-            logits = tf.reshape(logits, (tf.shape(parts)[0], -1, tree.size))
-            return tf.exp(tree.log_probabilities(tf.reduce_sum(logits * shares[..., None], axis=1)))
+            windows, weights = sounds.windows(self._resample(samples, rate), self._size)
+            logits = call(model, tf.reshape(windows, (-1, self._size)))
+            logits = tf.reshape(logits, (tf.shape(windows)[0], -1, tree.size))
+            mean = tf.reduce_sum(logits * weights[..., None], axis=1)
+            return tf.exp(tree.log_probabilities(mean))
 
         signature = [
             tf.TensorSpec((None, None, None), tf.float32, "sounds"),

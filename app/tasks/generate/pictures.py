@@ -1,4 +1,4 @@
-"""Generated images, in a grid and beside the nearest real ones."""
+"""Generated images, in a grid and beside their nearest real images."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,16 +18,16 @@ def grid(pixels: np.ndarray, columns: int) -> Image.Image:
     return Image.fromarray(rows.reshape(-1, columns * framed.shape[2], 3))
 
 
-def beside_nearest(made: np.ndarray, names: Sequence[str], examples: ImageSet) -> Section:
+def beside_nearest(fake: np.ndarray, names: Sequence[str], examples: ImageSet) -> Section:
     def flat(pixels: np.ndarray) -> np.ndarray:
         return pixels.reshape(len(pixels), -1).astype("float32")
 
     batches = map(examples.pixels, batch_rows(len(examples), 64))
-    nearest = np.hstack([pairwise_distances(flat(made), flat(x)) for x in batches]).argmin(axis=1)
+    nearest = np.hstack([pairwise_distances(flat(fake), flat(x)) for x in batches]).argmin(axis=1)
     figures = []
-    for pixels, name, row in zip(made, names, nearest, strict=True):
+    for pixels, name, row in zip(fake, names, nearest, strict=True):
         real = examples.entries[row].name
         figures.append(card(pixels, name, ["generated", name], "right"))
         figures.append(card(examples.pixels([row])[0], real, ["nearest real", Path(real).name]))
-    note = "Samples beside the nearest training images. The scores too compare with those."
-    return Section("Copies?", note, cards(figures))
+    note = "Each sample is beside its nearest training image. The scores also use training images."
+    return Section("Memorization check", note, cards(figures))

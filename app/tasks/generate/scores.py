@@ -1,4 +1,4 @@
-"""Numbers for generated images, from small copies of them and with no pretrained network."""
+"""Scores for generated images, computed on thumbnails without a pretrained network."""
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
@@ -7,8 +7,8 @@ from sklearn.svm import SVC
 from hornwork.data import splits
 
 
-def _nearest_other(x: np.ndarray, labels: np.ndarray) -> float:
-    """The mean distance to the nearest other one of the same class."""
+def _mean_neighbor_distance(x: np.ndarray, labels: np.ndarray) -> float:
+    """Return the mean distance from each row to its nearest neighbor of the same class."""
     distances = pairwise_distances(x)
     distances[(labels[:, None] != labels) | np.eye(len(x), dtype=bool)] = np.inf
     nearest = distances.min(axis=1)
@@ -16,11 +16,11 @@ def _nearest_other(x: np.ndarray, labels: np.ndarray) -> float:
 
 
 def sample_scores(real: np.ndarray, fake: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """`fake` has one thumbnail for each of `real`, asked to be of the same class."""
+    """Score generated thumbnails. `fake[i]` was generated for the class of `real[i]`."""
     scores = {}
-    if spacing := _nearest_other(real, labels):
+    if spacing := _mean_neighbor_distance(real, labels):
         distances = pairwise_distances(fake, real)
-        scores["diversity"] = _nearest_other(fake, labels) / spacing
+        scores["diversity"] = _mean_neighbor_distance(fake, labels) / spacing
         scores["novelty"] = float(distances.min(axis=1).mean()) / spacing
         scores["coverage_error"] = float(distances.min(axis=0).mean()) / spacing
     if len(set(labels.tolist())) > 1:

@@ -1,4 +1,4 @@
-"""A feed-forward network, trained on the features of a frozen backbone."""
+"""Feed-forward style transfer, trained with perceptual losses from a frozen backbone."""
 
 import base64
 import dataclasses
@@ -43,13 +43,13 @@ _STYLES = f"an image, or {' or '.join(_BUILT_IN_STYLES)}"
 
 
 class Metadata(splits.HeldOut):
-    style: str  # A PNG file in base 64.
+    style: str  # The style image, as a base64-encoded PNG.
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
-    """Learns to repaint any image in the style of one."""
+    """Learns to repaint any image in the style of a given image."""
 
     image_size: Size = with_default(Backbone, "image_size", 96)
     batch_size: int = with_default(Task, "batch_size", 4)
@@ -58,12 +58,22 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
     weight_decay: float = with_default(Task, "weight_decay", 0.0)
     style: str = flag("", f"The style to learn: {_STYLES}.", also_for=RESUME, is_path=True)
     style_size: int = flag(
-        96, "Scale the style to this side. More gives larger strokes.", at_least=8, at_most=1024
+        96,
+        "Resize and crop the style image to a square of this size. A larger size gives larger "
+        "strokes.",
+        at_least=8,
+        at_most=1024,
     )
-    style_weight: float = flag(8.0, "The style loss's weight. The content's is 1.", at_least=0)
-    variation_weight: float = flag(0.5, "The weight of the loss that smooths pixels.", at_least=0)
-    generator_width: int = flag(16, "The generator's channels at the full size.", at_least=1)
-    generator_blocks: int = flag(3, "The generator's residual blocks.", at_least=0)
+    style_weight: float = flag(
+        8.0, "The weight of the style loss. The content loss has weight 1.", at_least=0
+    )
+    variation_weight: float = flag(
+        0.5, "The weight of the total variation loss, which smooths the image.", at_least=0
+    )
+    generator_width: int = flag(
+        16, "The number of channels in the generator at full resolution.", at_least=1
+    )
+    generator_blocks: int = flag(3, "The number of residual blocks in the generator.", at_least=0)
 
     head: ClassVar[str] = "style"
     writes_files: ClassVar[bool] = True
@@ -92,7 +102,10 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
     ) -> tuple[ImageSet, ImageSet, Metadata]:
         style = self._style_png()
         if self.backbone in backbone.BUILT_IN:
-            logger.warning(f"--backbone={self.backbone} is untrained, so the result will be poor.")
+            logger.warning(
+                f"--backbone={self.backbone} is untrained, so the result will be poor. Use a "
+                "pretrained backbone."
+            )
         training, validation, held_out = FileReader(self, layouts.UNLABELLED, self._load).training(
             seed, stored
         )
@@ -110,7 +123,7 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
             self.style_weight,
             self.variation_weight,
         )
-        model.style.assign(_style(metadata).astype("float32")[None])
+        model.style.assign(_style_image(metadata).astype("float32")[None])
         return model
 
     def training_batch(
@@ -140,7 +153,7 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
     ) -> list[Section]:
         rows = spaced(len(examples), _SHOWN)
         results = _paint(model, inference.call, examples.pixels(rows)).numpy()
-        columns = {"style": [_style(metadata)] * len(rows), "result": results}
+        columns = {"style": [_style_image(metadata)] * len(rows), "result": results}
         return [beside_inputs("Results", examples, rows, columns)]
 
     def predict(
@@ -160,7 +173,7 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
         }
 
 
-def _style(metadata: Metadata) -> np.ndarray:
+def _style_image(metadata: Metadata) -> np.ndarray:
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(metadata["style"]))))
 
 
@@ -171,5 +184,5 @@ def _paint(model: keras.Model, call: Call, pixels: Any) -> Any:
 
 
 def _losses(model: stylizer.Stylizer, pixels: Any) -> list:
-    """The model's, and then the style loss of the unchanged images."""
+    """Return the model's loss terms, followed by the style loss of the unstylized images."""
     return [*model(pixels), model.terms(pixels, pixels)[1]]

@@ -1,4 +1,4 @@
-"""Two sets of images with no pairs, in the folders that CycleGAN's data has."""
+"""Two unpaired sets of images, in CycleGAN's folder layout."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -12,28 +12,28 @@ DOMAINS = ("A", "B")
 
 
 def _find(data: str) -> splits.Splits[dict[str, Path]]:
-    """A part is a folder for each domain."""
+    """Find each split's folders, one per domain."""
     root = folders.existing_folder(data)
 
-    def named(words: Collection[str]) -> dict[str, Path] | None:
-        found = {}
+    def folders_named(words: Collection[str]) -> dict[str, Path] | None:
+        by_domain = {}
         for domain in DOMAINS:
-            names = [x + joint + domain.lower() for x in words for joint in ("", "_", "-", " ")]
+            names = [x + sep + domain.lower() for x in words for sep in ("", "_", "-", " ")]
             if folder := folders.subfolder(root, names):
-                found[domain] = folder
-        if len(found) == 1:
-            (folder,) = found.values()
-            raise UserError(f"{root} has {folder.name}, but not the other domain's folder.")
-        return found or None
+                by_domain[domain] = folder
+        if len(by_domain) == 1:
+            (folder,) = by_domain.values()
+            raise UserError(f"{root} has {folder.name}, but not the other domain's folder. Add it.")
+        return by_domain or None
 
-    if not any(parts := splits.find(named, or_else=[splits.TEST])):
+    if not any(found_splits := splits.find(folders_named, or_else=[splits.TEST])):
         raise UserError(f"{data} needs the folders trainA and trainB.")
-    return parts
+    return found_splits
 
 
-def _images_in(part: dict[str, Path]) -> list[Entry]:
-    """Each has its domain as its class."""
-    lists = (folders.list_under(x, x.parent, layouts.IMAGES, name) for name, x in part.items())
+def _images_in(split: dict[str, Path]) -> list[Entry]:
+    """List a split's images, each with its domain as its class."""
+    lists = (folders.list_under(x, x.parent, layouts.IMAGES, name) for name, x in split.items())
     return [entry for entries in lists for entry in entries]
 
 

@@ -1,4 +1,4 @@
-"""U-GAT-IT. An example's class is its domain."""
+"""Unpaired image-to-image translation with U-GAT-IT. An example's class is its domain."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ from hornwork.tasks.translate_images.domains import DOMAINS, LAYOUT
 from hornwork.tasks.translate_images.scores import (
     edge_correlations,
     fit_domain_classifier,
-    guess_domains,
+    predict_domains,
 )
 from hornwork.training import inference
 
@@ -42,13 +42,13 @@ _SHOWN = 4
 
 
 class Metadata(splits.HeldOut):
-    domain_classifier: list[float]  # What `fit_domain_classifier` gave.
+    domain_classifier: list[float]  # From `fit_domain_classifier`.
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TranslateImages(Augmentation, ImageTask, FolderTask):
-    """Learns to turn images of one kind into another, and back, with no pairs."""
+    """Learns to translate images between two domains, without paired examples."""
 
     batch_size: int = with_default(Task, "batch_size", 2)
     learning_rate: float = with_default(Task, "learning_rate", 0.001)
@@ -58,14 +58,27 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
     ema_momentum: float = with_default(Task, "ema_momentum", 0.99)
     rotate_degrees: float = with_default(Augmentation, "rotate_degrees", 0.0)
     image_size: int = backbone.square_size(64)
-    generator_width: int = flag(16, "The networks' channels at the full size.", at_least=1)
-    generator_blocks: int = flag(2, "The residual blocks before and after attention.", at_least=1)
-    cycle_weight: float = flag(10.0, "The weight of the error after a round trip.", at_least=0)
-    identity_weight: float = flag(
-        5.0, "The weight of any change to an image that is in the target domain.", at_least=0
+    generator_width: int = flag(
+        16, "The number of channels in the networks at full resolution.", at_least=1
     )
-    cam_weight: float = flag(1.0, "The weight of the generators' attention loss.", at_least=0)
-    to: str = flag("B", "The domain that `predict` makes.", choices=DOMAINS, also_for=PREDICT)
+    generator_blocks: int = flag(
+        2,
+        "The number of residual blocks before the generator's attention, and again after it.",
+        at_least=1,
+    )
+    cycle_weight: float = flag(10.0, "The weight of the cycle-consistency loss.", at_least=0)
+    identity_weight: float = flag(
+        5.0,
+        "The weight of the identity loss, which penalizes changes to an image that is already in "
+        "the target domain.",
+        at_least=0,
+    )
+    cam_weight: float = flag(
+        1.0, "The weight of the generators' class activation map (CAM) loss.", at_least=0
+    )
+    to: str = flag(
+        "B", "The domain that `predict` translates to.", choices=DOMAINS, also_for=PREDICT
+    )
 
     writes_files: ClassVar[bool] = True
 
@@ -88,7 +101,9 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         reader = FileReader(self, LAYOUT, self._load, hold_out)
         training, validation, held_out = reader.training(seed, stored)
         if len(validation.class_names) < 2:
-            raise UserError(f"{self.data} has too few images of a domain to hold any out.")
+            raise UserError(
+                f"{self.data} has too few images of a domain to hold any out. Add more."
+            )
         classifier = stored["domain_classifier"] if stored else fit_domain_classifier(training)
         return training, validation, {**held_out, "domain_classifier": classifier}
 
@@ -107,50 +122,50 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         metadata: Metadata,
         part: slice = WHOLE,
     ) -> tuple:
-        """Each example comes with a random one of the other domain."""
-        sides = []
+        """Pair each example with a random example of the other domain."""
+        by_domain = []
         for domain in (0, 1):
             members = np.flatnonzero(is_member := examples.labels == domain)
             rows = np.where(is_member[indices], indices, rng.choice(members, len(indices)))
             changes = augment.draw(self, len(indices), self.image_size, rng, part)
-            own = examples.subset(is_member)  # A stand-in must be of the same domain.
-            pixels, _ = own.augmented(np.searchsorted(members, rows[part]), *changes)
-            sides.append(pixels / np.float32(127.5) - 1)
-        return (tuple(sides),)
+            in_domain = examples.subset(is_member)  # Replace bad files within the domain.
+            pixels, _ = in_domain.augmented(np.searchsorted(members, rows[part]), *changes)
+            by_domain.append(pixels / np.float32(127.5) - 1)
+        return (tuple(by_domain),)
 
     @without_bad_files
     def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
-        def of_domain(domain: int) -> dict[str, float]:
+        classifier = metadata["domain_classifier"]
+
+        def domain_scores(domain: int) -> dict[str, float]:
             def scores(rows: np.ndarray) -> dict[str, np.ndarray]:
-                _, there, back = _round_trip(model, domain, pixels := own.pixels(rows))
+                pixels = in_domain.pixels(rows)
+                _, translated, cycled = _round_trip(model, domain, pixels)
                 return {
-                    "recognised": guess_domains(there, metadata["domain_classifier"]) != domain,
-                    "real_recognised": guess_domains(pixels, metadata["domain_classifier"])
-                    == domain,
-                    "edge_correlation": edge_correlations(pixels, there),
-                    "cycle_error": np.abs(back.astype(float) - pixels).mean(axis=(1, 2, 3)) / 255,
+                    "recognised": predict_domains(translated, classifier) != domain,
+                    "real_recognised": predict_domains(pixels, classifier) == domain,
+                    "edge_correlation": edge_correlations(pixels, translated),
+                    "cycle_error": np.abs(cycled.astype(float) - pixels).mean((1, 2, 3)) / 255,
                 }
 
-            own = examples.subset(examples.labels == domain)
-            by_example = inference.collect(scores, len(own), self.batch_size)
+            in_domain = examples.subset(examples.labels == domain)
+            by_example = inference.collect(scores, len(in_domain), self.batch_size)
             return {name: float(x.mean()) for name, x in by_example.items()}
 
-        a, b = of_domain(0), of_domain(1)
+        a, b = domain_scores(0), domain_scores(1)
         means = {name: (a[name] + b[name]) / 2 for name in a}
         metrics = {**means, "recognised/to_B": a["recognised"], "recognised/to_A": b["recognised"]}
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        return Evaluation(metrics, lambda: self._report_sections(model, examples))
 
-    def _report_sections(
-        self, model: keras.Model, examples: ImageSet, metadata: Metadata
-    ) -> list[Section]:
+    def _report_sections(self, model: keras.Model, examples: ImageSet) -> list[Section]:
         sections, colormap = [], matplotlib.colormaps["viridis"]
         for domain, title in enumerate(["From A to B", "From B to A"]):
-            own = np.flatnonzero(examples.labels == domain)
-            rows = own[spaced(len(own), _SHOWN)]
-            attention, there, back = _round_trip(model, domain, examples.pixels(rows))
+            in_domain = np.flatnonzero(examples.labels == domain)
+            rows = in_domain[spaced(len(in_domain), _SHOWN)]
+            attention, translated, cycled = _round_trip(model, domain, examples.pixels(rows))
             scaled = [matplotlib.colors.Normalize()(x) for x in attention]
             heat = [np.asarray(colormap(x, bytes=True))[..., :3] for x in scaled]
-            columns = {"attention": heat, "translation": there, "and back": back}
+            columns = {"attention": heat, "translation": translated, "reconstruction": cycled}
             sections.append(beside_inputs(title, examples, rows, columns))
         return sections
 
@@ -162,8 +177,8 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         for entry, pixels in layouts.read_inputs(inputs, self.skip_bad_files, self.white_level):
-            made = self._translate(model, DOMAINS.index(self.to), inference.call, pixels[None])
-            image, stem = Image.fromarray(made[0].numpy()), Path(entry.name).stem
+            result = self._translate(model, DOMAINS.index(self.to), inference.call, pixels[None])
+            image, stem = Image.fromarray(result[0].numpy()), Path(entry.name).stem
             yield {"input": entry.name, "image": files.save_image(stem, f"to_{self.to}", image)}
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
@@ -180,13 +195,13 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
 
 
 def _translate_squares(model: keras.Model, to: int, call: Call, pixels: Any) -> tuple[Any, Any]:
-    """The uint8 translations of images at the networks' size, and their attention maps."""
+    """Return uint8 translations and attention maps for images of the networks' input size."""
     generator = model.to_b if to else model.to_a
     translated, _, attention = call(generator, tf.cast(pixels, tf.float32) / 127.5 - 1)
     return resizing.to_uint8((translated + 1) * 127.5), attention
 
 
 def _round_trip(model: keras.Model, domain: int, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
-    there, attention = _translate_squares(model, 1 - domain, inference.call, pixels)
-    back, _ = _translate_squares(model, domain, inference.call, there)
-    return attention, there.numpy(), back.numpy()
+    translated, attention = _translate_squares(model, 1 - domain, inference.call, pixels)
+    cycled, _ = _translate_squares(model, domain, inference.call, translated)
+    return attention, translated.numpy(), cycled.numpy()

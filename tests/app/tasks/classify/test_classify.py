@@ -87,10 +87,10 @@ def test_every_augmentation_depends_only_on_the_seed_and_the_row(size, tiny_task
 def test_each_operation_of_rand_augment_gets_its_own_draw():
     image = np.random.default_rng(0).integers(50, 150, (1, 4, 4, 3)).astype("float32")
     results = [x(image, np.float32([[1, 0, 0.25]])).numpy() for x in distortions._operations()]
-    mean, grey = image.mean(axis=(1, 2)), image @ [[0.2989], [0.587], [0.114]]
+    mean, gray = image.mean(axis=(1, 2)), image @ [[0.2989], [0.587], [0.114]]
     assert (results[0].min(), results[0].max().round()) == (0, 255)
     assert_close(results[2], np.where(image + 110 < 255, image + 110, 0))
-    assert_close(results[3], grey.repeat(3, axis=-1), 1e-3)
+    assert_close(results[3], gray.repeat(3, axis=-1), 1e-3)
     assert_close(results[4], mean + 1.25 * (image - mean))
     assert_close(results[5], image + 255 / 4)
     assert_close(results[6][0, 1, :3], image[0, 1, 1:])

@@ -37,8 +37,8 @@ def test_each_epoch_has_a_grid_and_classes_are_asked_for_by_name(runs, tmp_path)
     run = runs("generate")
     assert [Image.open(x).size for x in (run / "samples").iterdir()] == [(100, 30)] * 12
     records = hornwork.predict(run, output=tmp_path / "all", count=1)
-    colours = [np.mean(Image.open(x["images"][0]), axis=(0, 1)).argmax() for x in records]
-    assert colours == [0, 1, 2]
+    colors = [np.mean(Image.open(x["images"][0]), axis=(0, 1)).argmax() for x in records]
+    assert colors == [0, 1, 2]
     with pytest.raises(hornwork.UserError, match="no class 'cat'"):
         hornwork.predict(run, "cat", output=tmp_path / "cats")
 

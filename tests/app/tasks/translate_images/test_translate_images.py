@@ -37,11 +37,11 @@ def test_each_of_ugatits_losses_moves_one_side_only():
 
 def test_translation_goes_both_ways(runs, tiny_tasks, tmp_path):
     run, data = runs("translate_images"), tiny_tasks["translate_images"].data
-    for source, to, colour in [("A", "B", BLUE), ("B", "A", RED)]:
+    for source, to, color in [("A", "B", BLUE), ("B", "A", RED)]:
         path = f"{data}/test{source}/<i>0.png"
         (record,) = hornwork.predict(run, path, to=to, output=tmp_path / to)
         made = np.asarray(Image.open(record["image"]))
-        assert made.mean(axis=(0, 1)).argmax() == np.argmax(colour)
+        assert made.mean(axis=(0, 1)).argmax() == np.argmax(color)
     served = tf.saved_model.load(str(run / "saved_model"))
     np.testing.assert_allclose(served.to_a(np.asarray(Image.open(path))[None])[0], made, atol=1)
 
