@@ -31,7 +31,7 @@ def main(data: str, *trials: str) -> None:
     base = preset_with(f"--data={data}")
     training, validation, metadata = base.read_training(seed=0)
     trunk, _ = head.halves(base.build_model(metadata))
-    features, masks = head.of_crops(base, trunk, training, metadata, seed=0)
+    features, masks = head.crop_features(base, trunk, training, metadata, seed=0)
     images, labels = map(np.stack, zip(*validation.arrays(range(len(validation))), strict=True))
     spare = np.subtract(sides(base.image_size), images.shape[1:3])
     padded = np.pad(images, [(0, 0), *((0, x) for x in spare), (0, 0)], "edge").astype("float32")

@@ -58,7 +58,7 @@ def _converted(field: Field, value: Any) -> Any:
         raise FlagError(message) from None
 
 
-def refuse_words(words: Sequence[str]) -> None:
+def reject_positional(words: Sequence[str]) -> None:
     """Raise on positional arguments, since absl reads `--flip false` as true plus an argument."""
     if words:
         raise FlagError(f"Unexpected argument {words[0]!r}. Write flags as --name=value.")

@@ -78,7 +78,7 @@ class GraphConvolution(keras.Layer):
         rows, weights = ops.reshape(x, (-1, width)), ops.reshape(weights, (-1,))
         graph = rows, ids[:, 0], ids[:, 1], weights, batch * nodes
         is_mean = self.aggregation == "mean"
-        gathered = graphs.neighbour_mean(*graph) if is_mean else graphs.neighbour_sums(*graph)[0]
+        gathered = graphs.neighbor_mean(*graph) if is_mean else graphs.neighbor_sums(*graph)[0]
         return ops.reshape(gathered, (batch, nodes, width))
 
     def compute_output_spec(

@@ -10,7 +10,7 @@ from hornwork.losses.base import MinedLoss, batch_mean, masked_weights, ratio
 from hornwork.ops import checks
 from hornwork.ops.labels import nan_unless
 from hornwork.ops.replicas import global_sum
-from hornwork.ops.selection import count_times, global_count, shares_of_largest
+from hornwork.ops.selection import count_times, global_count, top_k_weights
 from hornwork.ops.types import Tensor
 
 
@@ -89,7 +89,7 @@ def balanced_loss(
     errors, is_positive = _ERRORS[error](target, predicted), target > 0.5
     budget = count_times(global_count(is_positive), negative_ratio)
     is_negative = ops.not_equal(weights, 0) & ~is_positive
-    kept = ops.where(is_positive, 1.0, shares_of_largest(errors, is_negative, budget))
+    kept = ops.where(is_positive, 1.0, top_k_weights(errors, is_negative, budget))
     loss = ratio(_global_sum(errors * weights * kept), _global_sum(kept))
     return _nan_unless_shares(target, predicted, loss)
 

@@ -9,7 +9,7 @@ from keras import ops
 from hornwork.ops import checks, settings
 from hornwork.ops.backends import native
 from hornwork.ops.random import own_rows
-from hornwork.ops.state import call_unchanged
+from hornwork.ops.state import call_stateless
 from hornwork.ops.sublayers import sublayers
 from hornwork.ops.types import Tensor
 
@@ -46,7 +46,7 @@ def r1_penalty(
     def score(x: Tensor) -> Tensor:
         inputs = x if condition is None else [x, condition]
         if isinstance(critic, keras.Layer):
-            outputs = call_unchanged(critic, inputs, training=training)
+            outputs = call_stateless(critic, inputs, training=training)
         else:
             outputs = critic(inputs)
         means = [ops.mean(_rows(ops.cast(x, "float32")), 1) for x in keras.tree.flatten(outputs)]

@@ -14,7 +14,7 @@ from hornwork.losses.base import (
 from hornwork.ops import checks, selection
 from hornwork.ops.data_format import WithDataFormat
 from hornwork.ops.masks import keras_mask
-from hornwork.ops.selection import among_largest, count_times, global_count, global_mean
+from hornwork.ops.selection import count_times, global_count, global_mean, top_k_mask
 from hornwork.ops.types import Tensor
 
 
@@ -130,7 +130,7 @@ def landmark_loss(
     is_valid = ops.not_equal(weights, 0)
     errors = ops.sum(ops.square(ops.where(is_valid[:, None], difference, 0.0)), axis=1)
     count = count_times(global_count(is_valid), keep_ratio)
-    return global_mean(errors * weights, among_largest(errors, is_valid, ops.maximum(count, 1)))
+    return global_mean(errors * weights, top_k_mask(errors, is_valid, ops.maximum(count, 1)))
 
 
 @keras.saving.register_keras_serializable(package="hornwork")

@@ -14,7 +14,7 @@ from hornwork.ops.kernels import tiles
 from hornwork.ops.labels import class_ids, nan_unless, without_last_axis
 from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.masks import keras_mask
-from hornwork.ops.selection import among_largest, global_mean
+from hornwork.ops.selection import global_mean, top_k_mask
 from hornwork.ops.types import Tensor
 
 
@@ -74,7 +74,7 @@ def ohem_cross_entropy(
     weights = None if sample_weight is None else leading_weights(sample_weight, shape)
     is_valid = counted_labels(labels, logits, ignore_class, weights)
     is_easy = losses <= (-math.log(threshold) if threshold else math.inf)
-    is_kept = (is_valid & ~is_easy) | among_largest(losses, is_valid, min(min_kept, 2**31 - 1))
+    is_kept = (is_valid & ~is_easy) | top_k_mask(losses, is_valid, min(min_kept, 2**31 - 1))
     if class_weight is not None:
         checks.shape("class_weight", (len(class_weight),), (classes,))
         losses = losses * ops.take(ops.convert_to_tensor(class_weight, "float32"), ids)

@@ -26,7 +26,7 @@ def cosine_blocks(queries: np.ndarray, gallery: np.ndarray) -> Iterator[tuple[np
         yield rows, queries[rows] @ gallery.T
 
 
-def nearest_others(
+def nearest_neighbors(
     embeddings: np.ndarray, count: int, queries: np.ndarray | None = None
 ) -> np.ndarray:
     """Return the indices of each row's `count` nearest neighbors, nearest first.
@@ -47,9 +47,9 @@ class Comparison(NamedTuple):
 
     histograms: np.ndarray  # (2, bins), of the distances of impostor and of genuine pairs.
     average_precisions: np.ndarray  # NaN for a query with no genuine pair.
-    is_nearest_true: np.ndarray
-    nearest_false: np.ndarray  # Rows of the gallery.
-    farthest_true: np.ndarray
+    is_nearest_genuine: np.ndarray
+    nearest_impostor: np.ndarray  # Rows of the gallery.
+    farthest_genuine: np.ndarray
 
 
 def histograms_of(cosines: np.ndarray, is_true: np.ndarray) -> np.ndarray:
@@ -94,7 +94,7 @@ def compare(
 
 def _ranked(cosines: np.ndarray, is_true: np.ndarray) -> tuple[float, bool, int, int]:
     """Return one query's row of a `Comparison`. This overwrites `cosines`."""
-    true_rows, is_nearest_true = np.flatnonzero(is_true), is_true[cosines.argmax()]
+    true_rows, is_nearest_genuine = np.flatnonzero(is_true), is_true[cosines.argmax()]
     if not len(true_rows):
         return np.nan, False, int(cosines.argmax()), 0
     farthest, true = true_rows[cosines[true_rows].argmin()], np.sort(cosines[true_rows])
@@ -103,7 +103,7 @@ def _ranked(cosines: np.ndarray, is_true: np.ndarray) -> tuple[float, bool, int,
         len(near) - np.searchsorted(near, true)
     )
     cosines[true_rows] = -np.inf
-    return precisions.mean(), is_nearest_true, int(cosines.argmax()), int(farthest)
+    return precisions.mean(), is_nearest_genuine, int(cosines.argmax()), int(farthest)
 
 
 def accept_rates(histograms: np.ndarray) -> np.ndarray:
@@ -120,7 +120,7 @@ def retrieval_scores(comparison: Comparison) -> dict[str, float]:
     """Return recall at 1 and mean AP over the queries that have a genuine pair."""
     has_match = ~np.isnan(comparison.average_precisions)
     return {
-        "recall_at_1": float(comparison.is_nearest_true[has_match].mean()),
+        "recall_at_1": float(comparison.is_nearest_genuine[has_match].mean()),
         "mean_ap": float(comparison.average_precisions[has_match].mean()),
     }
 

@@ -32,7 +32,7 @@ def monitored_name() -> str | None:
 
 
 @native.untraced
-def name_among_its_kind(metric: keras.Metric) -> list[str]:
+def metric_name_prefixes(metric: keras.Metric) -> list[str]:
     """Return the name parts that tell `metric` apart: its output's name, and its own if needed.
 
     The list is empty unless the model is compiled with several metrics of this class. Keras

@@ -23,6 +23,9 @@ class Perplexity(keras.metrics.Mean):
     of its losses, and raises the result. Tokens that a Keras mask hides are left out, and
     `sample_weight` weights the mean. An id that is neither a class nor ignored gives NaN.
 
+    While training on JAX, Keras drops the mask before any metric sees it, unless the loss is one of
+    Hornwork's. With a Keras loss there, set `ignore_class`.
+
     >>> round(float(Perplexity()([[3, 1]], keras.ops.zeros((1, 2, 50)))), 3)
     50.0
 

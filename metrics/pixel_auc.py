@@ -7,7 +7,7 @@ from keras import ops
 
 from hornwork.metrics.counts import PixelCounts, histogram
 from hornwork.metrics.monitoring import mark_higher_as_better
-from hornwork.metrics.segmentation import mean_of_known
+from hornwork.metrics.segmentation import nanmean
 from hornwork.ops import checks
 from hornwork.ops.logits import warn_of_probabilities
 from hornwork.ops.masks import keras_mask
@@ -30,16 +30,14 @@ def odds_histogram(
     return ops.reshape(histogram(cells, is_counted[..., None], size), (-1, 2, bins))
 
 
-def mean_area(counts: Tensor) -> Tensor:
+def mean_auc(counts: Tensor) -> Tensor:
     """Return the mean ROC AUC over the classes that have both positive and negative pixels.
 
     A pair of pixels in the same bin counts half.
     """
     counts = ops.cast(counts, "float32")
     negatives, positives = ops.unstack(counts / ops.sum(counts, axis=-1, keepdims=True), axis=1)
-    return mean_of_known(
-        ops.sum(positives * (ops.cumsum(negatives, axis=-1) - negatives / 2), axis=-1)
-    )
+    return nanmean(ops.sum(positives * (ops.cumsum(negatives, axis=-1) - negatives / 2), axis=-1))
 
 
 @keras.saving.register_keras_serializable(package="hornwork")
@@ -87,7 +85,7 @@ class SegmentationAUC(PixelCounts):
         self._add(odds_histogram(ids, is_counted & is_valid, probabilities, self.bins))
 
     def result(self) -> Tensor:
-        return self._unless_bad_values(mean_area(self._rounded_counts()))
+        return self._unless_bad_values(mean_auc(self._rounded_counts()))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "from_logits": self.from_logits, "bins": self.bins}

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from hornwork.metrics.counts import PixelCounts, histogram
-from hornwork.metrics.monitoring import mark_higher_as_better, monitored_name, name_among_its_kind
+from hornwork.metrics.monitoring import mark_higher_as_better, metric_name_prefixes, monitored_name
 from hornwork.ops import checks
 from hornwork.ops.labels import class_ids, nan_unless
 from hornwork.ops.masks import keras_mask
@@ -30,7 +30,7 @@ def class_scores(confusion: Tensor, ignore_class: int | None = None) -> dict[str
     return {name: nan_unless(is_scored, x) for name, x in scores.items()}
 
 
-def mean_of_known(scores: Tensor) -> Tensor:
+def nanmean(scores: Tensor) -> Tensor:
     is_known = ~ops.isnan(scores)
     total, count = ops.sum(ops.where(is_known, scores, 0.0)), ops.sum(ops.cast(is_known, "float32"))
     return ops.divide_no_nan(total, count)
@@ -43,7 +43,7 @@ def overall_scores(confusion: Tensor, ignore_class: int | None = None) -> dict[s
     is_wrong = 1 - ops.eye(fractions.shape[0], dtype="float32")
     by_chance = ops.sum(ops.outer(ops.sum(fractions, 1), ops.sum(fractions, 0)) * is_wrong)
     return {
-        **{f"mean_{name}": mean_of_known(by_class[name]) for name in ("iou", "dice", "accuracy")},
+        **{f"mean_{name}": nanmean(by_class[name]) for name in ("iou", "dice", "accuracy")},
         "pixel_accuracy": ops.trace(fractions),
         "kappa": ops.divide_no_nan(by_chance - ops.sum(fractions * is_wrong), by_chance),
     }
@@ -95,7 +95,7 @@ class SegmentationScores(PixelCounts):
         self._own_name = name
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        self._prefix = "".join(f"{x}_" for x in name_among_its_kind(self))
+        self._prefix = "".join(f"{x}_" for x in metric_name_prefixes(self))
         y_pred, classes = ops.convert_to_tensor(y_pred), self.num_classes
         mask = keras_mask(y_pred)
         if not self.sparse_y_pred:

@@ -6,7 +6,7 @@ from hornwork.ops.backends import native
 from hornwork.ops.types import Index, Tensor
 
 
-def neighbour_sums(
+def neighbor_sums(
     x: Tensor, sources: Tensor, targets: Tensor, weights: Tensor, count: Index
 ) -> tuple[Tensor, Tensor]:
     """Return Σ weight · x[source] and Σ weight over the edges of each of `count` targets.
@@ -21,9 +21,9 @@ def neighbour_sums(
     return sums, native.segment_sum(weights, targets, count)
 
 
-def neighbour_mean(
+def neighbor_mean(
     x: Tensor, sources: Tensor, targets: Tensor, weights: Tensor, count: Index
 ) -> Tensor:
-    """Return the weighted mean from `neighbour_sums`, or 0 for a target with no edge."""
-    sums, totals = neighbour_sums(x, sources, targets, weights, count)
+    """Return the weighted mean from `neighbor_sums`, or 0 for a target with no edge."""
+    sums, totals = neighbor_sums(x, sources, targets, weights, count)
     return sums / ops.where(ops.equal(totals, 0), 1.0, totals)

@@ -17,7 +17,7 @@ class _MaskOf(keras.Layer):
 
 class _Masking(keras.Layer):
     def call(self, pair: tuple[Tensor, Tensor]) -> Tensor:
-        return keras.ops.copy(pair[0])
+        return pair[0]
 
     def compute_mask(self, pair: tuple[Tensor, Tensor], previous_mask: Any) -> Tensor:
         return pair[1]
@@ -29,9 +29,14 @@ _masking = _Masking(name="masking", autocast=False, dtype="float32")
 
 def keras_mask(x: Tensor) -> Tensor | None:
     """Return the Keras mask attached to `x`. Keras' public API shows it only to layers."""
-    return _mask_of(x) if keras.ops.is_tensor(x) else None
+    mask = _mask_of(x) if keras.ops.is_tensor(x) else None
+    if mask is not None and hasattr(x, "primal"):
+        # Keras' JAX trainer gives the metrics the plain value inside a differentiated output.
+        # Without a mask of its own, that value would have its padding counted.
+        _masking((x.primal, mask))
+    return mask
 
 
 def with_keras_mask(x: Tensor, mask: Tensor) -> Tensor:
     """Return a copy of `x` with `mask` attached."""
-    return _masking((x, mask))
+    return _masking((keras.ops.copy(x), mask))

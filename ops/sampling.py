@@ -47,11 +47,11 @@ def sample_classes(
     each = per_device or -(-num_classes // devices)
     slots = slots_per_device(num_classes, budget, len(labels), each)
 
-    def own_share(labels: Tensor, draws: Tensor, device: Tensor) -> ClassSample:
+    def local_batch(labels: Tensor, draws: Tensor, device: Tensor) -> ClassSample:
         return _share_of(_sample(labels, num_classes, draws), device[0], each, slots)
 
     arguments = labels, draws, ops.arange(devices, dtype="int32")
-    shares = sharding.per_device(own_share, arguments, ("", "", "c"), ClassSample("c", "c", "c"))
+    shares = sharding.per_device(local_batch, arguments, ("", "", "c"), ClassSample("c", "c", "c"))
     return shares._replace(labels=ops.sum(shares.labels, axis=0))
 
 

@@ -10,7 +10,7 @@ from hornwork.ops.types import Index, Tensor
 _DIGIT_BITS = (11, 10, 10)
 
 
-def among_largest(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
+def top_k_mask(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
     """Mark the `k` largest valid values of all replicas, and any that tie with the last of them.
 
     Values are float32 and not negative. NaN counts as the largest, so that it is never hidden.
@@ -19,8 +19,8 @@ def among_largest(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
     return keys >= cutoff
 
 
-def shares_of_largest(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
-    """Return `among_largest` as weights that sum to at most `k`. Ties share the remainder."""
+def top_k_weights(values: Tensor, is_valid: Tensor, k: Index) -> Tensor:
+    """Return `top_k_mask` as weights that sum to at most `k`. Ties share the remainder."""
     keys, cutoff = _keys_and_bar(values, is_valid, k)
     is_above, is_tied = keys > cutoff, ops.equal(keys, cutoff)
     room = ops.cast(k - global_count(is_above), "float32")

@@ -9,7 +9,7 @@ from keras import ops
 from hornwork.ops.types import Tensor
 
 
-def call_unchanged(layer: keras.Layer, *inputs: Any, frozen: bool = False, **options: Any) -> Any:
+def call_stateless(layer: keras.Layer, *inputs: Any, frozen: bool = False, **options: Any) -> Any:
     """Call a layer, and drop its updates to norms' statistics and seeds.
 
     With `frozen`, its weights get no gradient from this call, though its inputs do.

@@ -60,7 +60,7 @@ def train(arguments: Sequence[str]) -> None:
     if usage.wants_help(arguments):
         return usage.show_flags("train", fields)
     values, positional = parsing.parse(arguments, fields)
-    parsing.refuse_words(positional)
+    parsing.reject_positional(positional)
     task = task_class(**pick(task_class, values))
     run_dir = options.run_dir or _default_run_dir(
         options.preset or options.task.rpartition(":")[2], options.resume
@@ -153,7 +153,7 @@ def search(arguments: Sequence[str]) -> None:
     if usage.wants_help(arguments):
         return usage.show_flags("search", fields, f"Search defaults: {' '.join(_SEARCH_DEFAULTS)}")
     values, positional = parsing.parse(arguments, fields)
-    parsing.refuse_words(positional)
+    parsing.reject_positional(positional)
     if not options.run_dir:
         raise UserError("--run_dir is required.")
     task, flags = task_class(**pick(task_class, values)), pick(Search, values)
@@ -218,7 +218,7 @@ def _parse_for_run(
         return None
     values, inputs = parsing.parse(arguments, fields)
     if kind != "predict":
-        parsing.refuse_words(inputs)
+        parsing.reject_positional(inputs)
     options = pick(cls, values)
     return (cls(**options), {name: x for name, x in values.items() if name not in options}, inputs)
 

@@ -63,7 +63,9 @@ def _check_table(path: Path, task: str, flags: dict[str, str], encoding: str) ->
     if not path.is_file() or path.stat().st_size > _MAX_BYTES:
         return
     if columns:
-        table_files.read_whole(path, columns, encoding, skips=False, uses_all=task == "regress")
+        table_files.read_full_table(
+            path, columns, encoding, skips=False, uses_all=task == "regress"
+        )
     else:
         TableFile(path, encoding, skips=False)
 

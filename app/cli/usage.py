@@ -37,7 +37,7 @@ def show_flags(command: str, fields: Sequence[Field], footer: str = "") -> None:
 
 
 def list_tasks(arguments: Sequence[str]) -> None:
-    parsing.refuse_words([x for x in arguments if x not in HELP_FLAGS])
+    parsing.reject_positional([x for x in arguments if x not in HELP_FLAGS])
     for name, summary in registry.TASKS.items():
         print(name)
         print(textwrap.indent(textwrap.fill(summary, 96, break_on_hyphens=False), "    "))

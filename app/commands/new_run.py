@@ -111,7 +111,9 @@ def _fit(request: _Request, data: _Data, lock: contextlib.ExitStack) -> _Trained
 
     start = loop.starting_point(training_model, task, batches, run, request.resume)
     if task.init_from and not start.step:
-        transfer.start_from(model, _weights_to_start_from(task, data.metadata), task.init_from)
+        transfer.load_matching_weights(
+            model, _weights_to_start_from(task, data.metadata), task.init_from
+        )
     if setup.initialize and not start.step:
         setup.initialize(runtime.seed)
     if active.is_chief:
@@ -141,7 +143,7 @@ def _write_record(
 ) -> None:
     task, runtime, run = request.task, request.runtime, request.run
     if not start.step:
-        run.set_aside()
+        run.move_to_replaced()
         stored.write(run, task, runtime, metadata)
         return
     old = request.resumed or stored.read(run)

@@ -102,7 +102,7 @@ class Run:
     def has_checkpoints(self) -> bool:
         return any(self.checkpoints.glob("step-*.npz"))
 
-    def set_aside(self) -> None:
+    def move_to_replaced(self) -> None:
         """Clear the directory. A run with weights stays in `replaced` until a new run succeeds."""
         with tempfile.TemporaryDirectory(prefix=atomic.SCRATCH_PREFIX, dir=self.path) as scratch:
             old = Path(scratch)

@@ -37,9 +37,9 @@ _LABEL_COLUMNS = ("label", "labels", "class", "class name", "category", "identit
 
 
 class Options(NamedTuple):
-    """The label table's flags. `table` applies to `own_data`, and to data with no table in it."""
+    """The label table's flags. `table` applies to `run_data`, and to data with no table in it."""
 
-    own_data: str
+    run_data: str
     table: str
     file_column: str
     label_column: str
@@ -57,7 +57,7 @@ def or_else(
     """Return a format that reads labels from a table, and falls back to the `other` format."""
 
     def find(data: str) -> splits.Splits:
-        root, is_run_data = Path(data), data == options.own_data
+        root, is_run_data = Path(data), data == options.run_data
         is_given = options.table and is_run_data
         if not is_given and not (root.is_dir() and _has_no_class_folder(root)):
             return other.find(data)
@@ -67,7 +67,7 @@ def or_else(
             return other.find(data)
         if rows := _rows(root, files, tables, options, must_exist=is_run_data):
             return _to_splits(root, files, rows)
-        if options.table or {"train", "test"} <= {splits.part_of(x) for x in files}:
+        if options.table or {"train", "test"} <= {splits.split_of(x) for x in files}:
             raise UserError(
                 f"No table of {options.table or root} names its {file_type.noun}s. Pass a table of "
                 "files and classes as --labels, or put each class in its own folder."
@@ -84,10 +84,10 @@ def _has_no_class_folder(folder: Path) -> bool:
     """Return whether all subfolders have generic names, such as train, test and images."""
     subfolders = [x for x in folders.children(folder) if x.is_dir()]
     words = {word for x in subfolders for word in splits.words_of(x.name)}
-    generic = {*_FOLDER_WORDS, *_TABLE_FOLDERS, *splits.PARTS, "fold"}
+    generic = {*_FOLDER_WORDS, *_TABLE_FOLDERS, *splits.SPLIT_NAMES, "fold"}
     is_named = all(splits.words_of(x.name) for x in subfolders) and words <= generic
     return is_named and all(
-        _has_no_class_folder(x) for x in subfolders if splits.part_of(f"{x.name}/") == "train"
+        _has_no_class_folder(x) for x in subfolders if splits.split_of(f"{x.name}/") == "train"
     )
 
 
@@ -138,7 +138,7 @@ def _rows(
             continue
         file_column = _file_column(table, index, options.file_column)
         relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
-        table_split = splits.part_of(f"{relative}/")
+        table_split = splits.split_of(f"{relative}/")
         if (labels := _labels(table, file_column, options.label_column, table_split)) is None:
             continue
         cells, row_splits = table.column(file_column), _row_splits(table, table_split)
@@ -147,7 +147,9 @@ def _rows(
         for matches, label, split in zip(found, labels, row_splits, strict=True):
             if matches and label:
                 label = unicodedata.normalize("NFC", label)
-                rows.append(_Row(matches[0], label, split or splits.part_of(matches[0]) or "train"))
+                rows.append(
+                    _Row(matches[0], label, split or splits.split_of(matches[0]) or "train")
+                )
     return rows
 
 
@@ -214,12 +216,12 @@ def _labels(table: Table, file_column: str, given: str, split: str) -> np.ndarra
 def _row_splits(table: Table, table_split: str) -> list[str]:
     if not (column := _named(["split"], table.header)):
         return [table_split] * len(table)
-    return [splits.part_of(f"{x}/") or table_split for x in table.column(column)]
+    return [splits.split_of(f"{x}/") or table_split for x in table.column(column)]
 
 
 def _prefer_split(files: list[str], split: str) -> list[str]:
     """Return the files in `split` if there are any, since splits may reuse file names."""
-    return [x for x in files if splits.part_of(x) == (split or "train")] or files
+    return [x for x in files if splits.split_of(x) == (split or "train")] or files
 
 
 def _check_found(

@@ -117,20 +117,20 @@ class LazyDataset(abc.ABC):
             self.cache.check(self.items)
         return self
 
-    def as_in_run(self, stored: Mapping[str, Any]) -> Self:
+    def filtered_as_stored(self, stored: Mapping[str, Any]) -> Self:
         """Return the examples, without unreadable files if the stored run left those out."""
         return self.checked(True).readable() if stored.get("omits_bad_files") else self
 
-    def is_good(self, rows: Iterable[int] | None = None) -> np.ndarray:
+    def is_readable(self, rows: Iterable[int] | None = None) -> np.ndarray:
         """Return a mask that is False for files found unreadable so far."""
         items = self.items if rows is None else [self.items[row] for row in rows]
         return np.array([item not in self.cache.bad for item in items], bool)
 
     def readable(self) -> Self:
         """Return the dataset without the files found unreadable so far."""
-        if not self.cache.bad or (is_good := self.is_good()).all():
+        if not self.cache.bad or (is_readable := self.is_readable()).all():
             return self
-        return self.subset(is_good)
+        return self.subset(is_readable)
 
 
 def without_bad_files(method: Callable) -> Callable:

@@ -50,7 +50,7 @@ class _SplitReader(abc.ABC):
         return *self._split(examples, held_out), {**metadata, "held_out": held_out}
 
     def _random_fraction(self, count: int, seed: int) -> np.ndarray:
-        return splits.hold_out_share(count, self.options.validation_split, seed)
+        return splits.hold_out_fraction(count, self.options.validation_split, seed)
 
     def _fingerprint(self, examples: Any) -> dict[str, Any]:
         return {}
@@ -90,7 +90,7 @@ class FileReader(_SplitReader):
         return splits.Splits(*(split and self.format.files_in(split) for split in found))
 
     def _load(self, split: Sequence, stored: Mapping[str, Any]) -> Any:
-        return self.load(split).as_in_run(stored)
+        return self.load(split).filtered_as_stored(stored)
 
     def _hold_out(self, examples: Any, seed: int) -> list[str]:
         if self.hold_out is not None:

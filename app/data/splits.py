@@ -13,7 +13,7 @@ from hornwork.core.paths import absolute
 TRAIN = ("train", "training")
 VALIDATION = ("val", "valid", "validation")
 DEV, TEST = ("dev",), ("test",)
-PARTS = {
+SPLIT_NAMES = {
     **dict.fromkeys(TRAIN, "train"),
     **dict.fromkeys(VALIDATION + DEV, "val"),
     **dict.fromkeys((*TEST, "testing"), "test"),
@@ -31,9 +31,9 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", name.lower())
 
 
-def part_of(path: str) -> str:
+def split_of(path: str) -> str:
     """Return "train", "val" or "test" from the first folder in `path` that names one, or ""."""
-    return next(filter(None, map(PARTS.get, words_of(path.rpartition("/")[0]))), "")
+    return next(filter(None, map(SPLIT_NAMES.get, words_of(path.rpartition("/")[0]))), "")
 
 
 def find(
@@ -76,7 +76,7 @@ def hold_out_classes(labels: np.ndarray, fraction: float, min_count: int, seed: 
     return np.isin(labels, np.random.default_rng(seed).choice(large, count, replace=False))
 
 
-def hold_out_share(count: int, fraction: float, seed: int) -> np.ndarray:
+def hold_out_fraction(count: int, fraction: float, seed: int) -> np.ndarray:
     """Mark a random `fraction` of `count` examples, without stratification."""
     if count < 2:
         raise UserError("One example is too few to hold any out. Provide a validation split.")

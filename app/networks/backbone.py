@@ -27,7 +27,7 @@ from hornwork.networks import pretrained
 _ADJUSTABLE = ("resnet", "convnet", "mobilenet")
 _RESNETS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 BUILT_IN = (*_ADJUSTABLE, *_RESNETS, *pretrained.APPLICATIONS)
-OWN_RESNETS = ("resnet", *_RESNETS)
+NATIVE_RESNETS = ("resnet", *_RESNETS)
 POOL = "pool"
 _SQRT_EPSILON = 0.01  # An exact square root has an infinite slope at 0.
 

@@ -8,7 +8,7 @@ from hornwork.report.sections import Section, plot, spaced
 _MAX_POINTS = 5000
 
 
-def agreement(y_true: np.ndarray, y_pred: np.ndarray, name: str) -> Section:
+def predicted_vs_true(y_true: np.ndarray, y_pred: np.ndarray, name: str) -> Section:
     figure = Figure(figsize=(8.4, 3.8), layout="constrained")
     points, errors = figure.subplots(1, 2)
     rows = spaced(len(y_true), _MAX_POINTS)

@@ -45,7 +45,10 @@ def evaluate(
             _to_tensor, (*keras.utils.unpack_x_y_sample_weight(batch), outputs)
         )
         with devices.current().undistributed(), metric_scope:
-            arguments, rows = (inputs, targets, _masked(*outputs), weights), datasets.rows_in(batch)
+            arguments, rows = (
+                (inputs, targets, _masked(*outputs), weights),
+                datasets.batch_size_of(batch),
+            )
             replica_share = batch_mean(keras.ops.ones((1,)))
             total += float(model.compute_loss(*arguments, training=False) / replica_share) * rows
             model.compute_metrics(*arguments)
@@ -71,7 +74,7 @@ def _outputs(
     for batch in batches:
         arrays.build(model, batch[0])
         # Pad the last batch with repeated rows, so that only one shape is compiled.
-        size = max(size, rows := datasets.rows_in(batch))
+        size = max(size, rows := datasets.batch_size_of(batch))
         outputs = inference.forward(model, datasets.filled(batch[0], size), method)
         yield batch, inference.first_rows(rows, outputs)
         bar.update(rows)

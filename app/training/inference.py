@@ -16,8 +16,8 @@ from hornwork.training.batching import datasets
 def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
     """Return `layer(x)` or `method(layer, x)` for a nest of arrays with any batch size."""
     active, x = devices.current(), keras.tree.map_structure(np.asarray, x)
-    count = datasets.rows_in(x)
-    fewest = active.fewest_images if keras.tree.flatten(x)[0].ndim == 4 else 0
+    count = datasets.batch_size_of(x)
+    fewest = active.min_image_batch if keras.tree.flatten(x)[0].ndim == 4 else 0
     filled = datasets.filled(x, max(count + -count % active.replicas, fewest))
     return first_rows(count, active.forward(layer, filled, method=method))
 
@@ -25,7 +25,7 @@ def forward(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
 def own_rows(count: int) -> np.ndarray:
     """Return the rows of a batch of `count` that `forward` gives to this process."""
     active = devices.current()
-    rows = active.own_share(np.arange(count + -count % active.replicas))
+    rows = active.local_batch(np.arange(count + -count % active.replicas))
     return rows[rows < count]
 
 

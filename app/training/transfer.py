@@ -15,7 +15,7 @@ def by_path(model: keras.Model, head: str, values: list[np.ndarray]) -> dict[str
     return {x.path: value for x, value in pairs if not (head and f"/{head}" in f"/{x.path}")}
 
 
-def start_from(model: keras.Model, values: dict[str, np.ndarray], source: str) -> None:
+def load_matching_weights(model: keras.Model, values: dict[str, np.ndarray], source: str) -> None:
     """Copy `values` into the weights with matching paths. Other weights keep their values."""
     shared = [weight for weight in model.weights if weight.path in values]
     for weight in shared:

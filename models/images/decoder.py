@@ -26,7 +26,7 @@ def top_down(pyramid: Pyramid, width: int, stride: int) -> tuple[Tensor, int]:
     return x, current
 
 
-def with_details(pyramid: Pyramid, pixels: Tensor, stride: int, width: int) -> Pyramid:
+def add_fine_levels(pyramid: Pyramid, pixels: Tensor, stride: int, width: int) -> Pyramid:
     """Return the maps from `stride` up, computing missing fine ones from `pixels` (0 to 255)."""
     maps = {x: pyramid[x] for x in pyramid if x >= min(stride, max(pyramid))}
     x, step = keras.layers.Rescaling(1 / 127.5, offset=-1, name="details")(pixels), stride

@@ -17,7 +17,7 @@ from hornwork.layers import (
 )
 from hornwork.losses import gan_loss
 from hornwork.models.objectives.adversarial import Adversarial
-from hornwork.ops.state import call_unchanged
+from hornwork.ops.state import call_stateless
 from hornwork.ops.types import Tensor
 
 STRIDE = 4
@@ -142,7 +142,7 @@ class UGATIT(Adversarial):
         judged = critic(ops.concatenate([target, ops.stop_gradient(fake)]))
         return [
             of_both(_least_squares(judged, is_first_half)),
-            _least_squares(call_unchanged(critic, fake, frozen=True), ones),
+            _least_squares(call_stateless(critic, fake, frozen=True), ones),
             self.cycle_weight * _distance(backward(fake)[0], source),
             self.identity_weight * _distance(same, target),
             self.cam_weight * of_both(gan_loss(is_first_half, logits, "vanilla")),

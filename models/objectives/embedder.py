@@ -43,7 +43,7 @@ def symbolic_inputs(backbone: keras.Layer, shapes: Any, dtypes: Sequence[str]) -
     )
 
 
-def free_signature(backbone: keras.Layer, inputs: Any) -> Any:
+def dynamic_signature(backbone: keras.Layer, inputs: Any) -> Any:
     """Return an input signature in which each axis that the backbone lets vary is dynamic.
 
     An axis is dynamic if the backbone accepts both another size and an unknown size there. Inputs

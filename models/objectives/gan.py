@@ -10,7 +10,7 @@ from hornwork.losses import GANLoss, gradient_penalty, r1_penalty
 from hornwork.models.objectives.adversarial import Adversarial
 from hornwork.ops import checks
 from hornwork.ops.random import own_rows
-from hornwork.ops.state import call_unchanged, in_one_call
+from hornwork.ops.state import call_stateless, in_one_call
 from hornwork.ops.types import Tensor
 
 _LOGGED = ("discriminator_loss", "generator_loss", "penalty")
@@ -141,7 +141,7 @@ class GAN(Adversarial):
         # normalization makes, would spoil what torch keeps for the backward pass.
         real_scores = critic(_with_condition(real, condition), training=training)
         fake_scores, fooled = (
-            call_unchanged(critic, _with_condition(x, condition), frozen=frozen, training=training)
+            call_stateless(critic, _with_condition(x, condition), frozen=frozen, training=training)
             for x, frozen in [(ops.stop_gradient(fake), False), (fake, True)]
         )
         penalty = zeros

@@ -13,7 +13,7 @@ from hornwork.layers import CrossBatchMemory, MarginSoftmaxHead
 from hornwork.losses.base import batch_mean
 from hornwork.models.objectives import embedder
 from hornwork.models.objectives.objective import Objective
-from hornwork.models.objectives.sparse_head import OWN_LOOP, SparseMarginHead
+from hornwork.models.objectives.sparse_head import CUSTOM_LOOP_ERROR, SparseMarginHead
 from hornwork.models.objectives.sparse_optimizer import SparseOptimizer
 from hornwork.ops import checks, split_variables
 from hornwork.ops.backends import native
@@ -173,7 +173,7 @@ class MarginClassifier(Objective):
         if input_signature is None:
             shapes = self.get_build_config()["input_shape"]  # type: ignore[index]
             inputs = embedder.symbolic_inputs(self.backbone, shapes, self._input_dtypes)
-            input_signature = [embedder.free_signature(self.backbone, inputs)]
+            input_signature = [embedder.dynamic_signature(self.backbone, inputs)]
         network = embedder.Embedder(self.backbone, name=self.name)
         network.export(filepath, format, verbose, input_signature, **kwargs)
 
@@ -203,7 +203,7 @@ class MarginClassifier(Objective):
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if not self.optimizer.built:  # TensorFlow's `fit` leaves this to the step's trace.
             shapes = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), x)
-            with native.computing_now():  # A graph could not hold starting values of over 2 GB.
+            with native.eager_scope():  # A graph could not hold starting values of over 2 GB.
                 self(shapes)
                 self.optimizer.build(self.trainable_variables)
         sample = self.head.sample(_required(y))
@@ -225,7 +225,7 @@ class MarginClassifier(Objective):
             y, sample = y
             losses, hits = self.head.sample_losses(y_pred, sample)
         elif training and self.sparse_updates:
-            raise ValueError(OWN_LOOP)
+            raise ValueError(CUSTOM_LOOP_ERROR)
         else:
             losses, hits = self.head(y_pred, _required(y), training=training, return_hits=True)
         counts = None if sample_weight is None else ops.not_equal(sample_weight, 0)

@@ -26,14 +26,14 @@ FEWEST_SLOTS = 4096
 # A weight for all classes, and the one that holds its rows for the sampled classes.
 Swap = tuple[keras.Variable, keras.Variable]
 
-OWN_LOOP = (
+CUSTOM_LOOP_ERROR = (
     "With `sparse_updates`, the centers learn only in `fit` or `train_on_batch`. In a training "
     "loop of your own, turn that option off. To keep the centers fixed, pass `training=False`."
 )
 
 
 def _refuse_own_loop(*_: Any) -> NoReturn:
-    raise ValueError(OWN_LOOP)
+    raise ValueError(CUSTOM_LOOP_ERROR)
 
 
 class SparseMarginHead(MarginSoftmaxHead):

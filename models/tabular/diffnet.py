@@ -7,7 +7,7 @@ from keras import ops
 
 from hornwork.layers import GraphConvolution
 from hornwork.models.tabular.buffers import Buffers
-from hornwork.ops.graphs import neighbour_sums
+from hornwork.ops.graphs import neighbor_sums
 from hornwork.ops.types import Shape, Tensor
 
 
@@ -125,7 +125,7 @@ class DiffNet(keras.Model):
             users = users + ops.cast(layer(users[None], trusted, trust)[0], "float32")
         rated, raters = ops.unstack(self.edges.read("rated"), 2, axis=1)
         graph = rated - 1, raters, ops.ones_like(rated), users.shape[0]
-        sums, counts = (ops.take(x, user, axis=0) for x in neighbour_sums(self.rated, *graph))
+        sums, counts = (ops.take(x, user, axis=0) for x in neighbor_sums(self.rated, *graph))
         if left_out is not None:
             sums -= ops.take(ops.cast(self.rated, "float32"), left_out - 1, axis=0)
             counts -= 1

@@ -49,7 +49,7 @@ class Continuation(keras.Layer):
         def step(token: Tensor, state: tuple, index: Index) -> tuple[Tensor, tuple]:
             cache, is_real = state  # Beam search repeats and reorders the rows of both.
             x, cache = network.extend(token, visible(is_real, index, 1, self.window), cache, index)
-            logs = decoding.without_first(self.banned, network.log_probabilities(x)[:, 0])
+            logs = decoding.ban_first_ids(self.banned, network.log_probabilities(x)[:, 0])
             return logs, (cache, is_real)
 
         tokens, is_new = decoding.decode(

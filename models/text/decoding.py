@@ -78,6 +78,6 @@ def only(token: int, logs: Tensor, where: Tensor) -> Tensor:
     return ops.where(where, ops.where(is_token, 0.0, IMPOSSIBLE), logs)
 
 
-def without_first(count: int, logs: Tensor) -> Tensor:
+def ban_first_ids(count: int, logs: Tensor) -> Tensor:
     """Return `logs` (rows, tokens) with the first `count` token ids made impossible."""
     return ops.where(ops.arange(logs.shape[-1], dtype="int32") < count, IMPOSSIBLE, logs)

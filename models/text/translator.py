@@ -200,7 +200,7 @@ class Search:
 
         def step(token: Tensor, caches: tuple, index: Index) -> tuple[Tensor, tuple]:
             logs, caches = model.step(token, caches, index, *fixed)
-            logs = decoding.without_first(self.end, logs)
+            logs = decoding.ban_first_ids(self.end, logs)
             return decoding.only(self.end, logs, index + 1 >= limits), caches
 
         is_greedy = self.beams == 1

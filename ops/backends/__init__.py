@@ -3,7 +3,7 @@
 - `on_gpu()` is whether the backend computes on a GPU, and `gpu_name()` then names the card.
 - `in_xla()` is whether XLA will compile the operations that follow.
 - `untraced(function)` keeps `torch.compile` out of a function.
-- `computing_now()` is a context in which operations give values, even while a step is traced.
+- `eager_scope()` is a context in which operations give values, even while a step is traced.
 - `may_differentiate(*tensors)` is false where a gradient is impossible or unlikely.
 - `host_values(x)` is `x` in NumPy, or None if reading it would wait for a device.
 - `is_probability(x)` is whether a trace shows that `x` comes from a softmax or a sigmoid.

@@ -16,7 +16,7 @@ from hornwork.ops.types import Index, Tensor
 
 exp = jnp.exp
 segment_sum = keras.ops.segment_sum
-computing_now = jax.core.eval_context
+eager_scope = jax.core.eval_context
 REPLICAS_SPLIT_EVENLY = True
 
 

@@ -19,7 +19,7 @@ add_exponentials = functools.partial(exponentials.add_in_two_passes, exp=exp)
 run_step = stateful.run_step
 normal_rows = stateful.normal_rows
 segment_sum = keras.ops.segment_sum
-computing_now = tf.init_scope
+eager_scope = tf.init_scope
 REPLICAS_SPLIT_EVENLY = False
 
 

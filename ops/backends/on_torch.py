@@ -46,7 +46,7 @@ def in_policy_precision(function: Callable) -> Callable:
 
 
 @contextlib.contextmanager
-def computing_now() -> Iterator[None]:
+def eager_scope() -> Iterator[None]:
     # The hooks keep an enclosing `remat` from counting what is saved in here.
     own_hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
     with torch.inference_mode(False), torch.no_grad(), own_hooks:

@@ -69,8 +69,12 @@ def test_set_nms_equals_a_loop(slots):
     for image, rows in zip(detections, expected, strict=True):
         kept = []
         for place in sorted(np.ndindex(9, slots), key=lambda x: -image[x][4]):
-            rivals = [image[x] for x in kept if x[0] != place[0] and image[x][5] == image[place][5]]
-            if image[place][4] > 0.2 and all(iou(image[place], x) <= 0.4 for x in rivals):
+            competing_classes = [
+                image[x] for x in kept if x[0] != place[0] and image[x][5] == image[place][5]
+            ]
+            if image[place][4] > 0.2 and all(
+                iou(image[place], x) <= 0.4 for x in competing_classes
+            ):
                 rows[len(kept)] = image[place]
                 kept.append(place)
         assert 1 < len(kept) < (image[..., 4] > 0.2).sum()

@@ -124,6 +124,11 @@ def test_symbolic_equals_eager_at_free_sizes(case, choices):
     assert bool(choices) == case.has_tiles  # So that the test above misses none.
 
 
+def squared_errors(y_true, y_pred):
+    """Keras' own would average over the last axis, which a head's mask has too."""
+    return ops.square(y_pred - y_true)
+
+
 # torch.compile needs minutes for Keras' whole step. So it gets that for one case, and for the
 # others the piece alone.
 TRACED_WHOLE = "CosineClassifier"
@@ -169,7 +174,7 @@ def test_compiled_fit_equals_eager_fit(case, traced):
             case.inputs(3, 7)["y_true"] if case.is_loss else normal(*model(inputs).shape, seed=9)
         )
         piece = traced(piece) if mode["jit_compile"] else piece
-        model.compile(keras.optimizers.SGD(0.1), piece if case.is_loss else "mse", **mode)
+        model.compile(keras.optimizers.SGD(0.1), piece if case.is_loss else squared_errors, **mode)
         assert model.jit_compile == mode["jit_compile"]
         loss = model.fit(inputs, target, shuffle=False, verbose=0).history["loss"][0]
         moved = any(np.any(a != b) for a, b in zip(before, model.get_weights(), strict=True))

@@ -35,8 +35,8 @@ def test_average_precision_equal_error_and_threshold_agree_with_the_peer(monkeyp
         average_precision_score(*(np.delete(x[n], n) for x in (same, cosines))) for n in range(120)
     ]
     np.testing.assert_allclose(comparison.average_precisions, expected, atol=1e-6)
-    np.testing.assert_equal(comparison.nearest_false, np.where(same, -9, cosines).argmax(axis=1))
-    np.testing.assert_equal(comparison.farthest_true, np.where(same, cosines, 9).argmin(axis=1))
+    np.testing.assert_equal(comparison.nearest_impostor, np.where(same, -9, cosines).argmax(axis=1))
+    np.testing.assert_equal(comparison.farthest_genuine, np.where(same, cosines, 9).argmin(axis=1))
 
     false, true, cuts = roc_curve(same[pairs], cosines[pairs], drop_intermediate=False)
     crossing = false[np.abs(false + true - 1).argmin()]

@@ -37,9 +37,11 @@ def test_perplexity_in_compile_leaves_padding_out(is_head, precision, tmp_path):
     )
     model = keras.Model([ids, next_ids], head(embedding(ids), next_ids if is_head else None))
     loss = losses.Precomputed() if is_head else keras.losses.SparseCategoricalCrossentropy(True)
-    model.compile(keras.optimizers.SGD(0.0), loss, metrics=[metrics.Perplexity()])
+    metric = metrics.Perplexity(ignore_class=None if is_head else 0)
+    model.compile(keras.optimizers.SGD(0.0), loss, metrics=[metric])
     model.save(tmp_path / "model.keras")
     x, y, stop = integers(5, 3, 4), integers(5, 4, 3).T, keras.callbacks.EarlyStopping("perplexity")
+    y = y if is_head else np.where(x > 0, np.maximum(y, 1), 0)
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     history = loaded.fit([x, y], y, batch_size=2, callbacks=[stop], verbose=0).history
     assert_close(

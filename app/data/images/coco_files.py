@@ -41,7 +41,7 @@ def json_files(root: Path) -> list[Path]:
         return [x for each in places for x in folders.children(each) if x.suffix.lower() == ".json"]
 
     top = [*filter(None, [root, folders.subfolder(root, ("annotations",))])]
-    split_dirs = [x for x in folders.children(root) if x.is_dir() and splits.part_of(f"{x.name}/")]
+    split_dirs = [x for x in folders.children(root) if x.is_dir() and splits.split_of(f"{x.name}/")]
     return inside(top) or inside(split_dirs)
 
 

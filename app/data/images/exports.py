@@ -33,11 +33,11 @@ def endings_named_as_images(files: Sequence[str]) -> set[str]:
     return {Path(x).suffix.lower() for x in files if Path(x).stem.lower() in stems}
 
 
-def yolo_layout(root: Path) -> splits.DatasetFormat:
+def yolo_format(root: Path) -> splits.DatasetFormat:
     kind = Annotations(
         ("labels",), "label file", _ending_in(".txt"), may_lie_beside=True, if_none="keep"
     )
-    return by_lists(kind.layout, root)
+    return with_split_lists(kind.layout, root)
 
 
 def yolo_settings(root: Path) -> Iterator[tuple[Path, Any]]:
@@ -55,7 +55,7 @@ class _Listed(NamedTuple):
     listing: Path
 
 
-def by_lists(dataset_format: splits.DatasetFormat, folder: Path) -> splits.DatasetFormat:
+def with_split_lists(dataset_format: splits.DatasetFormat, folder: Path) -> splits.DatasetFormat:
     """Extend a format so that train.txt and val.txt define the splits if folders do not."""
     files_of = functools.cache(dataset_format.files_in)
 

@@ -25,7 +25,7 @@ _REDUCTIONS = {
 
 
 class ImageSet(FileDataset):
-    """With `has_shortcut`, training decodes JPEGs by a faster path than validation does."""
+    """With `fast_jpeg`, training decodes JPEGs by a faster path than validation does."""
 
     def __init__(
         self,
@@ -33,12 +33,12 @@ class ImageSet(FileDataset):
         size: Size,
         skip_bad_files: bool,
         mode: str = "stretch",
-        has_shortcut: bool = False,
+        fast_jpeg: bool = False,
         white_level: int = 0,
     ) -> None:
         self.size, self._mode, options = sides(size), mode, (size, mode, white_level)
         super().__init__(listing, functools.partial(_resized, *options), skip_bad_files)
-        self._read_reduced = (lambda n: _reduced(*options, listing[n])) if has_shortcut else None
+        self._read_reduced = (lambda n: _reduced(*options, listing[n])) if fast_jpeg else None
 
     def pixels(self, rows: Iterable[int]) -> np.ndarray:
         """Return uint8 (len(rows), height, width, 3), resized exactly as in the SavedModel."""

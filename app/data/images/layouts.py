@@ -48,7 +48,7 @@ def _or_built_in(dataset_format: DatasetFormat, with_classes: bool) -> DatasetFo
 
 
 CLASS_FOLDERS = _or_built_in(folders.class_folders(IMAGES), with_classes=True)
-UNLABELLED = _or_built_in(
+UNLABELED = _or_built_in(
     DatasetFormat(folders.find_subfolders, lambda x: folders.list_under(x, x, IMAGES)),
     with_classes=False,
 )

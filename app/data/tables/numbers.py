@@ -85,8 +85,10 @@ def with_numbers(table: Table, name: str, decimal: str) -> Table:
     if not table.skips:
         return table
     cells = table.column(name).tolist()
-    is_good = max((np.isfinite(x) for x, _ in _parse_by_mark(cells, decimal).values()), key=np.sum)
-    return table.without(~is_good, lambda row: _not_a_number(cells[row], name, ""))
+    is_readable = max(
+        (np.isfinite(x) for x, _ in _parse_by_mark(cells, decimal).values()), key=np.sum
+    )
+    return table.without(~is_readable, lambda row: _not_a_number(cells[row], name, ""))
 
 
 def _check_units(table: Table, name: str, values: np.ndarray, remedy: str) -> None:

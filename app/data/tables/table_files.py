@@ -55,12 +55,12 @@ def read_table(path: Path, columns: Sequence[str]) -> Rows:
 def read_columns(
     path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
 ) -> Rows:
-    """Return the rows of `columns`, given as in `read_whole`. An empty cell makes a bad row."""
+    """Return the rows of `columns`, as in `read_full_table`. An empty cell makes a bad row."""
     names = list(columns.values())
     return _with_columns(TableFile(path, encoding, skips), columns).filled(*names).rows(names)
 
 
-def read_whole(
+def read_full_table(
     path: Path,
     columns: dict[str, str],
     encoding: str,

@@ -21,16 +21,16 @@ from hornwork.networks import backbone, fine_tuning, linear_heads
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, TrainingSetup
 from hornwork.tasks.classify import distortions, mixing
 from hornwork.tasks.options.folders import Classifier
-from hornwork.tasks.options.images import LabelledImages
-from hornwork.tasks.shared import classification, endpoints, labelled_images
+from hornwork.tasks.options.images import LabeledImages
+from hornwork.tasks.shared import classification, endpoints, labeled_images
 from hornwork.tasks.shared.classification import Logits, Metadata
-from hornwork.tasks.shared.labelled_images import advise_fine_tuning, for_devices
+from hornwork.tasks.shared.labeled_images import advise_fine_tuning, local_pixels
 from hornwork.training import inference, state
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classify(Augmentation, LabelledImages, Classifier):
+class Classify(Augmentation, LabeledImages, Classifier):
     """Sorts images into classes."""
 
     rand_augment: float = flag(
@@ -65,7 +65,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
         super().__post_init__()
         if self.head_first and self.pooling == "flatten":
             raise FlagError("--head_first needs a --pooling with fewer features than flatten.")
-        if self.skip_alpha and self.backbone not in backbone.OWN_RESNETS:
+        if self.skip_alpha and self.backbone not in backbone.NATIVE_RESNETS:
             raise FlagError(
                 f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
             )
@@ -73,15 +73,17 @@ class Classify(Augmentation, LabelledImages, Classifier):
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[ImageSet, ImageSet, Metadata]:
-        load = functools.partial(labelled_images.load, self)
-        dataset_format = labelled_images.layout(self)
+        load = functools.partial(labeled_images.load, self)
+        dataset_format = labeled_images.dataset_format(self)
         result = classification.read_training(self, dataset_format, load, seed, stored)
         advise_fine_tuning(self, result[0])
         return result
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
-        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, metadata)
-        return labelled_images.load(self, entries)
+        entries = splits.files_to_score(
+            labeled_images.dataset_format(self), data, self.data, metadata
+        )
+        return labeled_images.load(self, entries)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, features = backbone.pooled_features(self, self.pooling, self.skip_alpha)
@@ -91,7 +93,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
         self, model: keras.Model, examples: ImageSet, metadata: Any
     ) -> TrainingSetup:
         def fit_head(seed: int) -> None:
-            features, labels = labelled_images.features_and_labels(self, model, examples)
+            features, labels = labeled_images.features_and_labels(self, model, examples)
             members = classification.tree_of(metadata).members()
             head = linear_heads.discriminant(features, labels, members)
             state.write(model.get_layer(self.head).weights, head)
@@ -133,7 +135,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
 
     def _logits(self, model: keras.Model, examples: ImageSet) -> Logits:
         def logits(rows: np.ndarray) -> np.ndarray:
-            return self._forward(inference.call, model, for_devices(examples, rows))
+            return self._forward(inference.call, model, local_pixels(examples, rows))
 
         return inference.batches(logits, len(examples), self.batch_size)
 
@@ -143,7 +145,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
             return examples.pixels([row])[0]
 
         def is_computed(rows: np.ndarray) -> np.ndarray:
-            return inference.call(model, for_devices(examples, rows), gates)
+            return inference.call(model, local_pixels(examples, rows), gates)
 
         scores, predictions = classification.evaluate(
             self, self._logits(model, examples), examples, metadata
@@ -159,7 +161,7 @@ class Classify(Augmentation, LabelledImages, Classifier):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        examples = labelled_images.load(self, folders.list_inputs(inputs, layouts.IMAGES))
+        examples = labeled_images.load(self, folders.list_inputs(inputs, layouts.IMAGES))
         return classification.records(self, self._logits(model, examples), examples, metadata)
 
     def export_spec(self, model: keras.Model, metadata: Metadata) -> ExportSpec:

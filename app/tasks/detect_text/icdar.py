@@ -27,7 +27,7 @@ def _text_files(files: Iterable[Path]) -> list[Path]:
     return [x for x in files if x.suffix.lower() in (".txt", ".csv", ".tsv")]
 
 
-LAYOUT = Annotations(("labels",), "label file", _text_files, prefix="gt_").layout
+FORMAT = Annotations(("labels",), "label file", _text_files, prefix="gt_").layout
 
 
 def _cells(line: str) -> list[str]:

@@ -30,7 +30,7 @@ from hornwork.tasks.detect_text import icdar, pictures, text_regions
 from hornwork.tasks.detect_text.loss import binarization_loss
 from hornwork.tasks.detect_text.text_regions import CORE, Detections
 from hornwork.tasks.options.folders import FolderTask
-from hornwork.tasks.options.images import ImageTask, WholeImages
+from hornwork.tasks.options.images import ImageTask, InferenceOptions
 from hornwork.tasks.options.text_files import Encoding
 from hornwork.tasks.shared import endpoints, whole_images
 from hornwork.tasks.shared.scores import f1_scores
@@ -42,7 +42,7 @@ Pages: TypeAlias = AnnotatedSet[icdar.Quads]
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, FolderTask):
+class DetectText(Encoding, InferenceOptions, Backbone, Augmentation, ImageTask, FolderTask):
     """Finds the boxes of text in images."""
 
     image_size: Size = with_default(Backbone, "image_size", 128)
@@ -103,7 +103,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
     def read_training(
         self, seed: int, stored: splits.HeldOut | None = None
     ) -> tuple[Pages, Pages, splits.HeldOut]:
-        training, validation, held_out = FileReader(self, icdar.LAYOUT, self._load).training(
+        training, validation, held_out = FileReader(self, icdar.FORMAT, self._load).training(
             seed, stored
         )
         if not any(training.at(row)[1][..., CORE].any() for row in range(len(training))):
@@ -114,7 +114,7 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
         return training, validation, held_out
 
     def read_validation(self, data: str, metadata: splits.HeldOut) -> Pages:
-        return FileReader(self, icdar.LAYOUT, self._load).validation(data, metadata)
+        return FileReader(self, icdar.FORMAT, self._load).validation(data, metadata)
 
     def build_model(self, metadata: Any) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)
@@ -189,5 +189,5 @@ class DetectText(Encoding, WholeImages, Backbone, Augmentation, ImageTask, Folde
     def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
         return {
             "serve": endpoints.on_images(functools.partial(self._forward, model), self.image_size),
-            **endpoints.one_by_one(tf.float32, self.white_level),
+            **endpoints.encoded_at_native_size(tf.float32, self.white_level),
         }

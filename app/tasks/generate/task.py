@@ -88,7 +88,7 @@ class Generate(ImageTask):
 
     def _load(self, data: str) -> ImageSet:
         """Load the images of the train folder, or all images if there is no such folder."""
-        dataset_format = layouts.CLASS_FOLDERS if self.conditional else layouts.UNLABELLED
+        dataset_format = layouts.CLASS_FOLDERS if self.conditional else layouts.UNLABELED
         training, validation = dataset_format.find(data)
         entries = dataset_format.files_in(
             training or (validation if self.conditional else Path(data))
@@ -103,7 +103,7 @@ class Generate(ImageTask):
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[ImageSet, ImageSet, Metadata]:
-        examples = self._load(self.data).as_in_run(stored or {})
+        examples = self._load(self.data).filtered_as_stored(stored or {})
         metadata: Metadata = {"class_names": examples.class_names} if self.conditional else {}
         # Processes skip different bad files in training, but must all score the same images.
         needs_copy = self.skip_bad_files and devices.current().processes > 1

@@ -8,31 +8,31 @@ import numpy as np
 
 from hornwork.data.entries import Entry
 from hornwork.data.images.image_set import ImageSet
-from hornwork.tasks.options.images import LabelledImages
-from hornwork.tasks.shared import labelled_images
-from hornwork.tasks.shared.labelled_images import for_devices
+from hornwork.tasks.options.images import LabeledImages
+from hornwork.tasks.shared import labeled_images
+from hornwork.tasks.shared.labeled_images import local_pixels
 from hornwork.training import inference
 
 
-def embed(task: LabelledImages, model: keras.Model, examples: ImageSet) -> np.ndarray:
+def embed(task: LabeledImages, model: keras.Model, examples: ImageSet) -> np.ndarray:
     def run(rows: np.ndarray) -> np.ndarray:
-        return inference.call(model, for_devices(examples, rows))
+        return inference.call(model, local_pixels(examples, rows))
 
     return inference.collect(run, len(examples), task.batch_size, phase="Embedding")
 
 
 def embed_readable(
-    task: LabelledImages, model: keras.Model, entries: Sequence[Entry]
+    task: LabeledImages, model: keras.Model, entries: Sequence[Entry]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices of the readable `entries`, and their embeddings."""
-    examples = labelled_images.load(task, entries)
-    embeddings, is_good = embed(task, model, examples), examples.is_good()
-    return examples.items[is_good], embeddings[is_good]
+    examples = labeled_images.load(task, entries)
+    embeddings, is_readable = embed(task, model, examples), examples.is_readable()
+    return examples.items[is_readable], embeddings[is_readable]
 
 
-def list_identities(task: LabelledImages, path: str | Path) -> list[Entry]:
+def list_identities(task: LabeledImages, path: str | Path) -> list[Entry]:
     """List the images of all splits in a folder of identities, or in shards."""
-    dataset_format = labelled_images.layout(task)
+    dataset_format = labeled_images.dataset_format(task)
     return [
         x
         for split in dataset_format.find(str(path))

@@ -19,17 +19,17 @@ from hornwork.data.images.shard_formats import format_of
 from hornwork.flags.parsing import suggestion
 from hornwork.tasks.identify import embedding, gallery
 from hornwork.tasks.identify.gallery import Gallery
-from hornwork.tasks.options.images import LabelledImages
+from hornwork.tasks.options.images import LabeledImages
 
 
-def _embed_gallery(task: LabelledImages, model: keras.Model, entries: Sequence[Entry]) -> Gallery:
+def _embed_gallery(task: LabeledImages, model: keras.Model, entries: Sequence[Entry]) -> Gallery:
     rows, embeddings = embedding.embed_readable(task, model, entries)
     kept = [entries[row] for row in rows]
     digests = list(map(gallery.digest_of, kept))
     return Gallery.of([x.class_name for x in kept], embeddings, [x.name for x in kept], digests)
 
 
-def open_gallery(task: LabelledImages, model: keras.Model, source: str) -> Gallery:
+def open_gallery(task: LabeledImages, model: keras.Model, source: str) -> Gallery:
     """Read a gallery file, or embed a dataset of identities as a gallery."""
     if not gallery.is_stored(path := Path(absolute(source))):
         return _embed_gallery(task, model, embedding.list_identities(task, absolute(source)))
@@ -39,7 +39,7 @@ def open_gallery(task: LabelledImages, model: keras.Model, source: str) -> Galle
 
 
 def update(
-    task: LabelledImages,
+    task: LabeledImages,
     model: keras.Model,
     path: Path,
     inputs: Sequence[str],
@@ -80,7 +80,7 @@ def _normalized(identity: str) -> str:
     return unicodedata.normalize("NFC", identity)
 
 
-def _list_images(task: LabelledImages, inputs: Sequence[str], identity: str) -> list[Entry]:
+def _list_images(task: LabeledImages, inputs: Sequence[str], identity: str) -> list[Entry]:
     paths = [Path(absolute(x)) for x in inputs]
     if identity:
         if not identity.isprintable():

@@ -16,7 +16,7 @@ from hornwork.core.errors import UserError
 from hornwork.data.entries import Entry
 from hornwork.data.images.shard_formats import format_of
 from hornwork.metrics.identity import cosine_blocks
-from hornwork.tasks.options.images import LabelledImages
+from hornwork.tasks.options.images import LabeledImages
 from hornwork.training import state
 
 FORMAT_VERSION = 1
@@ -92,7 +92,7 @@ def digest_of(entry: Entry) -> str:
         return ""
 
 
-def fingerprint(task: LabelledImages, model: keras.Model) -> str:
+def fingerprint(task: LabeledImages, model: keras.Model) -> str:
     """Hash the backbone weights and resizing flags, which determine an embedding."""
     digest = hashlib.blake2b(f"{task.image_size} {task.resize}".encode(), digest_size=16)
     for values in state.read(model.backbone.weights):

@@ -13,7 +13,7 @@ from hornwork.metrics.identity import (
     accept_rates,
     edge_cosines,
     nearest_edge,
-    nearest_others,
+    nearest_neighbors,
 )
 from hornwork.report.sections import Section, card, cards, plot
 
@@ -76,13 +76,13 @@ def neighbors(examples: ImageSet, embeddings: np.ndarray, comparison: Comparison
 
     def line(query: int) -> str:
         figures = [picture(query, "query")]
-        for row in nearest_others(embeddings, count, np.array([query]))[0]:
+        for row in nearest_neighbors(embeddings, count, np.array([query]))[0]:
             style = "right" if labels[row] == labels[query] else "wrong"
             figures.append(picture(row, f"cosine {embeddings[query] @ embeddings[row]:.2f}", style))
         return cards(figures)
 
     queries = np.flatnonzero(np.bincount(labels)[labels] > 1)
-    wrong, nearest = queries[~comparison.is_nearest_true[queries]], comparison.nearest_false
+    wrong, nearest = queries[~comparison.is_nearest_genuine[queries]], comparison.nearest_impostor
     wrong = wrong[np.argsort(-(embeddings[wrong] * embeddings[nearest[wrong]]).sum(axis=1))]
     sample = np.random.default_rng(0).permutation(queries)[:_QUERIES]
     return [
@@ -142,8 +142,8 @@ def hardest_pairs(examples: ImageSet, embeddings: np.ndarray, comparison: Compar
         )
 
     queries = np.flatnonzero(~np.isnan(comparison.average_precisions))
-    impostor = line(np.arange(len(examples)), comparison.nearest_false, -1, "wrong")
-    genuine = line(queries, comparison.farthest_true, 1, "right")
+    impostor = line(np.arange(len(examples)), comparison.nearest_impostor, -1, "wrong")
+    genuine = line(queries, comparison.farthest_genuine, 1, "right")
     note = (
         "The most similar impostor pairs (red) and the least similar genuine pairs (green), with "
         "their cosines. Mislabeled images tend to appear here."

@@ -18,8 +18,8 @@ from hornwork.data.tables import table_files
 from hornwork.data.tables.cells import guess_separator, read_rows
 from hornwork.flags.parsing import suggestion
 from hornwork.tasks.identify import embedding, gallery
-from hornwork.tasks.options.images import LabelledImages
-from hornwork.tasks.shared import labelled_images
+from hornwork.tasks.options.images import LabeledImages
+from hornwork.tasks.shared import labeled_images
 
 # Market-1501 (Zheng et al., 2015) and similar datasets name files by identity, then camera.
 _PERSON_AND_CAMERA = re.compile(r"(-?\d+)_c(\d+)", re.IGNORECASE)
@@ -60,7 +60,7 @@ def _name_parts(entry: Entry) -> Sequence[str]:
     return (match[0], *match.groups()) if match else ()
 
 
-def read_retrieval(task: LabelledImages, query: str, gallery_path: str) -> Retrieval:
+def read_retrieval(task: LabeledImages, query: str, gallery_path: str) -> Retrieval:
     if gallery.is_stored(Path(absolute(gallery_path))):
         raise UserError(f"`evaluate` takes a folder as --gallery, and {gallery_path} is a file.")
     lists = [_with_identities(task, Path(absolute(x))) for x in (query, gallery_path)]
@@ -70,11 +70,11 @@ def read_retrieval(task: LabelledImages, query: str, gallery_path: str) -> Retri
             f"{without_camera[0].name} has no camera in its name, but other files do. "
             "Name all files as in 0001_c1, or none."
         )
-    queries, candidates = (labelled_images.load(task, entries) for entries in lists)
+    queries, candidates = (labeled_images.load(task, entries) for entries in lists)
     return Retrieval(queries, candidates, has_cameras=not without_camera)
 
 
-def _with_identities(task: LabelledImages, path: Path) -> list[Entry]:
+def _with_identities(task: LabeledImages, path: Path) -> list[Entry]:
     if not folders.is_flat(path, layouts.IMAGES):
         entries = embedding.list_identities(task, path)
     else:
@@ -90,7 +90,7 @@ def _with_identities(task: LabelledImages, path: Path) -> list[Entry]:
     return entries
 
 
-def read_pairs(task: LabelledImages, file: str, data: str) -> Pairs:
+def read_pairs(task: LabeledImages, file: str, data: str) -> Pairs:
     """Read a pairs file in the format of LFW (Huang et al., 2007).
 
     A genuine pair is NAME N M, and an impostor pair is NAME N OTHER M.
@@ -114,7 +114,7 @@ def read_pairs(task: LabelledImages, file: str, data: str) -> Pairs:
         images = [_image(numbered, *x, f"{path}, line {line}", data) for x in pair]
         rows.append([used.setdefault(entry, len(used)) for entry in images])
     folds = _folds(path, [cells for _, cells in lines[:start]], len(rows))
-    return Pairs(labelled_images.load(task, list(used)), np.array(rows), folds)
+    return Pairs(labeled_images.load(task, list(used)), np.array(rows), folds)
 
 
 def _pair_in(cells: Sequence[str]) -> list[tuple[str, int]] | None:

@@ -10,7 +10,7 @@ from hornwork.core.errors import UserError
 from hornwork.metrics import identity
 from hornwork.tasks.identify import embedding
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
-from hornwork.tasks.options.images import LabelledImages
+from hornwork.tasks.options.images import LabeledImages
 
 # With no error in n trials, the rate is below 3 / n, at 95% confidence.
 _RULE_OF_THREE = 3
@@ -52,10 +52,10 @@ def _benchmark_scores(
 
 
 def score_retrieval(
-    task: LabelledImages, model: keras.Model, sets: Retrieval, rate: float, threshold: float | None
+    task: LabeledImages, model: keras.Model, sets: Retrieval, rate: float, threshold: float | None
 ) -> dict[str, float]:
     image_sets = sets.queries, sets.gallery
-    queries, candidates = (embedding.embed(task, model, x)[x.is_good()] for x in image_sets)
+    queries, candidates = (embedding.embed(task, model, x)[x.is_readable()] for x in image_sets)
     readable = [x.readable() for x in image_sets]
     names = sorted({name for x in readable for name in x.class_names})
     query_ids, ids = (x.labels_among(names) for x in readable)
@@ -79,17 +79,17 @@ def score_retrieval(
 
 
 def score_pairs(
-    task: LabelledImages, model: keras.Model, pairs: Pairs, rate: float, threshold: float | None
+    task: LabeledImages, model: keras.Model, pairs: Pairs, rate: float, threshold: float | None
 ) -> dict[str, float]:
     embeddings = embedding.embed(task, model, pairs.images)
-    is_good = pairs.images.is_good()[pairs.rows].all(axis=1)
-    first, second = pairs.rows[is_good].T
+    is_readable = pairs.images.is_readable()[pairs.rows].all(axis=1)
+    first, second = pairs.rows[is_readable].T
     cosines = (embeddings[first] * embeddings[second]).sum(axis=1)
     is_genuine = pairs.images.labels[first] == pairs.images.labels[second]
     scores = _benchmark_scores(identity.histograms_of(cosines, is_genuine), rate, threshold)
     if pairs.folds == 1:
         return scores
-    folds = (np.arange(len(pairs)) * pairs.folds // len(pairs))[is_good]
+    folds = (np.arange(len(pairs)) * pairs.folds // len(pairs))[is_readable]
     return {"accuracy": cross_validated_accuracy(cosines, is_genuine, folds), **scores}
 
 

@@ -37,10 +37,10 @@ from hornwork.tasks.identify import (
     strangers,
 )
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
-from hornwork.tasks.options.images import LabelledImages
-from hornwork.tasks.shared import endpoints, labelled_images
+from hornwork.tasks.options.images import LabeledImages
+from hornwork.tasks.shared import endpoints, labeled_images
 from hornwork.tasks.shared.class_folders import ClassMetadata, read_classes
-from hornwork.tasks.shared.labelled_images import advise_fine_tuning
+from hornwork.tasks.shared.labeled_images import advise_fine_tuning
 from hornwork.training import inference
 from hornwork.training.batching.samplers import BatchSampler, ByIdentity
 
@@ -63,11 +63,11 @@ class Metadata(ClassMetadata):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Identify(Augmentation, LabelledImages):
+class Identify(Augmentation, LabeledImages):
     """Learns embeddings that tell identities apart."""
 
     non_local_after: tuple[int, ...] = with_default(Backbone, "non_local_after", (2,))
-    pooling: str = with_default(LabelledImages, "pooling", "flatten")
+    pooling: str = with_default(LabeledImages, "pooling", "flatten")
     embedding_size: int = flag(128, "The length of an embedding.", at_least=2)
     angular_margin: float = flag(
         0.5, "ArcFace's additive angular margin, in radians.", at_least=0, at_most=1.57
@@ -184,9 +184,15 @@ class Identify(Augmentation, LabelledImages):
     ) -> tuple[ImageSet, ImageSet, Metadata]:
         if self.query or self.pairs:
             raise UserError("--query and --pairs are for `hornwork evaluate`.")
-        load = functools.partial(labelled_images.load, self)
+        load = functools.partial(labeled_images.load, self)
         training, validation, classes = read_classes(
-            self, labelled_images.layout(self), load, seed, stored, 2, splits.hold_out_classes
+            self,
+            labeled_images.dataset_format(self),
+            load,
+            seed,
+            stored,
+            2,
+            splits.hold_out_classes,
         )
         impostor_pairs = scores.impostor_pairs(_check_pairs(validation).labels)
         advise_fine_tuning(self, training)
@@ -207,8 +213,10 @@ class Identify(Augmentation, LabelledImages):
             logger.info("Not using --gallery, since there is no --query.")
         if self.pairs:
             return protocols.read_pairs(self, self.pairs, absolute(data or self.data))
-        entries = splits.files_to_score(labelled_images.layout(self), data, self.data, metadata)
-        examples = _check_pairs(labelled_images.load(self, entries))
+        entries = splits.files_to_score(
+            labeled_images.dataset_format(self), data, self.data, metadata
+        )
+        examples = _check_pairs(labeled_images.load(self, entries))
         scores.warn_of_few_pairs(scores.impostor_pairs(examples.labels), self.false_accept_rate)
         return examples
 
@@ -236,7 +244,7 @@ class Identify(Augmentation, LabelledImages):
         self, model: keras.Model, examples: ImageSet, metadata: Any
     ) -> TrainingSetup:
         def fit_head(seed: int) -> None:
-            head.fit(model, *labelled_images.features_and_labels(self, model.backbone, examples))
+            head.fit(model, *labeled_images.features_and_labels(self, model.backbone, examples))
 
         return TrainingSetup(
             self._sampler(examples),

@@ -50,7 +50,7 @@ def read(path: Path) -> list[Instance]:
     return [x for x in instances if x is not None]
 
 
-LAYOUT = splits.DatasetFormat(functools.partial(coco_files.find, challenge="keypoints"), read)
+FORMAT = splits.DatasetFormat(functools.partial(coco_files.find, challenge="keypoints"), read)
 
 
 def _category(categories: list[dict]) -> Category:

@@ -26,11 +26,11 @@ def detect_format(data: str, names: Sequence[str] = ()) -> splits.DatasetFormat:
     LabelMe files do not list the keypoints, so they come from `names` or else the training split.
     """
     if not (root := Path(absolute(data))).is_dir():
-        return coco.LAYOUT
+        return coco.FORMAT
     files, listings = list(folders.names_under(root)), coco_files.json_files(root)
     images = [x for x in files if IMAGES.holds(x)]
     if listings and ".json" not in exports.endings_named_as_images([*images, *map(str, listings)]):
-        return coco.LAYOUT
+        return coco.FORMAT
     endings = exports.endings_named_as_images(files)
     if ".json" in endings:
         logger.info(f"Reading {data} as LabelMe points.")
@@ -38,7 +38,7 @@ def detect_format(data: str, names: Sequence[str] = ()) -> splits.DatasetFormat:
     if ".txt" in endings:
         logger.info(f"Reading {data} as YOLO poses.")
         return _yolo(root)
-    return coco.LAYOUT
+    return coco.FORMAT
 
 
 def _labelme(root: Path, names: Sequence[str]) -> splits.DatasetFormat:
@@ -90,7 +90,7 @@ def _read_labelme(path: Path) -> tuple[tuple[int, int], list[tuple[dict, list[fl
 
 
 def _yolo(root: Path) -> splits.DatasetFormat:
-    dataset_format, (names, columns) = exports.yolo_layout(root), _yolo_keypoints(root)
+    dataset_format, (names, columns) = exports.yolo_format(root), _yolo_keypoints(root)
     category = Category(keypoint_names=names, skeleton=[], category_id=0)
 
     def files_in(split: Any) -> list[Instance]:

@@ -240,7 +240,7 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         probes = [(x, _full_boxes(x) * 0.8) for (x,) in serve.probes]
         return {
             "serve": serve,
-            **endpoints.one_by_one(tf.float32, self.white_level),
+            **endpoints.encoded_at_native_size(tf.float32, self.white_level),
             "serve_boxes": Endpoint(signature, in_boxes, probes, serve.steady),
             "keypoint_names": endpoints.names(metadata["keypoint_names"]),
         }

@@ -89,7 +89,7 @@ class Link(TextTask):
                 f"{self.data} has questions on only one database, and validation holds out whole "
                 "databases. Add another, or give --validation_data."
             )
-        held_out = splits.hold_out_share(len(names), self.validation_split, seed)
+        held_out = splits.hold_out_fraction(len(names), self.validation_split, seed)
         return np.flatnonzero(held_out[databases]).tolist()
 
     @property

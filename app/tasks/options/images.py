@@ -34,7 +34,7 @@ class ImageTask(Task):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledImages(FineTuning, ImageTask, ClassTask):
+class LabeledImages(FineTuning, ImageTask, ClassTask):
     pooling: str = flag(
         "average",
         "How the last feature map becomes a vector. flatten keeps the features' positions. "
@@ -53,7 +53,7 @@ class LabelledImages(FineTuning, ImageTask, ClassTask):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WholeImages(Flags):
+class InferenceOptions(Flags):
     scales: tuple[float, ...] = flag(
         (1.0,),
         "Average the predictions over these scales of the image.",

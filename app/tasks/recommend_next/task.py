@@ -86,7 +86,7 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
                 f"Give one file of {data}, not splits. This task holds out each user's last event."
             )
         columns = {**id_columns(self), "--time_column": self.time_column}
-        table = table_files.read_whole(
+        table = table_files.read_full_table(
             files.training, columns, self.encoding, 0, self.skip_bad_rows
         )
         if not len(table := table.filled(*columns.values())):

@@ -25,7 +25,9 @@ def refuse_other_header(table: Table, has_unknown_ids: bool) -> None:
 def read_trust(path: Path, encoding: str, decimal: str, raters: set[str]) -> tuple[np.ndarray, ...]:
     """Return the trusters, the trustees and the weights, which are 1 if the file has none."""
     names = ("truster", "trustee", "weight")
-    table = table_files.read_whole(path, dict(zip(names, names, strict=True)), encoding, in_order=2)
+    table = table_files.read_full_table(
+        path, dict(zip(names, names, strict=True)), encoding, in_order=2
+    )
     trusters, trustees = read_ids(table, "truster"), read_ids(table, "trustee")
     if len(table) > 1:
         others = {*raters, *trusters[1:], *trustees[1:]}
@@ -50,7 +52,9 @@ def read_features(
     for kind, (path, column) in sources.items():
         # If the ratings name the id column by number, it is named "user" or "item" here.
         flag_name, key = ("", kind) if column.isdecimal() else (f"--{kind}_column", column)
-        table = table_files.read_whole(Path(path), {flag_name: key}, task.encoding, uses_all=True)
+        table = table_files.read_full_table(
+            Path(path), {flag_name: key}, task.encoding, uses_all=True
+        )
         tables[kind] = table, read_ids(table, key), other_columns(table, key)
     used, categories = choose_features(task, [x for *_, names in tables.values() for x in names])
     for kind, (table, ids, names) in tables.items():

@@ -80,7 +80,7 @@ class RecommendSocial(UsersAndItems, TableTask):
 
     def read_file(self, path: Path, min_columns: int = 3) -> Table:
         columns = {**id_columns(self), "--rating_column": self.rating_column}
-        table = table_files.read_whole(
+        table = table_files.read_full_table(
             path, columns, self.encoding, min_columns, self.skip_bad_rows
         )
         table = table.filled(self.user_column, self.item_column)
@@ -210,7 +210,7 @@ class RecommendSocial(UsersAndItems, TableTask):
         rows = [[*examples.names[n], f"{y_true[n]:g}", f"{y_pred[n]:.3g}"] for n in worst]
         note = f"{(examples.pairs == 0).any(axis=1).sum():,} rows have an unknown user or item."
         return [
-            values.agreement(y_true, y_pred, "the ratings"),
+            values.predicted_vs_true(y_true, y_pred, "the ratings"),
             texts.examples("Largest errors", note, ["user", "item", "true", "predicted"], rows),
         ]
 

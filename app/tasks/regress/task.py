@@ -104,7 +104,7 @@ class Regress(DateOrder, TableTask):
         return molecules.batch(list(map(molecules.parse, smiles)))
 
     def _read_table(self, path: Path, named: dict[str, str]) -> Table:
-        return table_files.read_whole(
+        return table_files.read_full_table(
             path, named, self.encoding, 0, self.skip_bad_rows, uses_all=True
         )
 
@@ -245,7 +245,7 @@ class Regress(DateOrder, TableTask):
         ]
         header, note = ["line", "true", "predicted", *names], f"In {table.path.name}."
         return [
-            values.agreement(y_true, y_pred, self.target_column),
+            values.predicted_vs_true(y_true, y_pred, self.target_column),
             texts.examples("Largest errors", note, header, rows),
         ]
 

@@ -85,7 +85,7 @@ def _labelme() -> MaskFormat:
 
 def _yolo(root: Path) -> MaskFormat:
     names = list(map(shapes.class_name, _yolo_names(root)))
-    dataset_format = _with_shapes(exports.yolo_layout(root), lambda x: shapes.read_yolo(x, names))
+    dataset_format = _with_shapes(exports.yolo_format(root), lambda x: shapes.read_yolo(x, names))
     return MaskFormat("YOLO polygons", dataset_format, functools.partial(_shape_classes, names))
 
 
@@ -107,10 +107,12 @@ def _voc(root: Path) -> MaskFormat:
     """Return the Pascal VOC format, which skips images that have no mask."""
     annotations = Annotations((_VOC_MASKS,), "mask", IMAGES.among, if_none="skip")
     sets = folders.subfolder(root, ("imagesets",))
-    by_lists = exports.by_lists(
+    with_split_lists = exports.with_split_lists(
         annotations.layout, (sets and folders.subfolder(sets, ("segmentation",))) or root
     )
-    dataset_format = splits.DatasetFormat(lambda _: by_lists.find(str(root)), by_lists.files_in)
+    dataset_format = splits.DatasetFormat(
+        lambda _: with_split_lists.find(str(root)), with_split_lists.files_in
+    )
     return MaskFormat(
         "Pascal VOC masks", dataset_format, functools.partial(class_names.of_voc, root), True
     )

@@ -24,7 +24,7 @@ def fit(
     task: Task, model: keras.Model, examples: MaskSet, metadata: Any, seed: int, epochs: int
 ) -> None:
     trunk, decoder = halves(model)
-    features, masks = of_crops(task, trunk, examples, metadata, seed)
+    features, masks = crop_features(task, trunk, examples, metadata, seed)
     logger.info(f"Training the decoder alone, on the features of {len(masks):,} crops.")
     train_decoder(task, decoder, features, masks, metadata, seed, epochs)
     logger.info("Training the whole network.")
@@ -64,7 +64,7 @@ def train_decoder(
     state.write(decoder.weights, state.read(copy.weights))
 
 
-def of_crops(
+def crop_features(
     task: Task, trunk: keras.Model, examples: MaskSet, metadata: Any, seed: int
 ) -> tuple[list[np.ndarray], np.ndarray]:
     rng, size = np.random.default_rng([seed, 2]), task.batch_size

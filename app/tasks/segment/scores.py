@@ -39,7 +39,7 @@ class PixelTally:
         scores = {
             "loss": self._loss / self._confusion.sum(),
             **segmentation.overall_scores(self._confusion.astype("float32"), self._ignore_class),
-            "roc_auc": pixel_auc.mean_area(self._odds.astype("float32")),
+            "roc_auc": pixel_auc.mean_auc(self._odds.astype("float32")),
             **{
                 f"{kind}/{name}": value
                 for kind in ("iou", "accuracy")

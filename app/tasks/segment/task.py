@@ -22,14 +22,14 @@ from hornwork.data.images.augment import Augmentation, random_crops
 from hornwork.data.reading import without_bad_files
 from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import RESUME, FlagError, Size, flag, sides, with_default
-from hornwork.models.images.decoder import decode, with_details
+from hornwork.models.images.decoder import add_fine_levels, decode
 from hornwork.networks import backbone, fine_tuning
 from hornwork.networks.backbone import Backbone
 from hornwork.networks.fine_tuning import FineTuning
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, Task, TrainingSetup
 from hornwork.tasks.options.folders import FolderTask
-from hornwork.tasks.options.images import ImageTask, WholeImages
+from hornwork.tasks.options.images import ImageTask, InferenceOptions
 from hornwork.tasks.segment import class_names, forms, head, masks, pictures
 from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.tasks.segment.class_names import Classes
@@ -37,7 +37,7 @@ from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import PixelTally
 from hornwork.tasks.shared import endpoints, whole_images
-from hornwork.tasks.shared.labelled_images import advise_fine_tuning
+from hornwork.tasks.shared.labeled_images import advise_fine_tuning
 from hornwork.training import inference
 
 _SHOWN = 4
@@ -49,7 +49,7 @@ class Metadata(Classes, splits.HeldOut):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
+class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask):
     """Gives each pixel a class."""
 
     image_size: Size = with_default(Backbone, "image_size", 128)
@@ -184,7 +184,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True, patch_stride=self.patch_stride)
         if self.decoder_stride:
-            pyramid = with_details(pyramid, pixels, self.decoder_stride, self.decoder_width)
+            pyramid = add_fine_levels(pyramid, pixels, self.decoder_stride, self.decoder_width)
         logits = decode(
             pyramid, self.decoder_width, len(metadata["class_names"]), 1, name=self.head
         )
@@ -318,7 +318,7 @@ class Segment(WholeImages, Augmentation, FineTuning, ImageTask, FolderTask):
 
         return {
             "serve": endpoints.on_images(functools.partial(self._forward, model), self.image_size),
-            **endpoints.one_by_one(tf.float32, self.white_level),
+            **endpoints.encoded_at_native_size(tf.float32, self.white_level),
             "serve_png": endpoints.as_png(self.white_level, ids),
             "class_names": endpoints.names(metadata["class_names"]),
         }

@@ -39,7 +39,7 @@ class ClassTree:
         paths = self._tree.ancestors[: self._classes]
         return (np.arange(self.size)[:, None, None] == paths).any(axis=-1)
 
-    def rivals(self, labels: np.ndarray) -> np.ndarray:
+    def competing_classes(self, labels: np.ndarray) -> np.ndarray:
         """Return a mask (labels, classes) of all but the label, its ancestors and descendants."""
         paths, others = self._tree.ancestors[labels, None], self._tree.ancestors[: self._classes]
         return ((paths != others) & (paths >= 0) & (others >= 0)).any(axis=-1)

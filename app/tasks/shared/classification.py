@@ -77,7 +77,7 @@ def evaluate(
         logs, y_true = tree.log_probabilities(logits).numpy(), ids[rows]
         true_logs = logs[np.arange(len(rows)), y_true]
         # A tie counts against the label.
-        ranks = 1 + ((logs >= true_logs[:, None]) & tree.rivals(y_true)).sum(axis=1)
+        ranks = 1 + ((logs >= true_logs[:, None]) & tree.competing_classes(y_true)).sum(axis=1)
         chunks.append(
             (y_true, ranks, np.exp(true_logs), logs.argmax(axis=1), np.exp(logs.max(axis=1)))
         )
@@ -108,8 +108,11 @@ def records(
 ) -> Iterator[dict[str, Any]]:
     tree = tree_of(metadata)
     for rows, logits in batches:
-        is_good, probabilities = examples.is_good(rows), np.exp(tree.log_probabilities(logits))
-        for row, scores in zip(rows[is_good], probabilities[is_good], strict=True):
+        is_readable, probabilities = (
+            examples.is_readable(rows),
+            np.exp(tree.log_probabilities(logits)),
+        )
+        for row, scores in zip(rows[is_readable], probabilities[is_readable], strict=True):
             best = np.argsort(-scores, kind="stable")[: task.top_k]
             classes = [{**tree.describe(x), "probability": float(scores[x])} for x in best]
             yield {"input": examples.entries[row].name, "classes": classes}

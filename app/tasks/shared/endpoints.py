@@ -32,7 +32,7 @@ def names(values: Sequence[str]) -> Endpoint:
 def on_images(function: Callable[[Call, Any], Any], size: Size, **options: Any) -> Endpoint:
     """Return an endpoint for uint8 images of any size. The training `size` shapes its probes."""
     rng, (height, width) = np.random.default_rng(0), sides(size)
-    shapes = [(devices.current().fewest_images, 5, 7, 3), (3, height, width + 9, 3)]
+    shapes = [(devices.current().min_image_batch, 5, 7, 3), (3, height, width + 9, 3)]
     probes = [(rng.integers(0, 256, shape, np.uint8),) for shape in shapes]
     return Endpoint([IMAGES], function, probes, **options)
 
@@ -67,7 +67,7 @@ def _on_16_bits(white_level: int) -> dict[str, Endpoint]:
     return {"serve_uint16": endpoint} if white_level else {}
 
 
-def one_by_one(dtype: tf.DType, white_level: int) -> dict[str, Endpoint]:
+def encoded_at_native_size(dtype: tf.DType, white_level: int) -> dict[str, Endpoint]:
     """Return `serve_encoded` for a `serve` that gives `dtype` values at each image's own size.
 
     Each result is zero-padded at the bottom and on the right to the size of the largest.

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.data.images.resizing import at_any_size
-from hornwork.tasks.options.images import WholeImages
+from hornwork.tasks.options.images import InferenceOptions
 
 # The limit on one image's probabilities, which are held in several copies. A Cityscapes frame fits.
 _MOST_VALUES = 2**26
@@ -18,7 +18,7 @@ _MIN_CHANNELS = 16
 
 
 def probabilities(
-    flags: WholeImages, network: Callable, stride: int, classes: int, pixels: Any
+    flags: InferenceOptions, network: Callable, stride: int, classes: int, pixels: Any
 ) -> Any:
     """Return class probabilities, averaged over the scales and flips of `flags`.
 

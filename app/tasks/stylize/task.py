@@ -106,13 +106,13 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
                 f"--backbone={self.backbone} is untrained, so the result will be poor. Use a "
                 "pretrained backbone."
             )
-        training, validation, held_out = FileReader(self, layouts.UNLABELLED, self._load).training(
+        training, validation, held_out = FileReader(self, layouts.UNLABELED, self._load).training(
             seed, stored
         )
         return training, validation, {"style": style, **held_out}
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
-        return FileReader(self, layouts.UNLABELLED, self._load).validation(data, metadata)
+        return FileReader(self, layouts.UNLABELED, self._load).validation(data, metadata)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)
@@ -168,7 +168,7 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
         paint = functools.partial(_paint, model)
         return {
             "serve": endpoints.on_images(paint, self.image_size, rounding=1),
-            **endpoints.one_by_one(tf.uint8, self.white_level),
+            **endpoints.encoded_at_native_size(tf.uint8, self.white_level),
             "serve_png": endpoints.as_png(self.white_level),
         }
 

@@ -37,4 +37,4 @@ def _images_in(split: dict[str, Path]) -> list[Entry]:
     return [entry for entries in lists for entry in entries]
 
 
-LAYOUT = splits.DatasetFormat(_find, _images_in)
+FORMAT = splits.DatasetFormat(_find, _images_in)

@@ -17,9 +17,9 @@ def fit_domain_classifier(examples: ImageSet) -> list[float]:
     thumbnails = inference.collect(
         lambda batch: examples.thumbnails(rows[batch]), len(rows), 64, phase="Reading images"
     )
-    is_good = examples.is_good(rows)
+    is_readable = examples.is_readable(rows)
     classifier = LogisticRegression(class_weight="balanced", tol=1e-8, solver="newton-cholesky")
-    classifier.fit(thumbnails[is_good], examples.labels[rows[is_good]])
+    classifier.fit(thumbnails[is_readable], examples.labels[rows[is_readable]])
     # Round, so that processes on different machines get the same values.
     return np.append(classifier.coef_, classifier.intercept_).round(3).tolist()
 

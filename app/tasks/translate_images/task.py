@@ -30,7 +30,7 @@ from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask
 from hornwork.tasks.shared import endpoints
-from hornwork.tasks.translate_images.domains import DOMAINS, LAYOUT
+from hornwork.tasks.translate_images.domains import DOMAINS, FORMAT
 from hornwork.tasks.translate_images.scores import (
     edge_correlations,
     fit_domain_classifier,
@@ -98,7 +98,7 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         def hold_out(examples: ImageSet, seed: int) -> np.ndarray:
             return splits.hold_out(examples.labels, self.validation_split, 1, seed)
 
-        reader = FileReader(self, LAYOUT, self._load, hold_out)
+        reader = FileReader(self, FORMAT, self._load, hold_out)
         training, validation, held_out = reader.training(seed, stored)
         if len(validation.class_names) < 2:
             raise UserError(
@@ -108,7 +108,7 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
         return training, validation, {**held_out, "domain_classifier": classifier}
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
-        return FileReader(self, LAYOUT, self._load).validation(data, metadata)
+        return FileReader(self, FORMAT, self._load).validation(data, metadata)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         weights = self.cycle_weight, self.identity_weight, self.cam_weight
@@ -188,7 +188,7 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
 
         return {
             "serve": endpoint(1),
-            **endpoints.one_by_one(tf.uint8, self.white_level),
+            **endpoints.encoded_at_native_size(tf.uint8, self.white_level),
             "serve_png": endpoints.as_png(self.white_level),
             "to_a": endpoint(0),
         }

@@ -56,7 +56,7 @@ class Batches(BatchSource):
         epoch, step = divmod(step, self.steps)
         rows, rng = self._order(epoch)[step], np.random.default_rng([self.seed, epoch, step, 1])
         if not self.is_parallel:
-            return self._devices.own_share(self._make(rows, rng))
+            return self._devices.local_batch(self._make(rows, rng))
         start = (self._devices.process_id * self.parts + index) * self._part_size
         return self._make(rows, rng, slice(start, start + self._part_size))
 

@@ -98,12 +98,12 @@ def _as_array(x: Any) -> np.ndarray:
     return array.astype(keras.config.floatx()) if array.dtype == np.float64 else array
 
 
-def rows_in(batch: Any) -> int:
+def batch_size_of(batch: Any) -> int:
     return len(keras.tree.flatten(batch)[0])
 
 
 def filled(batch: Any, count: int) -> Any:
     """Return the batch with `count` rows, repeating its rows as needed."""
-    if count == (rows := rows_in(batch)):
+    if count == (rows := batch_size_of(batch)):
         return batch
     return keras.tree.map_structure(lambda x: x[np.arange(count) % rows], batch)

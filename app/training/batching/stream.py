@@ -37,7 +37,7 @@ class Stream(BatchSource):
         samples = list(itertools.islice(self._pass(None), _BATCHES_FOR_SHAPES))
         if not samples:
             raise UserError("The dataset has no batches.")
-        self.example, self.size = samples[0][0], datasets.rows_in(samples[0])
+        self.example, self.size = samples[0][0], datasets.batch_size_of(samples[0])
         self.count = self.steps * self.size
         self._shapes = self._common_shapes([self._for_devices(x) for x in samples])
         self._batches: Iterator[tuple] = iter(())
@@ -99,7 +99,7 @@ class Stream(BatchSource):
 
     def _for_devices(self, batch: tuple) -> tuple:
         """Pad a batch with repeated rows, of weight 0 where possible, so that it splits evenly."""
-        count, replicas = datasets.rows_in(batch), self._devices.replicas
+        count, replicas = datasets.batch_size_of(batch), self._devices.replicas
         if replicas == 1:
             return batch
         size = count + -count % replicas
@@ -110,7 +110,9 @@ class Stream(BatchSource):
         if weights is not None:
             scales = np.float32(size / count) * (np.arange(size) < count)
             weights = tf.nest.map_structure(lambda w: (w.T * scales).T.astype("float32"), weights)
-        return self._devices.own_share(tuple(item for item in (x, y, weights) if item is not None))
+        return self._devices.local_batch(
+            tuple(item for item in (x, y, weights) if item is not None)
+        )
 
     def _common_shapes(self, samples: list[tuple]) -> list[tf.TensorShape]:
         """Return static shapes. As in Keras, a non-batch size that all `samples` share is fixed."""

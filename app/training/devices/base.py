@@ -65,7 +65,7 @@ class Devices(abc.ABC):
         return self.runtime.jit_compile == "on"
 
     @property
-    def fewest_images(self) -> int:
+    def min_image_batch(self) -> int:
         """The size to which a smaller batch of images is padded, for speed."""
         return self.replicas
 
@@ -121,7 +121,7 @@ class Devices(abc.ABC):
             functions[method] = self._compile(_Bound(proxy, method) if method else proxy)
         return functions[method](arguments)
 
-    def own_share(self, batch: Any) -> Any:
+    def local_batch(self, batch: Any) -> Any:
         """Return this process's rows of a nest of arrays."""
         return keras.tree.map_structure(
             lambda x: np.split(x, self.processes)[self.process_id], batch

@@ -72,7 +72,7 @@ class BackendDevices(Devices):
         if self._distribution is None:
             return x
         layout = self._distribution.get_data_layout(x.shape).backend_layout
-        return jax.make_array_from_process_local_data(layout, self.own_share(x))
+        return jax.make_array_from_process_local_data(layout, self.local_batch(x))
 
     def _to_host(self, x: jax.Array) -> np.ndarray:
         is_local = x.is_fully_addressable or x.is_fully_replicated

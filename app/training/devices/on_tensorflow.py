@@ -51,7 +51,7 @@ class BackendDevices(Devices):
         return super().compiles or (self.runtime.jit_compile == "auto" and native.on_gpu())
 
     @property
-    def fewest_images(self) -> int:
+    def min_image_batch(self) -> int:
         """Without AVX-512, oneDNN convolves one image by plain loops, 100 times slower than two."""
         is_forced = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and not native.on_gpu()
         is_older = cv2.checkHardwareSupport(_AVX2) and not cv2.checkHardwareSupport(_AVX_512F)
@@ -63,7 +63,7 @@ class BackendDevices(Devices):
     def training(self, model: keras.Model) -> contextlib.AbstractContextManager:
         return as_one_device(model)
 
-    def own_share(self, batch: Any) -> Any:
+    def local_batch(self, batch: Any) -> Any:
         if self.replicas == 1:
             return batch
         # Keras averages the replicas' first batch to learn its shapes, which fails on booleans.

@@ -91,7 +91,9 @@ class BackendDevices(Devices):
     def _compile(self, layer: Any) -> Callable:
         @torch.no_grad()
         def forward(arguments: tuple) -> Any:
-            local = keras.tree.map_structure(keras.ops.convert_to_tensor, self.own_share(arguments))
+            local = keras.tree.map_structure(
+                keras.ops.convert_to_tensor, self.local_batch(arguments)
+            )
             return keras.tree.map_structure(
                 lambda x: keras.ops.convert_to_numpy(torch.cat(self._all_gather(x))),
                 layer(*local, training=False),

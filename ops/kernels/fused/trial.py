@@ -69,7 +69,7 @@ def find_fault(kernel: Callable, like: Attention) -> str | None:
     """Describe how `kernel` fails or differs on a small problem like `like`, or return None."""
     setting = Setting.of(kernel, like)
     dtype = setting.dtype
-    with native.computing_now():
+    with native.eager_scope():
         problem = _small_problem(like, dtype, *setting.lengths)
         expected = _output_and_gradients(attend_in_tiles, problem, "float32")
         try:

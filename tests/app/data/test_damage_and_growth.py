@@ -74,7 +74,7 @@ def test_three_decimals_are_read_in_linear_time(save):
     def cells_parsed(columns):
         names = [f"c{n}" for n in range(columns)]
         path = save("a.csv", ",".join(names) + "\n" + ",".join(["4.125"] * columns) + "\n")
-        table = table_files.read_whole(path, {"--target_column": "c0"}, "")
+        table = table_files.read_full_table(path, {"--target_column": "c0"}, "")
         with mock.patch.object(numbers, "_value", wraps=numbers._value) as parse:
             assert {numbers.read_numbers(table, x, "auto")[0] for x in names} == {4.125}
         return parse.call_count
@@ -88,7 +88,7 @@ def test_a_stray_cell_does_not_widen_a_sheet(tmp_path):
         book.active.append(row)
     book.active["XFD2"] = "x"
     book.save(path := tmp_path / "a.xlsx")
-    table = table_files.read_whole(path, {"--target_column": "b"}, "")
+    table = table_files.read_full_table(path, {"--target_column": "b"}, "")
     assert (table.header[:3], table.column("b").tolist()) == (["a", "", "b"], ["2", "4"])
     assert table.cells.shape[1] < 200
 

@@ -44,7 +44,7 @@ def test_training_sees_a_jpeg_as_validation_does(mode, factor, kind, orientation
     (tmp_path / "a").mkdir()
     image = Image.fromarray(waves(32 * factor, 64 * factor)).convert(kind)
     image.save(tmp_path / "a/0.jpg", exif=exif, quality=95)
-    examples = ImageSet(CLASS_FOLDERS.files_in(tmp_path), (48, 32), False, mode, has_shortcut=True)
+    examples = ImageSet(CLASS_FOLDERS.files_in(tmp_path), (48, 32), False, mode, fast_jpeg=True)
     trained, _ = examples.augmented(np.array([0]), np.eye(2, 3)[None], np.ones((1, 3)))
     assert np.abs(trained.astype(int) - examples.pixels([0])).mean() < 2.5
 
@@ -53,7 +53,7 @@ def test_training_does_not_alias_a_photograph(tmp_path):
     (tmp_path / "a").mkdir()
     photo = Image.fromarray(load_sample_image("china.jpg")).resize((500, 375))
     photo.save(tmp_path / "a/0.jpg", quality=90)
-    examples = ImageSet(CLASS_FOLDERS.files_in(tmp_path), 224, False, has_shortcut=True)
+    examples = ImageSet(CLASS_FOLDERS.files_in(tmp_path), 224, False, fast_jpeg=True)
     trained, _ = examples.augmented(np.array([0]), np.eye(2, 3)[None], np.ones((1, 3)))
     assert np.abs(trained.astype(int) - examples.pixels([0])).mean() < 1.5  # 4.3 with no filter.
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from hornwork import UserError
 from hornwork.tasks import Classify, ClassifyAudio, Identify
-from hornwork.tasks.shared import labelled_images
+from hornwork.tasks.shared import labeled_images
 
 NAMES = ["001", "002", "003"]
 EXPECTED = {"train/001.png": "dark", "train/002.png": "light", "train/003.png": "dark"}
@@ -22,7 +22,7 @@ def write_files(root, *folders, ending="png"):
 
 
 def labels_by_split(root, task=Classify, **flags):
-    layout = labelled_images.layout(task(data=root, **flags))
+    layout = labeled_images.dataset_format(task(data=root, **flags))
     return [x and {e.key: e.class_name for e in layout.files_in(x)} for x in layout.find(str(root))]
 
 

@@ -9,7 +9,9 @@ from hornwork.data.tables.numbers import read_numbers
 
 
 def numbers(path, decimal="auto"):
-    return read_numbers(table_files.read_whole(path, {"": "x"}, "utf-8"), "x", decimal).tolist()
+    return read_numbers(
+        table_files.read_full_table(path, {"": "x"}, "utf-8"), "x", decimal
+    ).tolist()
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,6 @@ def test_an_ambiguous_number_goes_by_the_file_or_the_flag(save):
 
 
 def test_ids_spelled_in_two_ways_stay_apart_with_a_warning(save, capsys):
-    table = table_files.read_whole(save("a.csv", "user\nAnn\nANN"), {"": "user"}, "utf-8")
+    table = table_files.read_full_table(save("a.csv", "user\nAnn\nANN"), {"": "user"}, "utf-8")
     assert interactions.read_ids(table, "user").tolist() == ["Ann", "ANN"]
     assert "has both 'ANN' and 'Ann'" in capsys.readouterr().err

@@ -77,7 +77,7 @@ def test_a_workbooks_numbers_do_not_go_by_the_decimal_flag(tmp_path):
 
 
 def whole(path):
-    return table_files.read_whole(path, {"": "sales"}, "utf-8", uses_all=True)
+    return table_files.read_full_table(path, {"": "sales"}, "utf-8", uses_all=True)
 
 
 @pytest.mark.parametrize("title", ["Sales", "Sales,,", "sales;", "Sales\n\n2024"])
@@ -116,7 +116,7 @@ def test_bad_rows_are_skipped_and_counted(save, capsys):
 
 
 def seconds(save, cells, order="auto"):
-    table = table_files.read_whole(
+    table = table_files.read_full_table(
         save("a.csv", "\n".join(["x;y", *(f"{x};1" for x in cells)])), {"": "x"}, "utf-8"
     )
     assert dates.are_dates(table.column("x"))

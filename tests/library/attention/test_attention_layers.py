@@ -235,13 +235,14 @@ def test_a_stored_step_takes_an_index_for_each_row(kind, policy, tmp_path):
     keras.Model(inputs, ops.cast(step[0], "float32")).save(tmp_path / "step.keras")
     model = keras.saving.load_model(tmp_path / "step.keras")
     expected = numpy(layer(x))[[0, 1], at][:, None]
-    assert_close(model.predict_on_batch(given), expected, 0.03 if "16" in policy else 2e-5)
+    tolerance = 0.03 if "16" in policy else 2e-5
+    assert_close(model.predict_on_batch(given), expected, tolerance)
     if BACKEND == "tensorflow":
         import tensorflow as tf
 
         model.export(tmp_path / "served", verbose=False)
         served = tf.saved_model.load(str(tmp_path / "served"))
-        assert_close(served.serve(given), model.predict_on_batch(given))
+        assert_close(served.serve(given), expected, tolerance)
 
 
 @pytest.mark.parametrize("kind", ["sinusoid", "learned"])

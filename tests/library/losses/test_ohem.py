@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hornwork.losses import OHEMCrossEntropy
-from hornwork.ops.selection import among_largest
+from hornwork.ops.selection import top_k_mask
 from tests.support import assert_close, compiled, differentiate, normal, reference, references
 
 
@@ -106,7 +106,7 @@ def test_class_weights_must_match_the_classes():
         OHEMCrossEntropy(class_weight=[1, 2])(np.zeros(4), normal(4, 3))
 
 
-select = compiled(among_largest)
+select = compiled(top_k_mask)
 
 
 @settings(max_examples=60)

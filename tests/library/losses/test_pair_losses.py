@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hornwork import layers, losses, models
-from hornwork.ops.state import call_unchanged
+from hornwork.ops.state import call_stateless
 from tests.support import (
     assert_close,
     compiled,
@@ -44,7 +44,7 @@ def test_the_memory_matches_the_peer(name):
     for step, (x, labels) in enumerate(zip(peer["embeddings"], peer["labels"], strict=True)):
 
         def loss(x, labels=labels):
-            return losses.Precomputed()(labels, call_unchanged(memory, x, labels, training=True))
+            return losses.Precomputed()(labels, call_stateless(memory, x, labels, training=True))
 
         memory(x[::-1] + 1, labels)  # Validation leaves no trace.
         value, (gradient,) = differentiate(loss, [x])

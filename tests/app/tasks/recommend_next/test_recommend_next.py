@@ -56,7 +56,9 @@ def test_the_last_event_is_not_trained_on(tiny_tasks, tmp_path):
 
 def test_times_are_numbers_or_dates(save):
     def times(*cells):
-        table = table_files.read_whole(save("a.csv", "\n".join(["t", *cells])), {"": "t"}, "utf-8")
+        table = table_files.read_full_table(
+            save("a.csv", "\n".join(["t", *cells])), {"": "t"}, "utf-8"
+        )
         return read_times(table, "t", "auto", "auto").tolist()
 
     assert times("9", "10") == [9, 10]

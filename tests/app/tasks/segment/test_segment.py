@@ -11,7 +11,7 @@ import hornwork
 from hornwork import UserError
 from hornwork.tasks import Segment
 from hornwork.tasks.base import resolve
-from hornwork.tasks.options.images import WholeImages
+from hornwork.tasks.options.images import InferenceOptions
 from hornwork.tasks.segment.loss import near_edges, pixel_loss
 from hornwork.tasks.shared.whole_images import probabilities
 from tests.app.examples import assert_serves, predict_images
@@ -155,7 +155,7 @@ def test_windows_and_flips_equal_a_loop():
                 total[area] += tf.nn.softmax(network(x[area]))
         return total / total.sum(axis=-1, keepdims=True)
 
-    actual = probabilities(WholeImages(window=4, flip_average=True), network, 8, 3, pixels)
+    actual = probabilities(InferenceOptions(window=4, flip_average=True), network, 8, 3, pixels)
     assert_close(actual, (by_loop(pixels) + by_loop(pixels[:, :, ::-1])[:, :, ::-1]) / 2)
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 import hornwork
 from hornwork.models.images.ugatit import UGATIT
-from hornwork.tasks.translate_images.domains import LAYOUT
+from hornwork.tasks.translate_images.domains import FORMAT
 from hornwork.tasks.translate_images.scores import edge_correlations
 from tests.app.examples import assert_serves, predict_images, write_classes
 from tests.app.tasks.translate_images.tiny import BLUE, RED
@@ -48,11 +48,11 @@ def test_translation_goes_both_ways(runs, tiny_tasks, tmp_path):
 
 def test_the_domains_folders(tmp_path):
     write_classes(tmp_path, 2, {"Train_A": RED, "trainb": BLUE})
-    training, validation = LAYOUT.find(str(tmp_path))
-    assert ([x.class_name for x in LAYOUT.files_in(training)], validation) == (list("AABB"), None)
+    training, validation = FORMAT.find(str(tmp_path))
+    assert ([x.class_name for x in FORMAT.files_in(training)], validation) == (list("AABB"), None)
     write_classes(tmp_path, 1, {"testA": RED})
     with pytest.raises(hornwork.UserError, match="testA, but not the other"):
-        LAYOUT.find(str(tmp_path))
+        FORMAT.find(str(tmp_path))
 
 
 def test_edges_agree_under_a_change_of_light_but_not_of_scene():

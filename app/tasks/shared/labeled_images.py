@@ -14,7 +14,7 @@ from hornwork.data.images import layouts
 from hornwork.data.images.image_set import ImageSet
 from hornwork.data.images.shard_formats import Columns
 from hornwork.networks import backbone
-from hornwork.tasks.options.images import LabelledImages
+from hornwork.tasks.options.images import LabeledImages
 from hornwork.tasks.shared.class_folders import with_label_tables
 from hornwork.training import inference
 
@@ -22,24 +22,24 @@ _MAX_FEATURE_VALUES = 2**27
 _SMALL_DATASET = 2000
 
 
-def layout(task: LabelledImages) -> splits.DatasetFormat:
+def dataset_format(task: LabeledImages) -> splits.DatasetFormat:
     in_folders = layouts.labelled(Columns(task.image_column, task.label_column))
     return with_label_tables(task, in_folders, layouts.IMAGES)
 
 
-def load(task: LabelledImages, entries: Sequence[Entry]) -> ImageSet:
+def load(task: LabeledImages, entries: Sequence[Entry]) -> ImageSet:
     examples = ImageSet(
         entries,
         task.image_size,
         task.skip_bad_files,
         task.resize,
-        has_shortcut=True,
+        fast_jpeg=True,
         white_level=task.white_level,
     )
     return examples.checked(task.check_files)
 
 
-def for_devices(examples: ImageSet, rows: np.ndarray) -> np.ndarray:
+def local_pixels(examples: ImageSet, rows: np.ndarray) -> np.ndarray:
     """Return a batch for `inference.call`, with zeros in the rows of other processes.
 
     With --skip_bad_files every process reads all rows, so that they agree on which files are bad.
@@ -53,7 +53,7 @@ def for_devices(examples: ImageSet, rows: np.ndarray) -> np.ndarray:
 
 
 def features_and_labels(
-    task: LabelledImages, network: keras.Model, examples: ImageSet
+    task: LabeledImages, network: keras.Model, examples: ImageSet
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return pooled features and labels, for as many images of each class as fit in memory."""
     trunk = keras.Model(network.input, network.get_layer(backbone.POOL).output)
@@ -63,11 +63,11 @@ def features_and_labels(
     rows = by_class[np.arange(len(examples)) - np.searchsorted(sorted_ids, sorted_ids) < per_class]
 
     def run(indices: np.ndarray) -> np.ndarray:
-        return inference.call(trunk, for_devices(examples, rows[indices]))
+        return inference.call(trunk, local_pixels(examples, rows[indices]))
 
     features = inference.collect(run, len(rows), task.batch_size, phase="Computing features")
-    is_good = examples.is_good(rows)
-    return features[is_good], examples.labels[rows[is_good]]
+    is_readable = examples.is_readable(rows)
+    return features[is_readable], examples.labels[rows[is_readable]]
 
 
 def advise_fine_tuning(task: Any, examples: Sized) -> None:
