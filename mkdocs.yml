@@ -4,13 +4,13 @@ theme:
   name: readthedocs
   highlightjs: false
 extra_css: [tables.css]
+hooks: [scripts/flag_reference.py]
 nav:
   - index.md
-  - The library: [layers.md, losses.md, crowds.md, training.md, coming-from.md]
-  - The command: [command-line.md, files.md, images.md, fine-tuning.md, identities.md, large-data.md, text.md, tables-and-sounds.md, cheaper-networks.md, serving.md, own-code.md]
-  - Hardware: [gpus.md, devices.md, performance.md]
-  - Reference: [api/layers.md, api/losses.md, api/metrics.md, api/models.md, api/ops.md, api/runner.md]
-  - architecture.md
+  - Tutorials: [tutorial-command.md, tutorial-fit.md, tutorial-export.md]
+  - How-to guides: [tasks.md, identities.md, layers.md, own-code.md, devices.md]
+  - Reference: [command-line.md, flags.md, files.md, serving.md, performance.md, coming-from.md, architecture.md]
+  - Python API: [api/layers.md, api/losses.md, api/metrics.md, api/models.md, api/ops.md, api/runner.md]
 validation:
   anchors: warn
   omitted_files: warn

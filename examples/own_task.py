@@ -1,4 +1,4 @@
-"""A task of your own: a line through points. docs/own-code.md runs it."""
+"""A task of your own: a line through points. docs/own-code.md shows how to run it."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

@@ -25,22 +25,31 @@ def test_readme_example_learns():
     assert names["embeddings"].shape == (1797, 32)
 
 
-def test_training_example_learns():
+def test_tutorial_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
-    exec(code_blocks(TESTS.parent / "docs/training.md")[0], names)
+    exec("\n".join(code_blocks(TESTS.parent / "docs/tutorial-fit.md")), names)
+    assert names["scores"]["recall_at_1"] > 0.9
+    assert names["restored"].count_params() == names["model"].count_params()
+
+
+def test_own_model_learns_and_own_backbone_is_saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks, names = code_blocks(TESTS.parent / "docs/own-code.md"), {}
+    exec("\n".join(x for x in blocks if not x.startswith("# KERAS_BACKEND")), names)
     assert names["scores"]["accuracy"] > 0.8
+    assert (tmp_path / "mine.keras").exists()
 
 
 @pytest.mark.skipif(BACKEND == "tensorflow", reason="the manual's own loops are in torch and JAX")
 def test_own_loop_learns():
-    blocks, names = code_blocks(TESTS.parent / "docs/training.md"), {}
+    blocks, names = code_blocks(TESTS.parent / "docs/own-code.md"), {}
     (block,) = (x for x in blocks if x.startswith(f"# KERAS_BACKEND={BACKEND}"))
     exec(block, names)
     assert names["history"][-1] < 0.8 * names["history"][0]
 
 
-@pytest.mark.parametrize("page", ["layers.md", "losses.md"])
-def test_manual_examples_run(page):
-    blocks = code_blocks(TESTS.parent / "docs" / page)
+def test_layer_examples_run():
+    blocks = code_blocks(TESTS.parent / "docs/layers.md")
     assert blocks
     exec("\n".join(blocks), {})

@@ -1,14 +1,17 @@
-"""What the manual says of the command and of serving is so."""
+"""The manual's commands and examples run, and the flags and presets that it names exist."""
 
+import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import hornwork
 from hornwork.cli import options
+from hornwork.core.console import logger
 from hornwork.flags import files
 from hornwork.flags.fields import fields_of
 from hornwork.searching.options import Search
@@ -20,19 +23,59 @@ ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def test_some_test_runs_every_page_that_has_python():
+    here = {"tutorial-command.md", "tutorial-export.md", "command-line.md"}
+    in_the_librarys_tests = {"README.md", "tutorial-fit.md", "layers.md", "own-code.md"}
+    assert {x.name for x in PAGES if code_blocks(x)} == here | in_the_librarys_tests
+
+
 @pytest.mark.slow
-def test_the_pages_python_runs(data, tmp_path, monkeypatch):
-    """The library's tests run that of the other pages."""
-    pages = ["command-line.md", "serving.md", "own-code.md"]
-    others = ["README.md", "layers.md", "losses.md", "training.md"]
-    assert {x.name for x in PAGES if code_blocks(x)} == {*pages, *others}
+def test_the_tutorials_run_from_top_to_bottom(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pages = (ROOT / f"docs/tutorial-{x}.md" for x in ("command", "export"))
+    text, names = "".join(x.read_text(encoding="utf-8") for x in pages), {}
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(block, names)
+        for line in re.findall(r"^hornwork (.*runs/tutorial.*)", block, re.MULTILINE):
+            status, _, errors = command(*shlex.split(line))
+            assert status == 0, errors
+    assert json.loads(Path("runs/tutorial/metrics.json").read_text())["top1"] > 0.9
+    assert names["best"]["classes"][0, 0] == b"0"
+    assert names["probabilities"].shape == (2, 10)
+    request = json.loads(Path("request.json").read_text())
+    assert request["signature_name"] in names["served"].signatures
+
+
+@pytest.mark.slow
+def test_the_commands_run_from_python(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(data, "faces")
     Image.new("RGB", (9, 9)).save("visitor.jpg")
     names = {}
-    exec("\n".join(x for page in pages for x in code_blocks(ROOT / "docs" / page)), names)
-    assert names["embeddings"].shape == (2, 128)
-    assert hornwork.load("mine.keras").count_params()
+    exec(code_blocks(ROOT / "docs/command-line.md")[0], names)
+    assert "recall_at_1" in names["scores"]
+    assert names["model"].count_params()
+
+
+def test_a_notebook_can_silence_and_redirect_messages(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logger, "handlers", logger.handlers)
+    level = logger.level
+    try:
+        exec(code_blocks(ROOT / "docs/command-line.md")[1], {})
+        logger.info("A message.")
+        logger.warning("A warning.")
+        logger.handlers[0].close()
+    finally:
+        logger.setLevel(level)
+    assert Path("hornwork.log").read_text() == "A warning.\n"
+    assert not capsys.readouterr().err
+
+
+def test_the_readme_links_every_page():
+    links = re.findall(r"^\| \[.*\]\(docs/(.*?)\)", PAGES[0].read_text(encoding="utf-8"), re.M)
+    assert sorted(links) == sorted(x.name for x in PAGES[1:])
 
 
 def test_every_flag_and_preset_that_a_page_names_exists():
@@ -41,7 +84,7 @@ def test_every_flag_and_preset_that_a_page_names_exists():
         x.name for x in fields_of(*commands, Search, Runtime, *map(registry.find, registry.TASKS))
     }
     known |= {f"no{x}" for x in known} | {"flagfile", "help", "name", "nproc_per_node"}
-    for page in (x for x in PAGES if x.name != "performance.md"):
+    for page in PAGES:
         text = page.read_text(encoding="utf-8")
         assert set(re.findall(r"(?<![\w-])--([a-z_]\w+)", text)) <= known, page
         assert set(re.findall(r"--preset=([a-z]\w+)", text)) <= set(files.PRESETS), page
