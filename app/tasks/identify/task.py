@@ -12,7 +12,7 @@ import tensorflow as tf
 from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
-from hornwork.core.paths import absolute
+from hornwork.core.paths import BUILT_IN, absolute
 from hornwork.data import folders, splits
 from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import ORIENTATIONS, Augmentation
@@ -185,14 +185,10 @@ class Identify(Augmentation, LabeledImages):
         if self.query or self.pairs:
             raise UserError("--query and --pairs are for `hornwork evaluate`.")
         load = functools.partial(labeled_images.load, self)
+        # A user's model will meet new identities, but there is no new digit to meet.
+        choose = splits.hold_out if self.data.startswith(BUILT_IN) else splits.hold_out_classes
         training, validation, classes = read_classes(
-            self,
-            labeled_images.dataset_format(self),
-            load,
-            seed,
-            stored,
-            2,
-            splits.hold_out_classes,
+            self, labeled_images.dataset_format(self), load, seed, stored, 2, choose
         )
         impostor_pairs = scores.impostor_pairs(_check_pairs(validation).labels)
         advise_fine_tuning(self, training)
