@@ -20,6 +20,7 @@ from hypothesis import HealthCheck, settings
 
 from hornwork.ops.kernels import sizes
 from hornwork.tasks import registry
+from tests.support import TESTED_HALVES
 
 # Tracing makes many objects, and each full collection would walk the frameworks' own again.
 gc.freeze()
@@ -74,7 +75,7 @@ def fresh_keras():
     keras.config.set_dtype_policy("float32")
 
 
-@pytest.fixture(params=["float32", "mixed_float16", "mixed_bfloat16"])
+@pytest.fixture(params=["float32", *TESTED_HALVES])
 def precision(request):
     keras.config.set_dtype_policy(request.param)
     return request.param

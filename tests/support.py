@@ -13,6 +13,9 @@ import numpy as np
 from keras import ops
 
 BACKEND = keras.backend.backend()
+HALVES = ["mixed_float16", "mixed_bfloat16"]
+# Outside the kernels the backends share their code, so those that compile test one half each.
+TESTED_HALVES = {"tensorflow": HALVES[:1], "jax": HALVES[1:], "torch": HALVES}[BACKEND]
 TESTS = Path(__file__).parent
 NEWEST_KERAS = TESTS.parent / "build/newest-keras"
 

@@ -25,3 +25,7 @@ class Buffers(keras.Layer):
     def read(self, name: str) -> Tensor:
         array = keras.ops.convert_to_tensor(self.arrays[name])
         return keras.ops.cast(array, "int32") if keras.backend.is_int_dtype(array.dtype) else array
+
+
+# A .keras file finds a layer's weights by its class's name, and stored files have this one.
+Buffers.__name__ = "Stored"

@@ -9,6 +9,7 @@ import pytest
 from tests.support import BACKEND, TESTS, code_blocks
 
 
+@pytest.mark.skipif(BACKEND == "jax", reason="JAX would compile each operation on its own")
 @pytest.mark.parametrize("package", ["layers", "losses", "metrics", "models"])
 def test_docstring_examples(package):
     root = importlib.import_module(f"hornwork.{package}")

@@ -17,6 +17,8 @@ from hornwork.ops.kernels import sizes
 from tests.library.cases import CASES, PENALTIES, output_and_gradients
 from tests.support import (
     BACKEND,
+    HALVES,
+    TESTED_HALVES,
     assert_close,
     differentiate,
     normal,
@@ -27,8 +29,13 @@ from tests.support import (
 )
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+# Compiling takes most of these tests' time. So torch, which compiles nothing, runs every case. The
+# other backends run each class's last case, and every case of a kernel, whose code differs on them.
+_LAST = {case.cls: case.name for case in CASES}
+COMPILED = [x for x in CASES if BACKEND == "torch" or x.has_tiles or _LAST[x.cls] == x.name]
+compiled_case = pytest.mark.parametrize("case", COMPILED, ids=lambda case: case.name)
 every_layer = pytest.mark.parametrize(
-    "case", [case for case in CASES if not case.is_loss], ids=lambda case: case.name
+    "case", [case for case in COMPILED if not case.is_loss], ids=lambda case: case.name
 )
 _COMPUTED = {}
 FLOAT32_LAYERS = (
@@ -161,7 +168,7 @@ def traced(case, monkeypatch):
     assert graphs or case.name == "GradientHook"  # It is only a gradient, which is not traced.
 
 
-@every_case
+@compiled_case
 @pytest.mark.slow
 def test_compiled_fit_equals_eager_fit(case, traced):
     inputs, results = case.model_inputs(3, 7), []
@@ -185,13 +192,14 @@ def test_compiled_fit_equals_eager_fit(case, traced):
         assert_close(*results, tolerance=1e-4)
 
 
-@every_case
 @pytest.mark.parametrize(
-    ("policy", "tolerance"), [("mixed_float16", 0.01), ("mixed_bfloat16", 0.08)]
+    ("case", "policy"),
+    [(x, policy) for x in COMPILED for policy in (HALVES if x.has_tiles else TESTED_HALVES)],
+    ids=lambda x: getattr(x, "name", x),
 )
-def test_mixed_precision_stays_close(case, tiled_in_float32, policy, tolerance):
+def test_mixed_precision_stays_close(case, tiled_in_float32, policy):
     keras.config.set_dtype_policy(policy)
-    piece = case.create()
+    piece, tolerance = case.create(), 0.01 if policy == "mixed_float16" else 0.08
     assert_close(output_and_gradients(case, piece), tiled_in_float32, tolerance)
     if case.is_loss:
         assert piece.dtype == "float32"
@@ -246,11 +254,12 @@ def behaviour(case, model):
     return numpy(result).tolist(), json.loads(json.dumps(piece.get_config()))
 
 
+SAVED = [case for case in CASES if _LAST[case.cls] == case.name]
 LOAD_ALL = """
 import json, sys, keras
-from tests.library.test_every_piece import CASES, behaviour
-models = [keras.saving.load_model(f"{sys.argv[1]}/{case.name}.keras") for case in CASES]
-print(json.dumps([behaviour(*pair) for pair in zip(CASES, models)]))
+from tests.library.test_every_piece import SAVED, behaviour
+models = [keras.saving.load_model(f"{sys.argv[1]}/{case.name}.keras") for case in SAVED]
+print(json.dumps([behaviour(*pair) for pair in zip(SAVED, models)]))
 """
 
 
@@ -260,7 +269,7 @@ def test_saved_on_one_backend_and_loaded_on_another(tmp_path):
     if importlib.util.find_spec(other) is None:
         pytest.skip(f"{other} is not installed")
     expected = []
-    for case in CASES:
+    for case in SAVED:
         model = case.model(case.create())
         model.save(tmp_path / f"{case.name}.keras")
         expected.append(behaviour(case, model))
@@ -270,7 +279,7 @@ def test_saved_on_one_backend_and_loaded_on_another(tmp_path):
         assert_close(np.array(result), expected_result)
 
 
-@every_case
+@compiled_case
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="models are exported under TensorFlow")
 def test_saved_model_serves_free_sizes(case, tmp_path):
     import tensorflow as tf

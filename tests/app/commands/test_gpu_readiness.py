@@ -107,7 +107,6 @@ def hide_in_time(devices, kind):
 
 tf.config.get_visible_devices, tf.config.set_visible_devices = lambda kind: ["GPU:0"], hide_in_time
 import hornwork
-import hornwork.tasks.built_in
 hornwork.train(hornwork.tasks.Classify(data="digits"), sys.argv[1])
 """
 

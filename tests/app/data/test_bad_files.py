@@ -75,8 +75,9 @@ def test_every_task_scores_as_if_a_skipped_file_were_not_there(name, tiny_tasks,
     for examples in (training, validation):
         second_file(examples).write_bytes(b"")
     training, validation, _ = task.read_training(0)
-    assert task.score(model, validation, metadata) == pytest.approx(expected, abs=1e-5)
-    assert task.illustrate(model, validation, metadata)
+    evaluation = task.score(model, validation, metadata)
+    assert evaluation == pytest.approx(expected, abs=1e-5)
+    assert evaluation.report_sections()
     assert len(batch_of_all(task, training, metadata)) >= 1
     assert training.cache.bad
 

@@ -177,5 +177,5 @@ def test_a_long_phase_says_how_far_it_is(data, monkeypatch, capsys):
     assert "Listing" not in capsys.readouterr().err
     monkeypatch.setattr(console, "_SECONDS_BETWEEN_LINES", 0)
     Classify(data=data, check_files=True).read_training(0)
-    said = capsys.readouterr().err.splitlines()
-    assert {"Listing files: 1", "Checking files: 1 of 24", "Checking files: 1 of 9"} <= set(said)
+    said = {x.partition(" [")[0] for x in capsys.readouterr().err.splitlines()}
+    assert {"Listing files: 1/?", "Checking files: 1/24", "Checking files: 1/9"} <= said

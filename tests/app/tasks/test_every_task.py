@@ -39,7 +39,7 @@ def test_learns_and_writes_the_run_directory(name, runs, tiny_tasks):
     assert {x.name for x in run.glob("[!.]*")} == {
         *("run.flags", "run.json", "metrics.json", "history.csv", "report.html", "model.keras"),
         *("tensorboard", "checkpoints", "saved_model"),
-        *(["samples"] if "samples" in vars(type(task)) else []),
+        *(["samples"] if name == "generate" else []),
     }
     scores = read_json(run / "metrics.json")
     assert tiny(name).has_learned(scores), scores
@@ -161,8 +161,10 @@ def test_processes_read_only_their_shares_of_one_batch(name, tiny_tasks, monkeyp
     np.testing.assert_equal(list(map(np.concatenate, zip(first, second, strict=True))), whole)
 
 
+# An export reads only model.keras, which the test loads. test_command.py exports from each backend.
 ONE_AFTER_ANOTHER = """
-import json, sys, hornwork.cli
+import json, sys, hornwork.cli, hornwork.commands.new_run
+hornwork.commands.new_run.export = lambda run: None
 sys.exit(any(map(hornwork.cli.main, json.loads(sys.argv[1]))))
 """
 
