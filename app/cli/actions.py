@@ -21,7 +21,7 @@ from hornwork.cli.options import (
     SearchOptions,
     TrainOptions,
 )
-from hornwork.core import atomic, console, frameworks, ownership
+from hornwork.core import console, frameworks
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
 from hornwork.flags import files, parsing
@@ -33,6 +33,10 @@ from hornwork.training.runtime import Runtime
 from hornwork.training.signals import Stopped
 
 _SEARCH_DEFAULTS = ("--backbone=mobilenet", "--width=16", "--epochs=3")
+_CHOSEN_NOTE = (
+    "This task chooses the flags that you leave out to suit the data, and says what it chose. Its "
+    "choices replace the defaults shown here."
+)
 
 
 def train(arguments: Sequence[str]) -> None:
@@ -58,7 +62,8 @@ def train(arguments: Sequence[str]) -> None:
     task_class = registry.find(options.task)
     fields = fields_of(TrainOptions, Runtime, task_class)
     if usage.wants_help(arguments):
-        return usage.show_flags("train", fields)
+        is_chosen = task_class.defaults is not Task.defaults
+        return usage.show_flags("train", fields, _CHOSEN_NOTE if is_chosen else "")
     values, positional = parsing.parse(arguments, fields)
     parsing.reject_positional(positional)
     task = task_class(**pick(task_class, values))
@@ -85,33 +90,23 @@ def train(arguments: Sequence[str]) -> None:
 def evaluate(arguments: Sequence[str]) -> None:
     if parsed := _parse_for_run("evaluate", EvaluateOptions, arguments):
         options, flags, _ = parsed
+        flags.update(output=options.output, overwrite=options.overwrite)
         _print_scores(hornwork.evaluate(options.run_dir, options.data, **flags), options.json)
 
 
 def predict(arguments: Sequence[str]) -> None:
     if not (parsed := _parse_for_run("predict", PredictOptions, arguments)):
         return
-    from hornwork.commands import stream_predictions
+    from hornwork.commands.on_run import stream_predictions, write_predictions
 
     options, flags, inputs = parsed
-    writes_files = stored.task_class(Run(options.run_dir)).writes_files
-    if writes_files:
+    if stored.task_class(Run(options.run_dir)).writes_files:
         flags.update(output=options.output, overwrite=options.overwrite)
-    records = stream_predictions(options.run_dir, inputs, **flags)
-    lines = (json.dumps(record) + "\n" for record in records)
-    if writes_files or not options.output:
-        sys.stdout.writelines(lines)
+    elif options.output:
+        write_predictions(options.run_dir, inputs, options.output, options.overwrite, **flags)
         return
-    output = Path(options.output).expanduser()
-    sources = [*inputs, *filter(None, [flags.get("gallery")]), *Run(options.run_dir).own_files()]
-    if output.suffix.lower() == ".jsonl":  # From a folder, tasks read only images and sounds.
-        sources = [x for x in sources if not os.path.isdir(x)]  # noqa: PTH112
-    ownership.refuse_inputs([output], sources, "Name another --output.")
-    if output.is_dir() or (output.exists() and not options.overwrite):
-        raise UserError(f"{output} exists. Name a new file, or pass --overwrite to replace a file.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with atomic.replacing(output) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(lines)
+    records = stream_predictions(options.run_dir, inputs, **flags)
+    sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
 
 
 def enrol(arguments: Sequence[str]) -> None:

@@ -2,10 +2,10 @@
 
 import codecs
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from hornwork.core.console import logger
+from hornwork.core.console import silenced
 from hornwork.core.errors import UserError
 from hornwork.core.paths import BUILT_IN, absolute
 from hornwork.data.tables import table_files
@@ -15,10 +15,11 @@ from hornwork.data.text import aligned, text_files
 # The tasks whose data is a table with a header, and the extensions that each looks for first.
 _TABLE_TASKS = {
     "regress": table_files.DELIMITED,
+    "classify_table": table_files.DELIMITED,
     "recommend_next": table_files.DELIMITED,
     "classify_text": table_files.TEXT,
 }
-_COLUMNS = ("target", "smiles", "text", "pair", "label", "user", "item", "time")
+_COLUMNS = ("target", "smiles", "text", "pair", "label", "user", "item", "time", "group")
 _MAX_BYTES = 5 * 2**20  # Reading a larger file twice would cost more time than it saves.
 
 
@@ -31,20 +32,11 @@ def check_data(task: str, arguments: Sequence[str]) -> None:
         raise UserError(f"{path} does not exist.")
     if "skip_bad_rows" in flags or not _is_encoding(encoding := flags.get("encoding", "utf-8")):
         return
-    with _without_messages():  # The task logs the same warnings later.
+    with silenced():  # The task logs the same warnings later.
         if task in _TABLE_TASKS:
             _check_table(path, task, flags, encoding)
         elif task == "translate" and flags.get("source") and flags.get("target"):
             _check_parallel_text(path, flags["source"], flags["target"], encoding)
-
-
-@contextlib.contextmanager
-def _without_messages() -> Iterator[None]:
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
 
 
 def _is_encoding(name: str) -> bool:
@@ -64,7 +56,7 @@ def _check_table(path: Path, task: str, flags: dict[str, str], encoding: str) ->
         return
     if columns:
         table_files.read_full_table(
-            path, columns, encoding, skips=False, uses_all=task == "regress"
+            path, columns, encoding, skips=False, uses_all=task in ("regress", "classify_table")
         )
     else:
         TableFile(path, encoding, skips=False)

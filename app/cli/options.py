@@ -29,6 +29,11 @@ class OnRunOptions(Flags):
 @dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(OnRunOptions):
     data: str = flag("", "The data to evaluate on. Empty means the run's validation set.")
+    output: str = flag(
+        "",
+        "A CSV file to list every example in, with its label and prediction, highest loss first.",
+    )
+    overwrite: bool = flag(False, "Replace --output if it exists.")
     json: bool = flag(False, "Print the metrics as one JSON object.")
 
 
@@ -37,7 +42,8 @@ class PredictOptions(OnRunOptions):
     output: str = flag(
         "",
         "The output folder, for tasks that write masks or images (empty means a new predictions "
-        "folder). For other tasks, a JSON Lines file (empty means standard output).",
+        "folder). For other tasks, a .csv file of the inputs and their predictions, or else a "
+        "JSON Lines file (empty means standard output).",
     )
     overwrite: bool = flag(False, "Replace --output if it exists.")
 

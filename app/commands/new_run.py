@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from hornwork.commands import results
 from hornwork.core import atomic
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
@@ -17,9 +18,10 @@ from hornwork.core.run_directory import Run, write_json
 from hornwork.exporting.checked import check_exportable, export
 from hornwork.flags.fields import changes, fields_of, fixed_values, paths_of, pick, values_of
 from hornwork.ops.split_variables import row_layout
-from hornwork.report.page import write_report
+from hornwork.report import page
 from hornwork.tasks import fitting, stored
-from hornwork.tasks.base import Evaluation, Task, resolve
+from hornwork.tasks.base import Evaluation, Task
+from hornwork.tasks.choosing import Chooser
 from hornwork.training import checkpoints, devices, loop, state, transfer
 from hornwork.training.devices.layouts import split_axis
 from hornwork.training.loading import load
@@ -70,11 +72,12 @@ def train(
         raise UserError("Give --resume or --overwrite, not both.")
     run, runtime = Run(run_dir), Runtime(**runtime_flags).resolved()
     resumed = stored.read(run) if resume and run.has_checkpoints else None
-    task = resolve(task, resumed.task if resumed else None)
-    request, connected = _Request(task, runtime, run, overwrite, resume, resumed), runtime.connect()
+    chooser, connected = Chooser(task, resumed.task if resumed else None), runtime.connect()
+    request = _Request(chooser.task, runtime, run, overwrite, resume, resumed)
     with contextlib.ExitStack() as lock, runtime.kernels():
         with connected.scope(), numerics(runtime.precision, runtime.seed):
             data = _read(request)
+            request = request._replace(task=chooser.for_examples(data.training))
             trained = _fit(request, data, lock)
         connected.disconnect()
         return _store(request, data, trained) if connected.is_chief else {}
@@ -219,14 +222,19 @@ def _store(request: _Request, data: _Data, trained: _Trained) -> dict[str, float
             model.save(draft)
             # Score before the rename, so a stop cannot pair the new model with the old threshold.
             scores = trained.evaluation or task.score(model, data.validation, data.metadata)
-        evaluation = scores if isinstance(scores, Evaluation) else Evaluation(scores)
+        evaluation = Evaluation.of(scores)
         if evaluation.metadata:
             write_json(run.record, {**run.read_record(), **evaluation.metadata})
-        write_json(run.metrics, scores)
+        metrics, notes = results.judge(task, model, evaluation, trained.history, data.metadata)
+        write_json(run.metrics, metrics)
         for stale in (run.onnx, run.litert):  # These hold the model from before a resume.
             stale.unlink(missing_ok=True)
-        write_report(run, scores, trained.history, evaluation.report_sections())
+        opening = [
+            page.data_section(results.data_summary(task, *data)),
+            page.scores_section(evaluation, metrics, notes),
+        ]
+        page.write_report(run, opening, trained.history, evaluation.report_sections())
     export(run.path)
     run.finish()
     logger.info(f"Wrote {run.path}. Open {run.report} for the results.")
-    return dict(scores)
+    return metrics

@@ -1,8 +1,9 @@
 """Messages and progress bars. They go to standard error, since standard output is for results."""
 
+import contextlib
 import logging
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tqdm import tqdm
 
@@ -52,6 +53,16 @@ def progress(description: str, total: int | None = None, initial: int = 0) -> tq
         position=0,
         **options,
     )
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drop the messages of work that will be done, and logged, again."""
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def printable(text: str) -> str:

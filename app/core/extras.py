@@ -44,6 +44,16 @@ def loading_preset(
         raise UserError(f"Cannot load {flag}={preset}{purpose}: {cause}{others}") from None
 
 
+def download_preset(flag: str, preset: str) -> None:
+    """Make sure that a preset from Hugging Face can be loaded, or raise a UserError."""
+    require("keras_nlp", "nlp", f"Loading {preset}")
+    with loading_preset(flag, preset, ()):
+        from huggingface_hub import hf_hub_download
+
+        for name in ("config.json", "model.safetensors"):
+            hf_hub_download(preset.removeprefix("hf://"), name)
+
+
 def transformers_config(preset: str, name: str) -> dict[str, Any] | None:
     """Return the preset's Hugging Face Transformers JSON file `name`, or None if it has none."""
     from huggingface_hub import errors, hf_hub_download

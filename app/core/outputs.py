@@ -24,7 +24,12 @@ class Outputs:
     ) -> None:
         defaults = (Path(f"predictions{f'-{n}' if n > 1 else ''}") for n in itertools.count(1))
         self.folder = Path(folder or next(x for x in defaults if not x.exists())).expanduser()
-        if self.folder.is_file() or self.folder.suffix.lower() in (".json", ".jsonl", ".png"):
+        if self.folder.is_file() or self.folder.suffix.lower() in (
+            ".json",
+            ".jsonl",
+            ".png",
+            ".csv",
+        ):
             raise UserError(
                 f"This task writes several files, so --output={folder} must be a folder."
             )

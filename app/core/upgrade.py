@@ -21,7 +21,10 @@ _FORMAT_1_DEFAULTS = {
         "repeats=1 backbone=resnet expansions= widths= kernel_sizes= stem_stride=0 stages=0 "
         "resize=stretch image_column= crop_area=1 color_jitter=0"
     ),
-    (*_CLASSES, "classify_audio"): "encoding=utf-8 labels= file_column= label_column=",
+    (
+        *_CLASSES,
+        "classify_audio",
+    ): "encoding=utf-8 labels= file_column= label_column= group_column=",
     (*_CLASSES, "segment"): (
         "head_first=false freeze_stages=0 freeze_norms=false backbone_rate=1 layer_decay=1"
     ),
@@ -39,8 +42,10 @@ _FORMAT_1_DEFAULTS = {
     ),
     ("segment",): "decoder_stride=0 patch_stride=0 head_epochs=10",
     ("translate",): "bleu_tokenizer=auto",
-    ("regress", "recommend_next"): "date_order=auto",
-    ("regress",): "number_scale=standard number_embedding=0 number_frequency=1",
+    ("regress", "recommend_next", "classify_text"): "date_order=auto",
+    ("regress", "classify_text"): "group_column= time_column=",
+    ("classify_text",): "decimal=auto",
+    ("regress",): "number_scale=standard number_embedding=0 number_frequency=1 ensemble=1",
 }
 # By task, the keys of run.json that format 2 renamed, at any depth.
 _RENAMED_KEYS = {

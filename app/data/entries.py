@@ -11,6 +11,7 @@ class Entry(NamedTuple):
     key: str  # Stays the same if the data is moved.
     class_name: str
     open: Callable[[], BinaryIO]
+    group: str = ""  # The file's cell in a label table's --group_column.
 
 
 class Lazy(Sequence[Item]):

@@ -1,12 +1,14 @@
 """Labeled files that are read on demand."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 import numpy as np
 
 from hornwork.core.errors import UserError
+from hornwork.data import duplicates
 from hornwork.data.entries import Entry, Lazy
 from hornwork.data.reading import DecodeCache, LazyDataset
 
@@ -35,6 +37,14 @@ class FileDataset(LazyDataset):
     def keys(self) -> list[str]:
         return [entry.key for entry in self.entries]
 
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """Ids that identical files share, as do a group's files. Their errors are correlated."""
+        if len(self) > duplicates.MAX_FILES_FOR_WARNINGS:
+            return np.arange(len(self))
+        groups = [x.group or row for row, x in enumerate(self.entries)]
+        return duplicates.first_copies(duplicates.file_keys(self.entries), groups)
+
     def labels_among(self, class_names: Sequence[str]) -> np.ndarray:
         """Return each file's index in `class_names`, which may be a superset of our classes."""
         indices = {name: index for index, name in enumerate(class_names)}
@@ -42,6 +52,7 @@ class FileDataset(LazyDataset):
 
     def subset(self, is_kept: np.ndarray) -> Self:
         kept = copy.copy(self)
+        vars(kept).pop("groups", None)
         used, labels = np.unique(self.labels[is_kept], return_inverse=True)
         kept.items, kept.labels = self.items[is_kept], labels.astype(np.int32)
         kept.class_names = [self.class_names[label] for label in used]

@@ -94,7 +94,7 @@ def _find_class_folders(data: str) -> splits.Splits[Path]:
     ):
         return splits.Splits(root, None)
     for other in children(root):
-        if other.is_dir() and other not in split_folders:
+        if other.is_dir() and other not in [*split_folders, *splits.find_test(data)]:
             logger.info(f"Not using {other}: it is neither the training nor the validation folder.")
     return found
 

@@ -43,6 +43,7 @@ class Options(NamedTuple):
     table: str
     file_column: str
     label_column: str
+    group_column: str
     encoding: str
     skip_bad_files: bool
 
@@ -127,6 +128,7 @@ class _Row(NamedTuple):
     file: str
     label: str
     split: str
+    group: str
 
 
 def _rows(
@@ -139,17 +141,19 @@ def _rows(
         file_column = _file_column(table, index, options.file_column)
         relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
         table_split = splits.split_of(f"{relative}/")
-        if (labels := _labels(table, file_column, options.label_column, table_split)) is None:
+        taken = [file_column, options.group_column]
+        if (labels := _labels(table, taken, options.label_column, table_split)) is None:
             continue
         cells, row_splits = table.column(file_column), _row_splits(table, table_split)
         found = [*map(_prefer_split, map(index.find, cells), row_splits)]
         _check_found(table, cells, found, root, must_exist and not options.skip_bad_files)
-        for matches, label, split in zip(found, labels, row_splits, strict=True):
+        is_grouped = options.group_column and must_exist
+        groups = table.filled_column(options.group_column) if is_grouped else [""] * len(table)
+        for matches, label, split, group in zip(found, labels, row_splits, groups, strict=True):
             if matches and label:
                 label = unicodedata.normalize("NFC", label)
-                rows.append(
-                    _Row(matches[0], label, split or splits.split_of(matches[0]) or "train")
-                )
+                split = split or splits.split_of(matches[0]) or "train"
+                rows.append(_Row(matches[0], label, split, plain(group)))
     return rows
 
 
@@ -195,8 +199,8 @@ def _file_column(table: Table, index: _Index, given: str) -> str:
     return best[0]
 
 
-def _labels(table: Table, file_column: str, given: str, split: str) -> np.ndarray | None:
-    others = [x for x in table.header if x and plain(x) not in (plain(file_column), "split")]
+def _labels(table: Table, taken: list[str], given: str, split: str) -> np.ndarray | None:
+    others = [x for x in table.header if x and plain(x) not in map(plain, [*taken, "split"])]
     column = given or _named(_LABEL_COLUMNS, others) or (len(others) == 1 and others[0])
     if split == "test" and plain(column or "") not in map(plain, table.header):
         return None
@@ -256,7 +260,7 @@ def _to_splits(root: Path, files: list[str], rows: list[_Row]) -> splits.Splits[
         split_rows = (
             x for file, x in sorted(first.items()) if x.split == split and file not in conflicting
         )
-        entries = [folders.entry(root, x.file, x.label) for x in split_rows]
+        entries = [folders.entry(root, x.file, x.label)._replace(group=x.group) for x in split_rows]
         return _Listed(entries) if entries else None
 
     training, validation, test = map(listed, ("train", "val", "test"))

@@ -11,7 +11,7 @@ import numpy as np
 
 from hornwork.core.console import logger, progress
 from hornwork.core.errors import BadFile, UserError
-from hornwork.data.entries import Item
+from hornwork.data.entries import Entry, Item
 
 CACHE_BYTES = 128 * 2**20
 _ARRAY_OVERHEAD_BYTES = 300
@@ -110,6 +110,11 @@ class LazyDataset(abc.ABC):
 
     @abc.abstractmethod
     def subset(self, is_kept: np.ndarray) -> Self: ...
+
+    @property
+    @abc.abstractmethod
+    def entries(self) -> Sequence[Entry]:
+        """The image or sound file of each item."""
 
     def checked(self, check_files: bool) -> Self:
         """Return the same examples, after decoding every file once if `check_files` is set."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
@@ -81,6 +82,20 @@ def hold_out_fraction(count: int, fraction: float, seed: int) -> np.ndarray:
     if count < 2:
         raise UserError("One example is too few to hold any out. Provide a validation split.")
     return hold_out(np.zeros(count, int), fraction, 1, seed)
+
+
+def hold_out_latest(times: np.ndarray, fraction: float) -> np.ndarray:
+    """Mark about the latest `fraction` of the examples. Equal times stay on one side."""
+    if not len(later := np.sort(times[times > times.min()])):
+        raise UserError("All rows have the same time, so none is the latest. Check --time_column.")
+    return times >= later[-min(max(round(fraction * len(times)), 1), len(later))]
+
+
+def find_test(data: str) -> list[Path]:
+    """Return the files and folders in `data` that may be a test split, files first."""
+    root = Path(data)
+    found = [x for x in root.glob("[!.~]*") if split_of(f"{x.stem}/") == "test"]
+    return sorted(found, key=lambda x: (x.is_dir(), x.name))
 
 
 class DatasetFormat(NamedTuple):

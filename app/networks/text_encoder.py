@@ -36,7 +36,8 @@ class TextEncoder(TextNetwork):
     encoder: str = flag(
         "bilstm",
         f"The text encoder. Untrained: {', '.join(BUILT_IN)}. Or a pretrained keras-nlp preset "
-        "with its tokenizer, such as hf://distilbert/distilbert-base-uncased.",
+        "with its tokenizer, such as hf://distilbert/distilbert-base-uncased. If you describe no "
+        "network, DistilBERT is fine-tuned, in its English or its multilingual form.",
         is_path=lambda name: name not in BUILT_IN and Path(name).expanduser().is_dir(),
     )
     max_length: int = flag(

@@ -1,5 +1,6 @@
 """The report page: scores, curves, the task's own sections, and flags."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
@@ -8,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from hornwork.core import atomic
 from hornwork.core.run_directory import Run
 from hornwork.report import samples
+from hornwork.report.meanings import meaning_of
 from hornwork.report.sections import Section, plot, table, text, without_folders
 
 _COLUMNS = 4
@@ -21,7 +23,7 @@ th, td { padding: 0.2em 0.8em; text-align: left; border-bottom: 1px solid #dde2e
 .matrix th, .matrix td { padding: 0.15em 0.4em; text-align: right; font-size: 13px }
 .matrix td { min-width: 1.3em; text-align: center }
 .matrix thead th { writing-mode: vertical-rl; rotate: 180deg; text-align: left; border: 0 }
-.plot { max-width: 100% }
+.plot { max-width: 100% } .bar { height: 0.9em; background: #1f77b4 }
 .cards { display: flex; flex-wrap: wrap; gap: 10px; margin-bottom: 10px }
 figure { margin: 0; width: 120px; font-size: 12px; overflow-wrap: anywhere }
 .wide { width: 264px } .picture { width: 100%; image-rendering: pixelated }
@@ -35,20 +37,45 @@ pre { columns: 3 18em; font-size: 13px; white-space: pre-wrap; overflow-wrap: an
 """
 
 
+def data_section(rows: Sequence[tuple[str, str]]) -> Section:
+    cells = "".join(f"<tr><th>{text(name)}</th><td>{text(x)}</td></tr>" for name, x in rows)
+    return Section("Data", "What the run read.", f"<table>{cells}</table>")
+
+
+def scores_section(
+    validation: Mapping[str, float], metrics: Mapping[str, float], notes: Sequence[str]
+) -> Section:
+    """Return each score with its meaning, and with the test split's value if `metrics` has one."""
+    # Detailed scores, such as iou/road, are left to the task's own sections.
+    names = [x for x in validation if "/" not in x]
+    prefixes = (
+        {"validation": "", **({"test": "test_"} if f"test_{names[0]}" in metrics else {})}
+        if names
+        else {}
+    )
+    rows = [
+        [
+            name,
+            *(f"{metrics.get(x + name, math.nan):.4f}" for x in prefixes.values()),
+            meaning_of(name),
+        ]
+        for name in names
+    ]
+    note = " ".join(notes) or "The saved model's validation scores."
+    return Section("Scores", note, table(["score", *prefixes, "meaning"], rows))
+
+
 def write_report(
     run: Run,
-    scores: Mapping[str, float],
+    opening: Sequence[Section],
     history: Sequence[Mapping[str, float]],
     task_sections: Sequence[Section],
 ) -> None:
     lines = (x.partition("=") for x in run.flags.read_text(encoding="utf-8").splitlines())
     flags = "\n".join(text(f"{name}={without_folders(value)}") for name, _, value in lines)
-    # Detailed scores, such as iou/road, are left to the task's own sections.
-    scores = {name: x for name, x in scores.items() if "/" not in name}
-    values = [f"{value:.4f}" for value in scores.values()]
     grids = [path for row in history if (path := run.sample_at(int(row["epoch"]))).exists()]
     sections = [
-        Section("Scores", "The saved model's validation scores.", table(list(scores), [values])),
+        *opening,
         _curves(history),
         *([samples.by_epoch(grids)] if grids else []),
         *task_sections,

@@ -1,6 +1,7 @@
-from .base import Endpoint, Evaluation, ExportSpec, Task, TrainingSetup
+from .base import Defaults, Endpoint, Evaluation, ExportSpec, Task, TrainingSetup
 from .classify.task import Classify
 from .classify_audio.task import ClassifyAudio
+from .classify_table.task import ClassifyTable
 from .classify_text.task import ClassifyText
 from .detect_text.task import DetectText
 from .generate.task import Generate
@@ -8,7 +9,7 @@ from .identify.task import Identify
 from .keypoints.task import Keypoints
 from .language_model.task import LanguageModel
 from .link.task import Link
-from .public import BatchSampler, Outputs, Section, flag
+from .public import BatchSampler, Headline, Outputs, Section, flag
 from .recommend_next.task import RecommendNext
 from .recommend_social.task import RecommendSocial
 from .regress.task import Regress
@@ -22,12 +23,15 @@ __all__ = [
     "BatchSampler",
     "Classify",
     "ClassifyAudio",
+    "ClassifyTable",
     "ClassifyText",
+    "Defaults",
     "DetectText",
     "Endpoint",
     "Evaluation",
     "ExportSpec",
     "Generate",
+    "Headline",
     "Identify",
     "Keypoints",
     "LanguageModel",

@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hornwork.core.outputs import Outputs
     from hornwork.report.sections import Section
     from hornwork.training.batching.samplers import BatchSampler
+    from hornwork.training.headline import Headline
 
 # `call(layer, batch, method=None)` returns `layer(batch)`, or `method(layer, batch)` if given.
 # The call runs inside the graph during export, and on the devices otherwise.
@@ -73,6 +74,9 @@ class Evaluation(dict[str, float]):
         metrics: the values by name. Rates such as accuracy are fractions from 0 to 1.
         report_sections: returns the sections of report.html. Called for the final model only.
         metadata: values to add to the run's metadata, such as a threshold for `predict`.
+        headline: the main metric's name, with its confidence interval and a trivial baseline.
+        by_example: returns a row for each example, for `evaluate --output`. A row maps column
+            names to cells, and has `input`, `label`, `prediction` and `loss` where they apply.
     """
 
     def __init__(
@@ -80,9 +84,45 @@ class Evaluation(dict[str, float]):
         metrics: Mapping[str, float],
         report_sections: Callable[[], list["Section"]] = list,
         metadata: Mapping[str, Any] | None = None,
+        headline: "Headline | None" = None,
+        by_example: Callable[[], Iterable[Mapping[str, Any]]] | None = None,
     ) -> None:
         super().__init__(metrics)
         self.report_sections, self.metadata = report_sections, metadata or {}
+        self.headline, self.by_example = headline, by_example
+
+    @classmethod
+    def of(cls, scores: Mapping[str, float]) -> Self:
+        return scores if isinstance(scores, cls) else cls(scores)
+
+    def with_headline(self) -> dict[str, float]:
+        """Return the metrics, with the headline's interval and baseline right after its value."""
+        metrics = {}
+        for name, value in self.items():
+            metrics[name] = value
+            if self.headline and name == self.headline.name:
+                metrics |= self.headline.metrics()
+        return metrics
+
+
+class Record(dict[str, Any]):
+    """A record of `predict` for a table's row. A CSV output starts with the row's own `cells`."""
+
+    def __init__(self, values: Mapping[str, Any], cells: Sequence[tuple[str, str]]) -> None:
+        super().__init__(values)
+        self.cells = cells
+
+
+class Defaults(NamedTuple):
+    """Flag values that suit the data. They replace only the flags that the user has not given.
+
+    Attributes:
+        flags: the values that are needed to read the data, such as the network.
+        by_size: takes the training examples, and returns further values, such as `epochs`.
+    """
+
+    flags: Mapping[str, Any] = {}
+    by_size: Callable[[Any], Mapping[str, Any]] = lambda examples: {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,6 +164,15 @@ class Task(Recipe, abc.ABC):
         "style",
     )
     writes_files: ClassVar[bool] = False
+
+    def __new__(cls, *_: Any, **values: Any) -> Self:
+        task = super().__new__(cls)
+        vars(task)["_given"] = frozenset(values)
+        return task
+
+    def defaults(self, given: Collection[str]) -> Defaults:
+        """Return flag values that suit the data. `given` names the flags that the user has set."""
+        return Defaults()
 
     @abc.abstractmethod
     def read_training(self, seed: int) -> tuple[Sized, Sized, Mapping[str, Any]]:
@@ -180,6 +229,11 @@ class Task(Recipe, abc.ABC):
 
 
 T = TypeVar("T", bound=Task)
+
+
+def given_flags(task: Task) -> frozenset[str]:
+    """Return the names of the flags that the task's constructor got."""
+    return vars(task)["_given"]
 
 
 def resolve(task: T, resumed: Task | None = None) -> T:

@@ -4,5 +4,6 @@ from hornwork.core.outputs import Outputs
 from hornwork.flags.fields import flag
 from hornwork.report.sections import Section
 from hornwork.training.batching.samplers import BatchSampler
+from hornwork.training.headline import Headline
 
-__all__ = ["BatchSampler", "Outputs", "Section", "flag"]
+__all__ = ["BatchSampler", "Headline", "Outputs", "Section", "flag"]

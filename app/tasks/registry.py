@@ -76,6 +76,10 @@ TASKS = {
         "chem extra. Data: a table (CSV, JSON, Parquet or xlsx) with a header; or "
         "DATA/{train,val}.csv and the like."
     ),
+    "classify_table": (
+        "Predicts a class, with calibrated probabilities, from a row's numbers, dates and "
+        "categories. Data: as for regress."
+    ),
     "classify_audio": (
         "Classifies audio of any sample rate, length and number of channels. It needs the "
         "audio extra. Data: DATA/{train,val}/<class>/<sound>, or DATA/<class>/<sound> for a "

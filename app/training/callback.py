@@ -95,7 +95,7 @@ class TrainingCallback(keras.callbacks.Callback):
         if not self.step % self._batches.steps:
             return  # `on_epoch_end` runs next, and saves.
         if self._progress:
-            self._progress.step(lambda: self._with_speed(logs))
+            self._progress.step(float(logs["loss"]))
         is_vote = self._devices.processes == 1 or self.step % _STEPS_BETWEEN_VOTES == 0
         signal = self._agreed_signal() if is_vote else 0
         every = self._recipe.checkpoint_steps
@@ -122,13 +122,20 @@ class TrainingCallback(keras.callbacks.Callback):
             self.best_weights = []  # Free the old copy before reading the new one.
             self.best_weights += state.read(state.evaluated_variables(self.model))
         if self._progress:
-            self._progress.finish(row)
+            self._progress.finish(self._shown(row, scores))
         if self._writer:
             self._writer.write(self.history)
         self._save(arrays, self._agreed_signal())
         if self._selection.should_stop(self.history):
             self.model.stop_training = True
         return row
+
+    def _shown(self, row: dict[str, float], scores: dict[str, float]) -> dict[str, float]:
+        """Return the losses and the deciding scores, or all of `row` if it has no headline."""
+        if not (headline := getattr(scores, "headline", None)):
+            return row
+        names = ["loss", "val_loss", f"val_{headline.name}", f"val_{self._selection.metric}"]
+        return {name: row[name] for name in names if name in row}
 
     def save_a_new_rate(self, *_: Any) -> None:
         """Save again if a later callback changed the learning rate after the epoch's checkpoint."""

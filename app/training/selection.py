@@ -15,13 +15,17 @@ _LESS_IS_BETTER = re.compile(
 )
 
 
+def is_lower_better(metric: str) -> bool:
+    return bool(_LESS_IS_BETTER.search(metric))
+
+
 class Selection:
     """Chooses from the history alone, so that a resumed run agrees with an uninterrupted one."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.metric = recipe.monitor.removeprefix("val_") or ("loss" if recipe.patience else "")
         self._patience = recipe.patience
-        by_name = "min" if _LESS_IS_BETTER.search(self.metric) else "max"
+        by_name = "min" if is_lower_better(self.metric) else "max"
         self.mode = by_name if recipe.monitor_mode == "auto" else recipe.monitor_mode
 
     def check(self, metrics: Collection[str]) -> None:

@@ -17,15 +17,19 @@ def dense_stack(x: Tensor, width: int, depth: int, dropout: float, name: str) ->
     return x
 
 
-def encode_molecule(atoms: Tensor, bonds: Tensor, width: int, depth: int, dropout: float) -> Tensor:
+def encode_molecule(
+    atoms: Tensor, bonds: Tensor, width: int, depth: int, dropout: float, prefix: str = ""
+) -> Tensor:
     """Apply residual graph convolutions, then pool the non-padding atoms by sum and by mean."""
-    x = keras.layers.Dense(width, name="atom_embedding")(atoms)
+    x = keras.layers.Dense(width, name=f"{prefix}atom_embedding")(atoms)
     for number in range(1, depth + 1):
-        normed = keras.layers.LayerNormalization(name=f"bonds_{number}_norm")(x)
-        change = GraphConvolution(width, "sum", "relu", name=f"bonds_{number}")(normed, bonds)
-        change = keras.layers.Dense(width, name=f"bonds_{number}_output")(change)
+        normed = keras.layers.LayerNormalization(name=f"{prefix}bonds_{number}_norm")(x)
+        change = GraphConvolution(width, "sum", "relu", name=f"{prefix}bonds_{number}")(
+            normed, bonds
+        )
+        change = keras.layers.Dense(width, name=f"{prefix}bonds_{number}_output")(change)
         x = x + keras.layers.Dropout(dropout)(change)
-    x = keras.layers.LayerNormalization(name="atom_norm")(x)
+    x = keras.layers.LayerNormalization(name=f"{prefix}atom_norm")(x)
     is_atom = ops.max(atoms, axis=-1, keepdims=True)
     total = ops.sum(ops.cast(x, "float32") * is_atom, axis=1)
     mean = total / ops.maximum(ops.sum(is_atom, axis=1), 1.0)

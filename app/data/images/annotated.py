@@ -12,6 +12,7 @@ import numpy as np
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
+from hornwork.data.entries import Entry
 from hornwork.data.images.layouts import IMAGES
 from hornwork.data.reading import DecodeCache, LazyDataset
 
@@ -147,6 +148,10 @@ class AnnotatedSet(LazyDataset, Generic[Summary]):
     @property
     def keys(self) -> list[str]:
         return [pair.key for pair in self.items]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [folders.entry(Path(), str(pair.image), "") for pair in self.items]
 
     def subset(self, is_kept: np.ndarray) -> Self:
         rows = np.flatnonzero(is_kept).tolist()

@@ -27,11 +27,17 @@ _REMEDY = "Fix the value, or name the column in --category_columns or --ignore_c
 
 def matching(names: Sequence[str], patterns: Sequence[str], flag: str) -> list[str]:
     """Return the `names` that match any pattern, in their order. * matches any text."""
-    plain_names, matched = list(map(plain, names)), set()
+    plain_names = list(map(plain, names))
     for pattern in _rejoined(patterns, plain_names):
-        if not (matches := _matches(plain_names, pattern)):
+        if not _matches(plain_names, pattern):
             raise UserError(f"{flag}: {pattern!r} matches no column.{suggestion(pattern, names)}")
-        matched.update(matches)
+    return any_matching(names, patterns)
+
+
+def any_matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """Return what `matching` does, but let a pattern match nothing."""
+    plain_names = list(map(plain, names))
+    matched = {x for y in _rejoined(patterns, plain_names) for x in _matches(plain_names, y)}
     return [name for name, key in zip(names, plain_names, strict=True) if key in matched]
 
 

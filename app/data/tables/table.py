@@ -87,6 +87,9 @@ class Table:
         cells = np.stack(list(map(self.column, names)), axis=1)
         return list(zip(self.lines.tolist(), cells.tolist(), strict=True))
 
+    def named_cells(self, row: int | np.integer) -> list[tuple[str, str]]:
+        return list(zip(self.header, self.cells[row], strict=True))
+
     def refuse(self, is_bad: Sequence[bool] | np.ndarray, problem: Callable[[int], str]) -> None:
         """Raise an error with the `problem` of the first bad row, if there is one."""
         if np.any(is_bad):

@@ -56,8 +56,14 @@ def read_columns(
     path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
 ) -> Rows:
     """Return the rows of `columns`, as in `read_full_table`. An empty cell makes a bad row."""
-    names = list(columns.values())
-    return _with_columns(TableFile(path, encoding, skips), columns).filled(*names).rows(names)
+    return read_filled_table(path, columns, encoding, skips).rows(list(columns.values()))
+
+
+def read_filled_table(
+    path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
+) -> Table:
+    """Return the whole table, without the rows that `read_columns` finds bad."""
+    return _with_columns(TableFile(path, encoding, skips), columns).filled(*columns.values())
 
 
 def read_full_table(

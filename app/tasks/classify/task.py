@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, final
 
 import keras
@@ -18,13 +18,21 @@ from hornwork.data.reading import without_bad_files
 from hornwork.flags.fields import LATER, FlagError, flag, sides
 from hornwork.models.backbones.resnet import gates
 from hornwork.networks import backbone, fine_tuning, linear_heads
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, TrainingSetup
+from hornwork.tasks.base import (
+    WHOLE,
+    Call,
+    Defaults,
+    Endpoint,
+    Evaluation,
+    ExportSpec,
+    TrainingSetup,
+)
 from hornwork.tasks.classify import distortions, mixing
 from hornwork.tasks.options.folders import Classifier
 from hornwork.tasks.options.images import LabeledImages
-from hornwork.tasks.shared import classification, endpoints, labeled_images
+from hornwork.tasks.shared import classification, endpoints, labeled_images, recipes
 from hornwork.tasks.shared.classification import Logits, Metadata
-from hornwork.tasks.shared.labeled_images import advise_fine_tuning, local_pixels
+from hornwork.tasks.shared.labeled_images import local_pixels, warn_if_frozen
 from hornwork.training import inference, state
 
 
@@ -70,13 +78,19 @@ class Classify(Augmentation, LabeledImages, Classifier):
                 f"--skip_alpha needs --backbone=resnet, resnet18 or resnet34, not {self.backbone}."
             )
 
+    def defaults(self, given: Collection[str]) -> Defaults:
+        augmentation = {"shift": 0.1, "zoom": 0.2}
+        return recipes.for_image_classes(
+            self, given, 16, monitor="loss", warmup=0.2, **augmentation
+        )
+
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[ImageSet, ImageSet, Metadata]:
         load = functools.partial(labeled_images.load, self)
         dataset_format = labeled_images.dataset_format(self)
         result = classification.read_training(self, dataset_format, load, seed, stored)
-        advise_fine_tuning(self, result[0])
+        warn_if_frozen(self)
         return result
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
@@ -154,8 +168,12 @@ class Classify(Augmentation, LabeledImages, Classifier):
             fractions = inference.collect(is_computed, len(examples), self.batch_size).mean(axis=0)
             scores["blocks_computed"] = float(fractions.mean())
             scores |= {f"blocks_computed/{n}": float(x) for n, x in enumerate(fractions, 1)}
-        return Evaluation(
-            scores, lambda: classification.mistakes(predictions, examples, thumbnail, metadata)
+        return classification.evaluation(
+            scores,
+            predictions,
+            examples,
+            metadata,
+            lambda: classification.mistakes(predictions, examples, thumbnail, metadata),
         )
 
     def predict(

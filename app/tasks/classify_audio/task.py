@@ -145,7 +145,13 @@ class ClassifyAudio(Classifier):
     def score(self, model: keras.Model, examples: FileDataset, metadata: Metadata) -> Evaluation:
         logits = self._logits(model, examples)
         metrics, predictions = classification.evaluate(self, logits, examples, metadata)
-        return Evaluation(metrics, lambda: self._report_sections(predictions, examples, metadata))
+        return classification.evaluation(
+            metrics,
+            predictions,
+            examples,
+            metadata,
+            lambda: self._report_sections(predictions, examples, metadata),
+        )
 
     def _thumbnail(self, examples: FileDataset, row: int) -> np.ndarray:
         wave = examples.arrays([row])[0][: self._size]
@@ -160,7 +166,7 @@ class ClassifyAudio(Classifier):
         thumbnail = functools.partial(self._thumbnail, examples)
 
         def shown(row: int) -> str:
-            name, _, label, _ = examples.entries[row]
+            name, label = examples.entries[row].name, examples.entries[row].class_name
             return card(thumbnail(row), name, [label, Path(name).name])
 
         note = "The first window of some validation sounds, with time across and frequency up."

@@ -20,10 +20,10 @@ def mistakes(
         if y_pred[n] != y_true[n]:
             prediction = f"{names[y_pred[n]]} ({probabilities[n].max():.0%})"
             rows.append([*(x[:300] for x in examples[n][:-1]), examples[n][-1], prediction])
-    shown = f"{len(examples):,} evenly spaced examples"
-    note, header = f"{len(rows):,} of {shown} are wrong.", [*columns, "label", "prediction"]
+    note = f"{len(rows):,} of {len(examples):,} are wrong."
+    header = [*columns, "label", "prediction"]
     return [
-        classes.by_class(y_true, y_pred, names, f" Of {shown}."),
-        classes.confusion(y_true, y_pred, names, f" Of {shown}."),
+        classes.by_class(y_true, y_pred, names),
+        classes.confusion(y_true, y_pred, names),
         texts.examples("Worst mistakes", note, header, rows),
     ]

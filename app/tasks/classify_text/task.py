@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, final
 
@@ -18,31 +17,29 @@ from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.run_directory import Run
-from hornwork.data import labels, splits
-from hornwork.data.split_readers import RowReader
+from hornwork.data import duplicates, labels
+from hornwork.data.split_readers import RowReader, digest
 from hornwork.data.tables import table_files
+from hornwork.data.tables.table import Table
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag
 from hornwork.networks import text_encoder
 from hornwork.networks.text_encoder import INPUTS, token_inputs
-from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Evaluation, TrainingSetup
+from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, Record, TrainingSetup
 from hornwork.tasks.classify_text import distillation, pictures
-from hornwork.tasks.options.text_files import BadRows
+from hornwork.tasks.options.rows import SplitColumns
 from hornwork.tasks.options.texts import EncoderTask
-from hornwork.tasks.shared import endpoints, packing
+from hornwork.tasks.shared import endpoints, packing, recipes, scores, tables
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.scores import cross_entropy
 from hornwork.tasks.shared.texts import TokenMetadata, texts_in, tokenizer_for, tokenizer_of
 from hornwork.tasks.stored import read as read_stored_task
-from hornwork.training import inference
+from hornwork.training import headline, inference
 from hornwork.training.batching.samplers import ByLength
 from hornwork.training.loading import load
 
 # One or two texts, and then the label.
 Example: TypeAlias = list[str]
 _SECOND = "second_"
-_REPORT_EXAMPLES = 400
 
 
 class Metadata(TokenMetadata):
@@ -52,7 +49,7 @@ class Metadata(TokenMetadata):
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifyText(BadRows, EncoderTask):
+class ClassifyText(SplitColumns, EncoderTask):
     """Classifies texts or pairs of texts."""
 
     text_column: str = flag("text", "The column of the text.", also_for=LATER)
@@ -88,35 +85,52 @@ class ClassifyText(BadRows, EncoderTask):
         pair = {"--pair_column": self.pair_column} if self.pair_column else {}
         return {"--text_column": self.text_column, **pair}
 
-    def read_file(self, path: Path) -> list[Example]:
-        columns = {**self._text_columns, "--label_column": self.label_column}
-        rows = table_files.read_columns(path, columns, self.encoding, self.skip_bad_rows)
-        examples = [[*cells[:-1], unicodedata.normalize("NFC", cells[-1])] for _, cells in rows]
-        table_files.check_spelling(path, {x[-1] for x in examples})
-        return examples
+    def defaults(self, given: Collection[str]) -> Defaults:
+        def read_texts() -> list[str]:
+            path = self._reader.find(Path(self.data)).training
+            return list(self.read_file(path).column(self.text_column)) if path else []
 
-    def _hold_out(self, examples: list[Example], seed: int) -> list[int]:
-        ids = np.unique([x[-1] for x in examples], return_inverse=True)[1]
-        if not (held_out := splits.hold_out(ids, self.validation_split, 1, seed)).any():
-            raise UserError(
-                f"Every row of {self.data} has a different label. Check --label_column."
-            )
-        return np.flatnonzero(held_out).tolist()
+        return recipes.for_texts(self, given, read_texts, 2000, learning_rate=5e-5, monitor="loss")
+
+    def read_file(self, path: Path) -> Table:
+        columns = {**self._text_columns, "--label_column": self.label_column}
+        table = table_files.read_filled_table(path, columns, self.encoding, self.skip_bad_rows)
+        table_files.check_spelling(path, {x[-1] for x in self.examples_in(table)})
+        return table
+
+    def examples_in(self, table: Table) -> list[Example]:
+        rows = table.rows([*self._text_columns.values(), self.label_column])
+        return [[*cells[:-1], unicodedata.normalize("NFC", cells[-1])] for _, cells in rows]
+
+    def _hold_out(self, table: Table, seed: int) -> list[int]:
+        row_labels = [x[-1] for x in self.examples_in(table)]
+        problem = f"Every row of {self.data} has a different label. Check --label_column."
+        return tables.stratified_rows(row_labels, self.validation_split, seed, problem)
 
     @property
     def _reader(self) -> RowReader:
-        find = functools.partial(table_files.find_splits, usual=table_files.TEXT)
-        return RowReader(self, find, self.read_file, self._hold_out)
+        reader = RowReader(
+            self,
+            functools.partial(table_files.find_splits, usual=table_files.TEXT),
+            self.read_file,
+            self._hold_out,
+            tables.split_table,
+            lambda table: digest(self.examples_in(table)),
+            content=lambda table: [duplicates.text_key(*x[:-1]) for x in self.examples_in(table)],
+        )
+        return tables.with_split_columns(reader, self)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
-    ) -> tuple[packing.Packed, list[Example], Metadata]:
+    ) -> tuple[packing.Packed, Table, Metadata]:
         # A student validates on the rows that its teacher did not train on.
         earlier = stored or (Run(self.teacher).read_record() if self.teacher else None)
-        examples, validation, split_metadata = self._reader.training(seed, earlier)
+        table, validation, split_metadata = self._reader.training(seed, earlier)
+        tables.check_split_columns(table, self)
+        examples = self.examples_in(table)
         items, row_labels = [x[:-1] for x in examples], [x[-1] for x in examples]
         names = labels.class_names(row_labels, self.data)
-        labels.class_ids([x[-1] for x in validation], names)
+        labels.class_ids([x[-1] for x in self.examples_in(validation)], names)
         metadata: Metadata = {
             "class_names": names,
             "is_pair": bool(self.pair_column),
@@ -134,7 +148,7 @@ class ClassifyText(BadRows, EncoderTask):
             )
         return training, validation, metadata
 
-    def read_validation(self, data: str, metadata: Metadata) -> list[Example]:
+    def read_validation(self, data: str, metadata: Metadata) -> Table:
         return self._reader.validation(data, metadata)
 
     def _label_with_teacher(
@@ -229,49 +243,57 @@ class ClassifyText(BadRows, EncoderTask):
             predict_batch, len(items), self.batch_size, lengths=_lengths(items)
         )
 
-    def score(self, model: keras.Model, examples: list[Example], metadata: Metadata) -> Evaluation:
-        y_true = labels.class_ids([x[-1] for x in examples], metadata["class_names"])
-        probabilities = self._probabilities(model, [x[:-1] for x in examples], metadata)
-        y_pred, is_binary = probabilities.argmax(axis=1), len(metadata["class_names"]) == 2
-        macro = f1_score(y_true, y_pred, average="macro", zero_division=0)
+    def score(self, model: keras.Model, examples: Table, metadata: Metadata) -> Evaluation:
+        rows, names = self.examples_in(examples), metadata["class_names"]
+        y_true = labels.class_ids([x[-1] for x in rows], names)
+        probabilities = self._probabilities(model, [x[:-1] for x in rows], metadata)
+        y_pred = probabilities.argmax(axis=1)
+        is_hit, macro = y_pred == y_true, scores.macro_f1(y_true, y_pred)
         metrics = {
-            "loss": cross_entropy(probabilities, y_true),
-            "accuracy": float((y_pred == y_true).mean()),
-            "f1": float(f1_score(y_true, y_pred, zero_division=0) if is_binary else macro),
-            "macro_f1": float(macro),
+            "loss": scores.cross_entropy(probabilities, y_true),
+            "accuracy": float(is_hit.mean()),
+            "f1": float(f1_score(y_true, y_pred, zero_division=0) if len(names) == 2 else macro),
+            "macro_f1": macro,
         }
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
-
-    def _report_sections(
-        self, model: keras.Model, examples: list[Example], metadata: Metadata
-    ) -> list[Section]:
-        shown = examples[:: math.ceil(len(examples) / _REPORT_EXAMPLES)]
-        probabilities = self._probabilities(model, [x[:-1] for x in shown], metadata)
-        return pictures.mistakes(
-            shown, probabilities, metadata["class_names"], [*self._text_columns.values()]
+        return Evaluation(
+            metrics,
+            lambda: pictures.mistakes(rows, probabilities, names, [*self._text_columns.values()]),
+            headline=headline.accuracy(
+                "accuracy", is_hit, y_true, self._reader.groups_of(examples)
+            ),
+            by_example=lambda: tables.by_row(
+                examples, scores.class_results(y_true, y_pred, probabilities, names)
+            ),
         )
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        items, names = self._items(inputs, 1 + metadata["is_pair"]), metadata["class_names"]
-        for item, scores in zip(items, self._probabilities(model, items, metadata), strict=True):
-            best = np.argsort(-scores, kind="stable")[: self.top_k]
-            classes = [{"class": names[n], "probability": float(scores[n])} for n in best]
-            yield {"input": item if metadata["is_pair"] else item[0], "classes": classes}
+        items, cells = zip(*self._items(inputs, 1 + metadata["is_pair"]), strict=True)
+        probabilities = self._probabilities(model, list(items), metadata)
+        for item, own, values in zip(items, cells, probabilities, strict=True):
+            classes = scores.ranked_classes(values, metadata["class_names"], self.top_k)
+            yield Record(
+                {"input": item if metadata["is_pair"] else item[0], "classes": classes}, own
+            )
 
-    def _items(self, inputs: Sequence[str], size: int) -> list[list[str]]:
-        """Return a table's rows, or the given texts in groups of `size`."""
+    def _items(self, inputs: Sequence[str], size: int) -> Iterator[tuple[list[str], list]]:
+        """Yield the texts and the named cells of a table's rows, or of given texts by `size`."""
+        names = list(self._text_columns.values())
 
-        def read(path: Path) -> list[str]:
+        def read(path: Path) -> list:
             if size == 1 and text_files.ending(path) == ".txt":
                 return text_files.lines_of(path, self.encoding)
-            rows = table_files.read_columns(path, self._text_columns, self.encoding)
-            return [cell for _, cells in rows for cell in cells]
+            table = table_files.read_filled_table(path, self._text_columns, self.encoding)
+            rows = enumerate(table.rows(names))
+            return [(x, table.named_cells(row)) for row, (_, texts) in rows for x in texts]
 
-        if len(texts := texts_in(inputs, read)) % size:
+        found: list[Any] = [(x, []) if isinstance(x, str) else x for x in texts_in(inputs, read)]
+        if len(found) % size:
             raise UserError("This run takes pairs: give two texts for each, or a table.")
-        return [texts[n : n + size] for n in range(0, len(texts), size)]
+        for start in range(0, len(found), size):
+            texts = [text for text, _ in found[start : start + size]]
+            yield texts, found[start][1] or list(zip(names, texts, strict=False))
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         signature = [strings(x) for x in ("texts", "pairs")[: 1 + metadata["is_pair"]]]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ClassVar, NotRequired, final
 
 import keras
@@ -26,7 +26,7 @@ from hornwork.models.backbones.resnet import batch_norm
 from hornwork.networks import backbone, fine_tuning
 from hornwork.networks.backbone import Backbone
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Endpoint, Evaluation, ExportSpec, TrainingSetup
+from hornwork.tasks.base import WHOLE, Defaults, Endpoint, Evaluation, ExportSpec, TrainingSetup
 from hornwork.tasks.identify import (
     embedding,
     enrolment,
@@ -38,9 +38,9 @@ from hornwork.tasks.identify import (
 )
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
 from hornwork.tasks.options.images import LabeledImages
-from hornwork.tasks.shared import endpoints, labeled_images
+from hornwork.tasks.shared import endpoints, labeled_images, recipes
 from hornwork.tasks.shared.class_folders import ClassMetadata, read_classes
-from hornwork.tasks.shared.labeled_images import advise_fine_tuning
+from hornwork.tasks.shared.labeled_images import warn_if_frozen
 from hornwork.training import inference
 from hornwork.training.batching.samplers import BatchSampler, ByIdentity
 
@@ -179,6 +179,10 @@ class Identify(Augmentation, LabeledImages):
                 "--sparse_updates cannot take --accumulate, --ema_momentum or --optimizer=adadelta."
             )
 
+    def defaults(self, given: Collection[str]) -> Defaults:
+        flags = {"non_local_after": (), "backbone_rate": 0.2, "validation_split": 0.3}
+        return recipes.for_image_classes(self, given, 32, monitor="eer", **flags)
+
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[ImageSet, ImageSet, Metadata]:
@@ -191,7 +195,7 @@ class Identify(Augmentation, LabeledImages):
             self, labeled_images.dataset_format(self), load, seed, stored, 2, choose
         )
         impostor_pairs = scores.impostor_pairs(_check_pairs(validation).labels)
-        advise_fine_tuning(self, training)
+        warn_if_frozen(self)
         scores.warn_of_few_pairs(impostor_pairs, self.false_accept_rate)
         if not set(validation.class_names).isdisjoint(training.class_names):
             logger.info(

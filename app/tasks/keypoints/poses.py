@@ -5,13 +5,15 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from hornwork.core.errors import UserError
-from hornwork.data.entries import Lazy
+from hornwork.data import folders
+from hornwork.data.entries import Entry, Lazy
 from hornwork.data.reading import DecodeCache, LazyDataset
 from hornwork.flags.fields import Size, sides
 from hornwork.tasks.keypoints.coco import Instance, Photo
@@ -49,6 +51,10 @@ class PoseSet(LazyDataset):
     def keys(self) -> list[str]:
         """The images' keys. Data is split by image, since crops from one image can overlap."""
         return [photo.key for photo in self.items]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [folders.entry(Path(), str(photo.path), "") for photo in self.items]
 
     def subset(self, is_kept: np.ndarray) -> Self:
         photos = set(itertools.compress(self.items, is_kept))

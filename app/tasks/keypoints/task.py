@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, final
 
@@ -25,14 +25,14 @@ from hornwork.models.images.decoder import decode
 from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, Task
+from hornwork.tasks.base import WHOLE, Call, Defaults, Endpoint, Evaluation, ExportSpec, Task
 from hornwork.tasks.keypoints import coco, forms, pictures, scores
 from hornwork.tasks.keypoints.coco import Photo
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
 from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask
-from hornwork.tasks.shared import endpoints
+from hornwork.tasks.shared import endpoints, recipes
 from hornwork.training import inference
 
 
@@ -91,6 +91,11 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
                 f"--heatmap_stride must be 1, 2, 4 or 8, and at most the backbone's stride of "
                 f"{stride}, not {self.heatmap_stride}."
             )
+
+    def defaults(self, given: Collection[str]) -> Defaults:
+        flags = {"stages": 3, "learning_rate": 0.002, "schedule": "linear"}
+        selection = {"monitor": "pck", "patience": 5}
+        return recipes.for_images(self, given, flags | selection, recipes.in_ten_epochs(600))
 
     @property
     def _heatmaps(self) -> Heatmaps:

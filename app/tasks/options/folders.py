@@ -33,6 +33,11 @@ class ClassTask(Encoding, FolderTask):
     label_column: str = flag(
         "", "The class column of the label table or the shards. Empty detects it.", also_for=LATER
     )
+    group_column: str = flag(
+        "",
+        "A column of the label table, such as the patient. Files with the same value stay on one "
+        "side of the split.",
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,8 @@
 import dataclasses
 
 from hornwork.data.tables import dates
-from hornwork.flags.fields import LATER, RESUME, Flags, flag, with_default
+from hornwork.flags.fields import LATER, RESUME, FlagError, Flags, flag, with_default
+from hornwork.networks.table_network import TableNetwork
 from hornwork.tasks.base import Task
 from hornwork.tasks.options.text_files import BadRows, Encoding
 
@@ -40,6 +41,18 @@ class DateOrder(Flags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitColumns(DateOrder, Decimal):
+    group_column: str = flag(
+        "",
+        "A column, such as the patient, whose rows with the same value stay on one side of the "
+        "split. It is not a feature.",
+    )
+    time_column: str = flag(
+        "", "A column of dates or numbers. The latest rows are held out for validation."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class UsersAndItems(Decimal):
     user_column: str = flag(
         "user", "The column of the user, or its number if there is no header.", also_for=LATER
@@ -55,3 +68,18 @@ class TableTask(Decimal, FileTask):
     validation_every: int = flag(
         0, "Hold out every Nth row, whatever the seed. 0 splits at random.", at_least=0
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TargetTask(TableNetwork, SplitColumns, TableTask):
+    """A task that predicts one column of a table from the others."""
+
+    target_column: str = flag("target", "The column to predict.", also_for=LATER)
+    batch_size: int = with_default(Task, "batch_size", 128)
+    learning_rate: float = with_default(Task, "learning_rate", 0.006)
+    weight_decay: float = with_default(Task, "weight_decay", 0.5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.time_column and self.validation_every:
+            raise FlagError("Give --time_column or --validation_every, not both.")

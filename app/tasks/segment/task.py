@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, final
 
@@ -27,7 +27,16 @@ from hornwork.networks import backbone, fine_tuning
 from hornwork.networks.backbone import Backbone
 from hornwork.networks.fine_tuning import FineTuning
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, ExportSpec, Task, TrainingSetup
+from hornwork.tasks.base import (
+    WHOLE,
+    Call,
+    Defaults,
+    Endpoint,
+    Evaluation,
+    ExportSpec,
+    Task,
+    TrainingSetup,
+)
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask, InferenceOptions
 from hornwork.tasks.segment import class_names, forms, head, masks, pictures
@@ -36,8 +45,8 @@ from hornwork.tasks.segment.class_names import Classes
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import PixelTally
-from hornwork.tasks.shared import endpoints, whole_images
-from hornwork.tasks.shared.labeled_images import advise_fine_tuning
+from hornwork.tasks.shared import endpoints, recipes, whole_images
+from hornwork.tasks.shared.labeled_images import warn_if_frozen
 from hornwork.training import inference
 
 _SHOWN = 4
@@ -124,6 +133,11 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
         if len(self.input_size) not in (0, 2):
             raise FlagError("--input_size must be a height and a width, as in 180,240.")
 
+    def defaults(self, given: Collection[str]) -> Defaults:
+        flags = {"head_first": True, "freeze_stages": 1, "freeze_norms": True, "backbone_rate": 0.2}
+        selection = {"monitor": "mean_iou", "patience": 5}
+        return recipes.for_images(self, given, flags | selection, recipes.in_ten_epochs(160))
+
     @property
     def _stride(self) -> int:
         return self.patch_stride or backbone.largest_stride(self)
@@ -168,7 +182,7 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
         if np.count_nonzero(pixels) < 2:
             raise UserError(f"The training masks of {self.data} hold one class, but need two.")
         labels.announce(names)
-        advise_fine_tuning(self, training)
+        warn_if_frozen(self)
         for index in np.flatnonzero(pixels == 0):
             if index != self.ignore_class:
                 logger.warning(f"No training mask holds class {index}, {names[index]}.")

@@ -11,7 +11,7 @@ from hornwork.data import duplicates, label_tables, labels, splits
 from hornwork.data.file_dataset import FileDataset
 from hornwork.data.folders import FileType
 from hornwork.data.split_readers import FileReader
-from hornwork.tasks.options.folders import ClassTask, FolderTask
+from hornwork.tasks.options.folders import ClassTask
 
 Files = TypeVar("Files", bound=FileDataset)
 
@@ -23,14 +23,14 @@ class ClassMetadata(splits.HeldOut):
 def with_label_tables(
     task: ClassTask, dataset_format: splits.DatasetFormat, file_type: FileType
 ) -> splits.DatasetFormat:
-    columns = task.file_column, task.label_column
+    columns = task.file_column, task.label_column, task.group_column
     table = task.labels and absolute(task.labels)
     options = label_tables.Options(task.data, table, *columns, task.encoding, task.skip_bad_files)
     return label_tables.or_else(dataset_format, file_type, options)
 
 
 def read_classes(
-    task: FolderTask,
+    task: ClassTask,
     dataset_format: splits.DatasetFormat,
     load: Callable[[Sequence], Files],
     seed: int,
@@ -46,6 +46,10 @@ def read_classes(
     training, validation, held_out = FileReader(task, dataset_format, load, hold_out).training(
         seed, stored
     )
+    if task.group_column and not training.entries[0].group:
+        raise UserError(
+            "--group_column needs a table of labels that has that column. Give --labels."
+        )
     names = labels.class_names(training.class_names, task.data)
     if not len(validation):
         raise UserError(

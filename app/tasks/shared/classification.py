@@ -15,9 +15,11 @@ from hornwork.metrics import SemanticAccuracy
 from hornwork.report import classes as pictures
 from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section
+from hornwork.tasks.base import Evaluation
 from hornwork.tasks.options.folders import Classifier
 from hornwork.tasks.shared.class_folders import ClassMetadata, Files, read_classes
 from hornwork.tasks.shared.class_tree import ClassTree
+from hornwork.training import headline
 
 # Each batch's example indices and logits.
 Logits: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -89,6 +91,28 @@ def evaluate(
     if "hierarchy" in metadata:
         scores["semantic_top1"] = hits / levels
     return {name: float(x) for name, x in scores.items()}, predictions
+
+
+def evaluation(
+    scores: dict[str, float],
+    predictions: Predictions,
+    examples: FileDataset,
+    metadata: Metadata,
+    report_sections: Callable[[], list[Section]],
+) -> Evaluation:
+    def by_example() -> Iterator[dict[str, Any]]:
+        losses = -np.log(np.maximum(predictions.label_probabilities, 1e-38))
+        for row, entry in enumerate(examples.entries):
+            yield {
+                "input": entry.name,
+                "label": metadata["class_names"][predictions.labels[row]],
+                "prediction": metadata["class_names"][predictions.guesses[row]],
+                "probability": predictions.confidences[row],
+                "loss": losses[row],
+            }
+
+    top1 = headline.accuracy("top1", predictions.ranks == 1, predictions.labels, examples.groups)
+    return Evaluation(scores, report_sections, headline=top1, by_example=by_example)
 
 
 def mistakes(

@@ -108,13 +108,19 @@ def as_png(white_level: int, to_pixels: Callable[[Any], Any] = tf.identity) -> E
 
 
 def top_classes(
-    served: dict[str, Endpoint], base: str, class_names: Sequence[str], count: int
+    served: dict[str, Endpoint],
+    base: str,
+    class_names: Sequence[str],
+    count: int,
+    weights: Any = 1.0,
 ) -> dict[str, Endpoint]:
-    """Add `class_names` to `served`, and `top_classes`, which ranks the output of `base`."""
+    """Add `class_names` to `served`, and `top_classes`, which ranks `base` times `weights`."""
     listed = names(class_names)
 
     def named(probabilities: Callable, *request: Any) -> dict[str, Any]:
-        scores, ids = tf.math.top_k(probabilities(*request), min(count, len(class_names)))
+        values = probabilities(*request)
+        ids = tf.math.top_k(tf.multiply(values, weights), min(count, len(class_names))).indices
+        scores = tf.gather(values, ids, batch_dims=1)
         return {"classes": tf.gather(listed.function(None), ids), "scores": scores}
 
     top = Endpoint(served[base].signature, named, served[base].probes[:1], builds_on=base)

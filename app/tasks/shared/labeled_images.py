@@ -1,13 +1,12 @@
 """What `classify` and `identify` share: their data, and running a model over it."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from hornwork.core.console import logger
-from hornwork.core.paths import BUILT_IN
 from hornwork.data import splits
 from hornwork.data.entries import Entry
 from hornwork.data.images import layouts
@@ -19,7 +18,6 @@ from hornwork.tasks.shared.class_folders import with_label_tables
 from hornwork.training import inference
 
 _MAX_FEATURE_VALUES = 2**27
-_SMALL_DATASET = 2000
 
 
 def dataset_format(task: LabeledImages) -> splits.DatasetFormat:
@@ -70,13 +68,7 @@ def features_and_labels(
     return features[is_readable], examples.labels[rows[is_readable]]
 
 
-def advise_fine_tuning(task: Any, examples: Sized) -> None:
-    """Warn if an untrained backbone is frozen, and suggest fine-tuning for a small data set."""
-    if task.backbone not in backbone.BUILT_IN or task.init_from:
-        return
-    if task.freeze_stages or task.freeze_norms or not task.backbone_rate:
+def warn_if_frozen(task: Any) -> None:
+    is_untrained = task.backbone in backbone.BUILT_IN and not task.init_from
+    if is_untrained and (task.freeze_stages or task.freeze_norms or not task.backbone_rate):
         logger.warning(f"--backbone={task.backbone} is untrained, yet a part of it is frozen.")
-    elif len(examples) <= _SMALL_DATASET and not task.data.startswith(BUILT_IN):
-        logger.info(
-            "The data is small for training from scratch. --preset=finetune starts from ImageNet."
-        )

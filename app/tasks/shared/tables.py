@@ -1,6 +1,8 @@
 """Reading tables, and choosing their feature columns."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -8,11 +10,17 @@ import numpy as np
 
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
+from hornwork.data import duplicates, splits
 from hornwork.data.split_readers import RowReader, digest
-from hornwork.data.tables import table_files
+from hornwork.data.tables import dates, table_files
 from hornwork.data.tables.columns import matching
+from hornwork.data.tables.numbers import read_numbers
 from hornwork.data.tables.table import Table, plain
-from hornwork.tasks.options.rows import TableTask, UsersAndItems
+from hornwork.tasks.base import Record
+from hornwork.tasks.options.rows import SplitColumns, TableTask, UsersAndItems
+
+_ID = re.compile(r"id$|(^|\W)(index|key|no|number|row|unnamed)(\W|$)")
+_FEW_LEVELS, _MANY_COPIES = 20, 10
 
 
 class Moments(TypedDict):
@@ -30,17 +38,86 @@ def table_reader(
             raise UserError(f"--validation_every must be from 2 to {len(table)}, not {step}.")
         return list(range(step - 1, len(table), step))
 
-    def split(table: Table, held_out: list[int]) -> tuple[Table, Table]:
-        return table.subset(np.delete(np.arange(len(table)), held_out)), table.subset(held_out)
-
     return RowReader(
         task,
         lambda data: table_files.find_splits(data, or_named=or_named),
         read,
         every_nth if task.validation_every else None,
-        split,
+        split_table,
         lambda table: digest(table.cells.tolist()),
+        content=lambda table: row_keys(table, table.header),
+        is_by_position=bool(task.validation_every),
     )
+
+
+def split_table(table: Table, held_out: list[int]) -> tuple[Table, Table]:
+    return table.subset(np.delete(np.arange(len(table)), held_out)), table.subset(held_out)
+
+
+def row_keys(table: Table, names: Sequence[str]) -> list[Hashable]:
+    """Return keys that are equal for copies of a row in these columns, whatever their ids.
+
+    Where a few categories make all the rows, as in a survey, equal rows are separate observations.
+    Holding out all rows of some combinations would keep those from being learned.
+    """
+    names = sorted(filter(None, names), key=plain)
+    distinct = {x: len(set(table.whole_column(x))) for x in names}
+    count = len(table.all_cells)
+    names = [x for x in names if distinct[x] < count or not _ID.search(plain(x))] or names
+    keys: list[Hashable] = [duplicates.text_key(*cells) for _, cells in table.rows(names)]
+    is_categorical = max(distinct[x] for x in names) <= _FEW_LEVELS
+    if is_categorical and _MANY_COPIES * len(set(keys)) <= len(keys):
+        return [(table.path, line) for line in table.lines]
+    return keys
+
+
+def with_split_columns(reader: RowReader, options: SplitColumns) -> RowReader:
+    """Return a reader of tables that also follows --group_column and --time_column."""
+
+    def groups(table: Table) -> list[Hashable]:
+        if plain(options.group_column) not in map(plain, table.header):  # New data may lack it.
+            return [(table.path, line) for line in table.lines]
+        return list(map(duplicates.text_key, table.filled_column(options.group_column)))
+
+    def latest(table: Table, seed: int) -> list[int]:
+        times, ids = _times(table, options), grouped.groups_of(table)
+        np.minimum.at(times, ids, times.copy())  # A group has the time of its earliest row.
+        return np.flatnonzero(splits.hold_out_latest(times[ids], fraction)).tolist()
+
+    grouped = dataclasses.replace(reader, group=groups if options.group_column else None)
+    fraction = reader.options.validation_split
+    if not options.time_column:
+        return grouped
+    return dataclasses.replace(grouped, hold_out=latest, is_by_position=True)
+
+
+def check_split_columns(table: Table, options: SplitColumns) -> None:
+    for name in filter(None, [options.group_column, options.time_column]):
+        table.column(name)
+
+
+def _times(table: Table, options: SplitColumns) -> np.ndarray:
+    if dates.are_dates(table.column(name := options.time_column)):
+        times = dates.read_dates(table, name, dates.order_of(table, name, options.date_order))
+    else:
+        times = read_numbers(table, name, options.decimal, "--time_column takes dates or numbers.")
+    table.refuse(np.isnan(times), lambda _: f"{name!r} has no value.")
+    return times
+
+
+def stratified_rows(labels: Sequence[str], fraction: float, seed: int, problem: str) -> list[int]:
+    """Return the validation rows: `fraction` of each class. Raise `problem` if there are none."""
+    ids = np.unique(labels, return_inverse=True)[1]
+    if not (held_out := splits.hold_out(ids, fraction, 1, seed)).any():
+        raise UserError(problem)
+    return np.flatnonzero(held_out).tolist()
+
+
+def by_row(table: Table, results: Mapping[str, np.ndarray]) -> Iterator[Record]:
+    """Yield the rows of `evaluate --output`. `results` has an array for each of its columns."""
+    for row, line in enumerate(table.lines):
+        values = {name: x[row] for name, x in results.items()}
+        yield Record({"input": str(table.path), "line": line, **values}, table.named_cells(row))
 
 
 def choose_features(task: TableTask, names: Sequence[str]) -> tuple[list[str], list[str]]:

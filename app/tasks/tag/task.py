@@ -1,7 +1,7 @@
 """Sequence tagging with an encoder and a softmax at each word's first token."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, final
 
@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.core.outputs import Outputs
-from hornwork.data import labels, splits
+from hornwork.data import duplicates, labels, splits
 from hornwork.data.split_readers import RowReader
 from hornwork.data.tables import table_files
 from hornwork.data.text import text_files, tokens
@@ -19,10 +19,10 @@ from hornwork.networks import text_encoder
 from hornwork.networks.text_encoder import token_inputs
 from hornwork.report import classes
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Evaluation, TrainingSetup
+from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, TrainingSetup
 from hornwork.tasks.options.text_files import BadRows
 from hornwork.tasks.options.texts import EncoderTask
-from hornwork.tasks.shared import endpoints, packing
+from hornwork.tasks.shared import endpoints, packing, recipes
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
 from hornwork.tasks.shared.scores import cross_entropy, overlap
 from hornwork.tasks.shared.texts import TokenMetadata, texts_in, tokenizer_for, tokenizer_of
@@ -56,6 +56,13 @@ class Tag(BadRows, EncoderTask):
 
     head: ClassVar[str] = "logits"
 
+    def defaults(self, given: Collection[str]) -> Defaults:
+        def read_texts() -> list[str]:
+            path = _find_splits(Path(self.data)).training
+            return [_joined(x) for x in self.read_file(path)] if path else []
+
+        return recipes.for_texts(self, given, read_texts, 4000, learning_rate=8e-5, monitor="f1")
+
     def read_file(self, path: Path) -> list[Sentence]:
         if _is_table(path):
             columns = {"--text_column": self.text_column, "--label_column": self.label_column}
@@ -71,7 +78,7 @@ class Tag(BadRows, EncoderTask):
 
     @property
     def _reader(self) -> RowReader:
-        return RowReader(self, _find_splits, self.read_file)
+        return RowReader(self, _find_splits, self.read_file, content=_word_keys)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
@@ -79,12 +86,11 @@ class Tag(BadRows, EncoderTask):
         sentences, validation, split_metadata = self._reader.training(seed, stored)
         names = labels.class_names(_tags(sentences), self.data)
         labels.class_ids(_tags(validation), names)
-        separator = "" if sentences[0].is_character_level else " "
         metadata: Metadata = {
             "class_names": names,
             "is_character_level": sentences[0].is_character_level,
             **split_metadata,
-            "tokenizer": tokenizer_for(self, [separator.join(x.words) for x in sentences], stored),
+            "tokenizer": tokenizer_for(self, list(map(_joined, sentences)), stored),
         }
         packed, firsts = self._pack(_ragged([x.words for x in sentences]), metadata)
         ids, (window, offset) = packed["token_ids"], firsts.numpy().T
@@ -230,6 +236,14 @@ def _find_splits(data: Path) -> splits.Splits[Path]:
 
 def _is_table(path: Path) -> bool:
     return text_files.ending(path) in set(table_files.ENDINGS) - {*conll.ENDINGS, ".dat"}
+
+
+def _joined(sentence: Sentence) -> str:
+    return ("" if sentence.is_character_level else " ").join(sentence.words)
+
+
+def _word_keys(sentences: Sequence[Sentence]) -> list[tuple]:
+    return [duplicates.text_key(*x.words) for x in sentences]
 
 
 def _tags(sentences: Sequence[Sentence]) -> list[str]:

@@ -15,6 +15,7 @@ from hornwork.core import extras
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
+from hornwork.data import duplicates
 from hornwork.data.split_readers import RowReader
 from hornwork.data.text import aligned, text_files, tokens
 from hornwork.data.text.tokens import Tokenizer
@@ -83,7 +84,12 @@ class Translate(BadRows, TokenTask):
         source, target = (x.lstrip(".").lower() for x in (self.source, self.target))
         if not (source and target) or source == target:
             raise UserError("Give two different file extensions, as in --source=de --target=en.")
-        return RowReader(self, lambda x: text_files.find_splits(x, [f".{source}"]), self.read_file)
+        return RowReader(
+            self,
+            lambda data: text_files.find_splits(data, [f".{source}"]),
+            self.read_file,
+            content=lambda pairs: [duplicates.text_key(pair[0]) for pair in pairs],
+        )
 
     def read_training(
         self, seed: int, stored: TokenMetadata | None = None

@@ -12,7 +12,7 @@ from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of
 from hornwork.models.tabular.periodic import PeriodicEmbedding
 from hornwork.tasks import Regress
-from hornwork.tasks.regress import molecules
+from hornwork.tasks.shared import molecules
 from hornwork.tasks.shared.scores import value_scores
 from tests.app.examples import served, write
 

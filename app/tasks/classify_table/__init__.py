@@ -1,0 +1,1 @@
+"""Classifying the rows of a table."""

@@ -1,0 +1,199 @@
+"""What `regress` and `classify_table` share: all but the target and the head."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hornwork.core.console import listed, logger
+from hornwork.core.errors import UserError
+from hornwork.core.run_directory import Run
+from hornwork.data.split_readers import RowMetadata, RowReader
+from hornwork.data.tables import table_files
+from hornwork.data.tables.columns import ColumnRecord, Columns, any_matching
+from hornwork.data.tables.table import Table, plain
+from hornwork.data.text import text_files
+from hornwork.networks import table_network
+from hornwork.tasks.base import Call, Endpoint, Record, TrainingSetup
+from hornwork.tasks.options.rows import TargetTask
+from hornwork.tasks.shared import endpoints, molecules, tables
+from hornwork.training import inference
+from hornwork.training.batching.samplers import Padded
+
+_GRAPH = [
+    tf.TensorSpec((None, None, molecules.ATOM_FEATURES), tf.float32, "atoms"),
+    tf.TensorSpec((None, None, 2), tf.int32, "bonds"),
+]
+_INFERENCE_ROWS = 512
+
+# Takes `call` and the model's inputs, and returns the task's outputs for them.
+Forward = Callable[[Call, dict[str, Any]], Any]
+
+
+class TableMetadata(RowMetadata):
+    columns: ColumnRecord
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    table: Table
+    columns: Columns
+    cells: dict[str, np.ndarray]  # The arguments of `columns.encode`.
+    graphs: list[molecules.Molecule]
+    targets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        graphs = molecules.batch([self.graphs[n] for n in rows]) if self.graphs else {}
+        request = {**{name: x[rows] for name, x in self.cells.items()}, **graphs}
+        return keras.tree.map_structure(np.asarray, _encoded(self.columns, request))
+
+
+def _encoded(columns: Columns, request: dict[str, Any]) -> dict[str, Any]:
+    """Return the model's inputs for the SavedModel's."""
+    graph = {x.name: request[x.name] for x in _GRAPH if x.name in request}
+    cells = {name: x for name, x in request.items() if name not in graph}
+    return {"columns": columns.encode(**cells), **graph} if cells else graph
+
+
+def molecule_arrays(smiles: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return the `atoms` and `bonds` inputs of a SavedModel, which cannot parse SMILES."""
+    return molecules.batch(list(map(molecules.parse, smiles)))
+
+
+def _read_table(task: TargetTask, path: Path, named: dict[str, str]) -> Table:
+    return table_files.read_full_table(
+        path, named, task.encoding, 0, task.skip_bad_rows, uses_all=True
+    )
+
+
+def read_file(task: TargetTask, path: Path) -> Table:
+    smiles = {"--smiles_column": task.smiles_column} if task.smiles_column else {}
+    table = _read_table(task, path, {"--target_column": task.target_column, **smiles})
+    if not (task.smiles_column and task.skip_bad_rows):
+        return table
+    problems = list(map(molecules.problem_of, table.column(task.smiles_column)))
+    return table.without(list(map(bool, problems)), problems.__getitem__)
+
+
+def reader(
+    task: TargetTask, read: Callable[[Path], Table], at_random: Callable | None = None
+) -> RowReader:
+    """Return the reader of the task's splits. `at_random` replaces the plain random split."""
+
+    def content(table: Table) -> list:
+        ignored = any_matching(table.header, task.ignore_columns)
+        used = [x for x in table.header if x not in ignored]
+        return tables.row_keys(table, [*used, task.target_column, task.smiles_column])
+
+    base = tables.table_reader(task, read)
+    base = dataclasses.replace(base, hold_out=base.hold_out or at_random, content=content)
+    return tables.with_split_columns(base, task)
+
+
+def learn_columns(task: TargetTask, table: Table, stored: TableMetadata | None) -> Columns:
+    if stored:
+        return Columns(stored["columns"])
+    tables.check_split_columns(table, task)
+    names = tables.other_columns(table, task.target_column, task.smiles_column, task.group_column)
+    features, categories = tables.choose_features(task, names)
+    if task.init_from and (record := Run(task.init_from).read_record().get("columns")):
+        columns = Columns(record)  # The loaded weights are valid only for these statistics.
+        allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]
+        if others := [name for name in used if plain(name) not in allowed]:
+            raise UserError(
+                f"{task.init_from} reads {others[0]!r}, which is not a feature in this run."
+            )
+        logger.info(f"Reading the columns of {task.init_from}: {listed(used) or 'none'}.")
+        return columns
+    columns = Columns.learn(table, features, categories, task.decimal, task.date_order)
+    if not (columns.sources or task.smiles_column):
+        raise UserError(f"{table.path} has no usable feature column.")
+    is_by_quantiles = task.number_scale == "quantiles"
+    return columns.by_quantiles(table, task.decimal) if is_by_quantiles else columns
+
+
+def rows_of(task: TargetTask, table: Table, columns: Columns, targets: np.ndarray) -> Rows:
+    graphs: list[molecules.Molecule] = []
+    for smiles in table.filled_column(task.smiles_column) if task.smiles_column else ():
+        try:
+            graphs.append(molecules.parse(smiles))
+        except molecules.BadSmiles as error:
+            raise table.error(len(graphs), str(error)) from None
+    return Rows(table, columns, columns.read(table, task.decimal, task.date_order), graphs, targets)
+
+
+def build_model(
+    task: TargetTask, metadata: TableMetadata, outputs: int, combine: Callable
+) -> keras.Model:
+    columns, graph = Columns(metadata["columns"]), _GRAPH if task.smiles_column else []
+    return table_network.build(task, columns, graph, (task.head, outputs), combine)
+
+
+def training_setup(task: TargetTask, model: keras.Model) -> TrainingSetup:
+    sampler = Padded() if task.smiles_column else None
+    return TrainingSetup(sampler, training_model=lambda _: table_network.by_member(model))
+
+
+def outputs_for(task: TargetTask, forward: Forward, examples: Rows) -> np.ndarray:
+    size = task.batch_size if task.smiles_column else max(task.batch_size, _INFERENCE_ROWS)
+    return inference.collect(
+        lambda rows: forward(inference.call, examples.inputs(rows)), len(examples), size
+    )
+
+
+def input_names(task: TargetTask, columns: Columns) -> list[str]:
+    return list(filter(None, [task.smiles_column, *columns.numbers, *columns.categories]))
+
+
+def predict(
+    task: TargetTask,
+    forward: Forward,
+    inputs: Sequence[str],
+    metadata: TableMetadata,
+    describe: Callable[[Any], dict[str, Any]],
+) -> Iterator[dict[str, Any]]:
+    """Yield a record for each row. `describe` turns a row's output into the record's results."""
+    columns = Columns(metadata["columns"])
+    first, *others = input_names(task, columns)
+    if not inputs:
+        raise UserError("Give a table to predict for.")
+    for given in inputs:
+        if task.smiles_column and not (others or text_files.names_file(given)):
+            output = np.asarray(forward(inference.call, molecule_arrays([given])))[0]
+            yield {"input": given, **describe(output)}
+            continue
+        table = _read_table(task, Path(given).expanduser(), {"": first})
+        if not len(table):
+            raise UserError(f"{given} has no rows.")
+        outputs = outputs_for(task, forward, rows_of(task, table, columns, np.empty(0)))
+        for row, (line, output) in enumerate(zip(table.lines, outputs, strict=True)):
+            yield Record(
+                {"input": given, "line": int(line), **describe(output)}, table.named_cells(row)
+            )
+
+
+def serving(task: TargetTask, forward: Forward, metadata: TableMetadata) -> dict[str, Endpoint]:
+    columns = Columns(metadata["columns"])
+    signature = columns.signature() + (_GRAPH if task.smiles_column else [])
+
+    def serve(call: Call, *arrays: Any) -> Any:
+        request = {spec.name: x for spec, x in zip(signature, arrays, strict=True)}
+        return forward(call, _encoded(columns, request))
+
+    def probe(*smiles: str) -> tuple:
+        graphs = molecule_arrays(smiles) if task.smiles_column else {}
+        return *columns.probe(len(smiles)).values(), *graphs.values()
+
+    return {
+        "serve": Endpoint(signature, serve, [probe("C"), probe("CCO", "O", "c1ccccc1Cl")]),
+        "number_columns": endpoints.names(columns.numbers),
+        **({"date_columns": endpoints.names(list(columns.dates))} if columns.dates else {}),
+        "category_columns": endpoints.names(columns.categories),
+    }
