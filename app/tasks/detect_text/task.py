@@ -35,6 +35,7 @@ from hornwork.tasks.options.text_files import Encoding
 from hornwork.tasks.shared import endpoints, whole_images
 from hornwork.tasks.shared.scores import f1_scores
 from hornwork.training import inference
+from hornwork.training.headline import Headline, bootstrap
 
 _SHOWN = 4
 Pages: TypeAlias = AnnotatedSet[icdar.Quads]
@@ -152,14 +153,24 @@ class DetectText(Encoding, InferenceOptions, Backbone, Augmentation, ImageTask, 
 
     @without_bad_files
     def score(self, model: keras.Model, examples: Pages, metadata: Any) -> Evaluation:
-        totals, bar = np.zeros(3, int), progress("Scoring", len(examples))
+        counts, bar = np.zeros((len(examples), 3), int), progress("Scoring", len(examples))
         for row, quads in enumerate(examples.summaries):
             detections = self._detect(model, examples.at(row)[0])[1]
             is_matched, is_counted = text_regions.match(detections, quads)
-            totals += [is_matched.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
+            counts[row] = [is_matched.sum(), is_counted.sum(), (~quads.is_ignored).sum()]
             bar.update()
-        metrics = f1_scores(*totals.tolist())
-        return Evaluation(metrics, lambda: self._report_sections(model, examples))
+
+        def by_example() -> Iterator[dict[str, Any]]:
+            for pair, (hits, predicted, true) in zip(examples.items, counts, strict=True):
+                boxes = {"label": true, "prediction": predicted, "matched": hits}
+                yield {"input": str(pair.image), **boxes, "loss": predicted + true - 2 * hits}
+
+        return Evaluation(
+            f1_scores(*counts.sum(axis=0).tolist()),
+            lambda: self._report_sections(model, examples),
+            headline=Headline("f1", bootstrap(counts, lambda x: f1_scores(*x)["f1"])),
+            by_example=by_example,
+        )
 
     def _report_sections(self, model: keras.Model, examples: Pages) -> list[Section]:
         rows = []

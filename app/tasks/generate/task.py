@@ -160,7 +160,8 @@ class Generate(ImageTask):
         real = inference.collect(examples.thumbnails, len(examples), self.batch_size)
         fake = np.concatenate([resizing.thumbnails(x) for x in self._generate(model, ids, seed=0)])
         metrics = sample_scores(real, fake, ids)
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        sections = functools.partial(self._report_sections, model, examples, metadata)
+        return Evaluation(metrics, sections, headline=metrics.headline)
 
     def _grid_samples(
         self, model: keras.Model, metadata: Metadata

@@ -307,11 +307,18 @@ class Identify(Augmentation, LabeledImages):
                 *pictures.neighbors(examples, embeddings, comparison),
             ]
 
-        return Evaluation(metrics, report_sections, {"threshold": metrics["threshold"]})
+        chances = (np.bincount(labels)[labels] - 1) / (len(labels) - 1)
+        return Evaluation(
+            metrics,
+            report_sections,
+            {"threshold": metrics["threshold"]},
+            scores.recall_headline(comparison, labels, chances),
+            lambda: scores.by_query(comparison, examples, examples),
+        )
 
     def score(
         self, model: keras.Model, examples: ImageSet | Retrieval | Pairs, metadata: Metadata
-    ) -> dict[str, float]:
+    ) -> Evaluation:
         operating_point = self.false_accept_rate, threshold_of(self, metadata)
         if isinstance(examples, Retrieval):
             return scores.score_retrieval(self, model, examples, *operating_point)

@@ -9,8 +9,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval, Params
 
+from hornwork.data.duplicates import first_copies
 from hornwork.tasks.keypoints.coco import Instance
 from hornwork.tasks.keypoints.poses import PoseSet
+from hornwork.training.headline import Baseline, Headline, bootstrap
 
 _PCK_THRESHOLD = 0.2
 _COCO_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
@@ -25,6 +27,23 @@ def hits(instances: Sequence[Instance], predicted: np.ndarray) -> tuple[np.ndarr
     max_error = np.array([[_PCK_THRESHOLD * x.box[2:].max()] for x in instances])
     is_near = np.linalg.norm(predicted[..., :2] - truth[..., :2], axis=-1) <= max_error
     return is_near & (truth[..., 2] > 0), truth[..., 2] > 0
+
+
+def pck_headline(instances: Sequence[Instance], predicted: np.ndarray) -> Headline:
+    counts = np.stack(hits(instances, predicted), axis=1).sum(axis=2)
+    interval = bootstrap(counts, lambda x: x[0] / x[1], first_copies(x.photo for x in instances))
+    correct, labeled = hits(instances, _mean_poses(instances))
+    baseline = Baseline("Placing the mean pose in every box", float(correct.sum() / labeled.sum()))
+    return Headline("pck", interval, baseline)
+
+
+def _mean_poses(instances: Sequence[Instance]) -> np.ndarray:
+    """Return the mean of the labeled keypoints, relative to their boxes, placed in each box."""
+    truth = np.stack([x.keypoints for x in instances])
+    corners, sizes = np.split(np.stack([x.box for x in instances])[:, None], 2, axis=-1)
+    is_labeled = truth[..., 2:] > 0
+    relative = np.where(is_labeled, (truth[..., :2] - corners) / np.maximum(sizes, 1e-6), 0)
+    return corners + sizes * relative.sum(axis=0) / np.maximum(is_labeled.sum(axis=0), 1)
 
 
 def result(image_id: Any, category_id: Any, keypoints: np.ndarray) -> dict[str, Any]:

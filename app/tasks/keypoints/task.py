@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, final
@@ -24,7 +25,6 @@ from hornwork.losses import keypoint_mse
 from hornwork.models.images.decoder import decode
 from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
-from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Call, Defaults, Endpoint, Evaluation, ExportSpec, Task
 from hornwork.tasks.keypoints import coco, forms, pictures, scores
 from hornwork.tasks.keypoints.coco import Photo
@@ -203,12 +203,23 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         names = metadata["keypoint_names"]
         poses, losses = self._predict_with_loss(model, examples, names)
         metrics = scores.pose_scores(examples, poses, names, self.oks_sigmas)
+        correct, labeled = scores.hits(examples.labeled, poses)
 
-        def report_sections() -> list[Section]:
-            hits = scores.hits(examples.labeled, poses)
-            return pictures.sections(examples, poses, *hits, metadata)
+        def by_example() -> Iterator[dict[str, Any]]:
+            for row, instance in enumerate(examples.labeled):
+                yield {
+                    "input": str(instance.photo.path),
+                    "box": instance.box.tolist(),
+                    "missed": ", ".join(itertools.compress(names, labeled[row] & ~correct[row])),
+                    "loss": float(losses[row]),
+                }
 
-        return Evaluation({"loss": float(losses.mean(dtype="float64")), **metrics}, report_sections)
+        return Evaluation(
+            {"loss": float(losses.mean(dtype="float64")), **metrics},
+            lambda: pictures.sections(examples, poses, correct, labeled, metadata),
+            headline=scores.pck_headline(examples.labeled, poses),
+            by_example=by_example,
+        )
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs

@@ -28,10 +28,13 @@ from hornwork.tasks.shared.texts import TokenMetadata, learn_tokens, texts_in, t
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import Streams
+from hornwork.training.headline import Baseline, Headline, bootstrap
 
 # Validation reads a text as several streams at once, and each starts with no memory.
 _MAX_STREAMS, _MIN_STREAM_LENGTH = 32, 4096
 _REPORT_CHARACTERS = 32_768
+# The interval resamples passages of this many tokens, or shorter ones if they would be too few.
+_PASSAGE_LENGTH, _MIN_PASSAGES = 1024, 20
 
 
 @final
@@ -143,15 +146,19 @@ class LanguageModel(TokenTask):
         return np.stack(losses, axis=1).ravel()[:count].astype("float64")
 
     def score(self, model: keras.Model, examples: str, metadata: TokenMetadata) -> Evaluation:
-        losses = self._token_losses(
-            model, _encode_after_newline(tokenizer_of(metadata), [examples]).values.numpy()
-        )
+        tokenizer = tokenizer_of(metadata)
+        ids = _encode_after_newline(tokenizer, [examples]).values.numpy()
+        losses = self._token_losses(model, ids)
         metrics = {
             "loss": float(losses.mean()),
             "bits_per_character": float(losses.sum() / math.log(2) / len(examples)),
             "perplexity": math.exp(min(losses.mean(), 700)),
         }
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        return Evaluation(
+            metrics,
+            lambda: self._report_sections(model, examples, metadata),
+            headline=_headline(tokenizer, ids[1:], losses, len(examples)),
+        )
 
     def _report_sections(
         self, model: keras.Model, examples: str, metadata: TokenMetadata
@@ -232,6 +239,21 @@ class LanguageModel(TokenTask):
             ),
             "log_probability": Endpoint([strings("texts")], log_probability, TEXT_PROBES),
         }
+
+
+def _headline(
+    tokenizer: tokens.Tokenizer, ids: np.ndarray, losses: np.ndarray, characters: int
+) -> Headline:
+    starts = np.arange(0, len(ids), np.clip(len(ids) // _MIN_PASSAGES, 1, _PASSAGE_LENGTH))
+    passages = tokenizer.decode(tf.RaggedTensor.from_row_starts(ids, starts))
+    # Decoding drops unknown characters, so the lengths are scaled to add up to the text's.
+    lengths = np.maximum(tf.strings.length(passages, unit="UTF8_CHAR").numpy(), 1)
+    bits = np.add.reduceat(losses, starts) / math.log(2)
+    statistics = np.c_[bits, lengths * (characters / lengths.sum())]
+    counts = np.unique(ids, return_counts=True)[1]
+    unigram = float(counts @ np.log2(len(ids) / counts) / characters)
+    baseline = Baseline("Predicting each token by its frequency in this text", unigram)
+    return Headline("bits_per_character", bootstrap(statistics, lambda x: x[0] / x[1]), baseline)
 
 
 def _encode_after_newline(tokenizer: tokens.Tokenizer, texts: Any) -> tf.RaggedTensor:

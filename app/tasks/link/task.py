@@ -25,11 +25,12 @@ from hornwork.tasks.link.network import linker
 from hornwork.tasks.link.spider import Question, Schema
 from hornwork.tasks.options.texts import TextTask
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.scores import cross_entropy, overlap
+from hornwork.tasks.shared.scores import cross_entropies, f1_scores, overlap
 from hornwork.tasks.shared.texts import texts_in
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import ByLength
+from hornwork.training.headline import Baseline, Headline, bootstrap
 
 # The limit on schema items plus question words. Their relations are length × length.
 _MAX_LENGTH = 2048
@@ -158,12 +159,31 @@ class Link(TextTask):
         matched = {(n, index) for n, index in items if quoted[n][index]}
         positive = np.array([probabilities[n][index] for n, index in items])
         both = np.stack([np.maximum(1 - positive, 1e-7), positive], axis=1)
+        losses = cross_entropies(both, np.array([x in y_true for x in items], int))
         metrics = {
-            "loss": cross_entropy(both, np.array([x in y_true for x in items], int)),
+            "loss": float(losses.mean()),
             **overlap(y_pred, y_true),
             "string_match_f1": overlap(matched, y_true)["f1"],
         }
-        return Evaluation(metrics, lambda: self._report_sections(model, examples))
+        baseline = Baseline("Matching names to the question's words", metrics["string_match_f1"])
+
+        def by_example() -> Iterator[dict[str, Any]]:
+            worst = np.zeros(len(examples))
+            np.maximum.at(worst, [n for n, _ in items], losses)
+            for n, (text, schema, _) in enumerate(examples):
+                label, prediction = (
+                    ", ".join(name for index, name in schema.items() if (n, index) in chosen)
+                    for chosen in (y_true, y_pred)
+                )
+                results = {"label": label, "prediction": prediction, "loss": worst[n]}
+                yield {"input": text, "database": schema.database, **results}
+
+        return Evaluation(
+            metrics,
+            lambda: self._report_sections(model, examples),
+            headline=Headline("f1", _f1_interval(examples, y_pred, y_true), baseline),
+            by_example=by_example,
+        )
 
     def _report_sections(self, model: keras.Model, examples: list[Question]) -> list[Section]:
         questions, rows = examples[:: math.ceil(len(examples) / texts.SHOWN)], []
@@ -207,6 +227,22 @@ class Link(TextTask):
         ]
         probes = [_request(x, y) for (x,), y in zip(TEXT_PROBES, _PROBE_SCHEMAS, strict=True)]
         return {"serve": Endpoint(signature, functools.partial(_serve, model), probes)}
+
+
+def _f1_interval(
+    questions: Sequence[Question], y_pred: set, y_true: set
+) -> tuple[float, float] | None:
+    """Cover the intervals from resampling databases and questions, since databases may be few."""
+    counts = np.zeros((len(questions), 3))
+    for column, links in enumerate([y_pred & y_true, y_pred, y_true]):
+        for n, _ in links:
+            counts[n, column] += 1
+    bounds = [
+        bound
+        for groups in (np.array([x.schema.database for x in questions]), None)
+        for bound in bootstrap(counts, lambda x: f1_scores(*x)["f1"], groups) or ()
+    ]
+    return (min(bounds), max(bounds)) if bounds else None
 
 
 def _serve(model: keras.Model, call: Call, *request: Any) -> tf.Tensor:

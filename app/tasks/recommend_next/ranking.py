@@ -56,13 +56,17 @@ class Ranker:
         return tf.where(is_known, scores, 0.0)
 
     def ranks(self, examples: Histories, batch_size: int, by_popularity: bool = False) -> tuple:
-        """Return each last item's rank, from 1, and its probability. Ties count against it."""
+        """Return each last item's rank, from 1, its probability, and the id of the top item.
+
+        Ties count against the last item.
+        """
         histories = list(examples.values())
 
-        def rank(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def rank(rows: np.ndarray) -> tuple[np.ndarray, ...]:
             ids = tf.constant(padding.pad([histories[n][:-1] for n in rows]))
             scores = self._probabilities(inference.call, ids, by_popularity).numpy()
             target = scores[np.arange(len(rows)), [histories[n][-1] for n in rows]]
-            return np.where(target < 0, np.inf, (scores >= target[:, None]).sum(axis=1)), target
+            ranks = np.where(target < 0, np.inf, (scores >= target[:, None]).sum(axis=1))
+            return ranks, target, scores.argmax(axis=1)
 
         return inference.collect(rank, len(histories), batch_size)

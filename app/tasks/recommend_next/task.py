@@ -33,6 +33,7 @@ from hornwork.tasks.shared.endpoints import strings
 from hornwork.tasks.shared.tables import id_columns
 from hornwork.training import inference, state
 from hornwork.training.batching import padding
+from hornwork.training.headline import Baseline, Headline, wilson
 
 _METRIC_K = 10
 
@@ -158,8 +159,8 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         return Ranker(model, self.max_length, self.exclude_seen)
 
     def score(self, model: keras.Model, examples: Histories, metadata: Metadata) -> Evaluation:
-        ranks, target = self._ranker(model).ranks(examples, self.batch_size)
-        popular, _ = self._ranker(model).ranks(examples, self.batch_size, by_popularity=True)
+        ranks, target, best = self._ranker(model).ranks(examples, self.batch_size)
+        popular = self._ranker(model).ranks(examples, self.batch_size, by_popularity=True)[0]
         scores = {
             "loss": -np.log(np.maximum(target[target >= 0], 1e-38)).sum()
             / max((target >= 0).sum(), 1),
@@ -168,7 +169,26 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
             f"popularity_hit_rate_at_{_METRIC_K}": np.mean(popular <= _METRIC_K),
         }
         metrics = {name: float(x) for name, x in scores.items()}
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        name = f"hit_rate_at_{_METRIC_K}"
+        baseline = Baseline("Recommending the most popular items", metrics[f"popularity_{name}"])
+
+        def by_example() -> Iterator[dict[str, Any]]:
+            names = ["(new)", *metadata["items"]]
+            for n, (user, history) in enumerate(examples.items()):
+                yield {
+                    "input": user,
+                    "label": names[history[-1]],
+                    "prediction": names[best[n]] if best[n] else "",
+                    "rank": f"{ranks[n]:.0f}",
+                    "loss": -math.log(max(target[n], 1e-38)) if target[n] >= 0 else math.inf,
+                }
+
+        return Evaluation(
+            metrics,
+            lambda: self._report_sections(model, examples, metadata),
+            headline=Headline(name, wilson(ranks <= _METRIC_K), baseline),
+            by_example=by_example,
+        )
 
     def _report_sections(
         self, model: keras.Model, examples: Histories, metadata: Metadata

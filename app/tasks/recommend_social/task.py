@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
+from hornwork.data.duplicates import first_copies
 from hornwork.data.split_readers import RowMetadata, RowReader, digest
 from hornwork.data.tables import interactions, table_files
 from hornwork.data.tables.lookup import ids_of, lookup
@@ -26,8 +27,9 @@ from hornwork.tasks.options.rows import TableTask, UsersAndItems
 from hornwork.tasks.recommend_social import sources
 from hornwork.tasks.shared.endpoints import strings
 from hornwork.tasks.shared.scores import value_scores
-from hornwork.tasks.shared.tables import Moments, id_columns, table_reader
+from hornwork.tasks.shared.tables import Moments, by_row, id_columns, table_reader
 from hornwork.training import inference, state
+from hornwork.training.headline import Baseline, Headline, bootstrap
 
 
 class Scale(Moments):
@@ -45,6 +47,7 @@ class Metadata(RowMetadata):
 
 @dataclasses.dataclass(frozen=True)
 class _Ratings:
+    table: Table
     names: np.ndarray  # (rows, 2): the user and the item.
     pairs: np.ndarray  # The same as ids.
     values: np.ndarray
@@ -101,7 +104,7 @@ class RecommendSocial(UsersAndItems, TableTask):
 
     def _ratings(self, table: Table, metadata: Metadata) -> _Ratings:
         names = self._names(table)
-        return _Ratings(names, _pairs(names, metadata), self._values(table))
+        return _Ratings(table, names, _pairs(names, metadata), self._values(table))
 
     def _links(self, raters: set[str]) -> tuple[np.ndarray, ...]:
         if not self.graph:
@@ -156,7 +159,7 @@ class RecommendSocial(UsersAndItems, TableTask):
                 highest=ratings.max(),
             ),
         }
-        training = _Ratings(names, np.stack([users, items], axis=1), ratings, buffers)
+        training = _Ratings(table, names, np.stack([users, items], axis=1), ratings, buffers)
         return training, self._ratings(validation, metadata), metadata
 
     def read_validation(self, data: str, metadata: Metadata) -> _Ratings:
@@ -202,7 +205,20 @@ class RecommendSocial(UsersAndItems, TableTask):
         predicted = self._predictions(model, examples.pairs, metadata["rating"])
         scores = value_scores(examples.values, predicted)
         metrics = {"loss": (scores["rmse"] / metadata["rating"]["std"]) ** 2, **scores}
-        return Evaluation(metrics, lambda: self._report_sections(examples, predicted))
+        y_true, rating = examples.values, metadata["rating"]
+        squares, users = (predicted - y_true) ** 2, first_copies(examples.names[:, 0])
+        interval = bootstrap(
+            np.c_[squares, np.ones(len(squares))], lambda x: np.sqrt(x[0] / x[1]), users
+        )
+        constant = float(np.sqrt(np.mean((y_true - rating["mean"]) ** 2)))
+        baseline = Baseline("Always predicting the mean training rating", constant)
+        results = {"label": y_true, "prediction": predicted, "loss": squares / rating["std"] ** 2}
+        return Evaluation(
+            metrics,
+            lambda: self._report_sections(examples, predicted),
+            headline=Headline("rmse", interval, baseline),
+            by_example=lambda: by_row(examples.table, results),
+        )
 
     def _report_sections(self, examples: _Ratings, y_pred: np.ndarray) -> list[Section]:
         y_true = examples.values

@@ -44,7 +44,7 @@ from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.tasks.segment.class_names import Classes
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
-from hornwork.tasks.segment.scores import PixelTally
+from hornwork.tasks.segment.scores import TOTALS, PixelTally, by_image
 from hornwork.tasks.shared import endpoints, recipes, whole_images
 from hornwork.tasks.shared.labeled_images import warn_if_frozen
 from hornwork.training import inference
@@ -244,22 +244,24 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
     def _tally(
         self, model: keras.Model, examples: MaskSet, names: list[str]
     ) -> tuple[PixelTally, np.ndarray]:
-        """Return the pixel counts, and each image's error rate."""
+        """Return the pixel counts, and each image's totals."""
 
-        def error_rates(rows: np.ndarray, count: int) -> np.ndarray:
-            """Tally the first `count` of `rows`, and return their error rates."""
+        def add(rows: np.ndarray, count: int) -> np.ndarray:
+            """Tally the first `count` of `rows`, and return their totals."""
             # A bad file's replacement may differ in shape. Scoring then reruns without that file.
             arrays = examples.arrays(rows)
             arrays = [x if x[1].shape == arrays[0][1].shape else arrays[0] for x in arrays]
             pixels, ids = map(np.stack, zip(*arrays, strict=True))
-            wrong = sum(
-                tally.add(ids[region][:count], probabilities[:count])
-                for region, probabilities in self._in_parts(model, pixels)
+            return np.sum(
+                [
+                    tally.add(ids[region][:count], probabilities[:count])
+                    for region, probabilities in self._in_parts(model, pixels)
+                ],
+                axis=0,
             )
-            return wrong / np.maximum((ids[:count] != IGNORED).sum(axis=(1, 2)), 1)
 
         tally, bar = PixelTally(names, self.ignore_class), progress("Scoring", len(examples))
-        errors = np.zeros(len(examples))
+        totals = np.zeros((len(examples), len(TOTALS), len(names)))
         shapes = np.array([summary.shape for summary in examples.summaries])
         for shape in np.unique(shapes, axis=0):
             same_shape = np.flatnonzero((shapes == shape).all(axis=1))
@@ -267,17 +269,31 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
             for batch in inference.batch_rows(len(same_shape), batch_size):
                 # Pad the last batch with repeats, so that only one shape is compiled.
                 rows = same_shape[batch]
-                errors[rows] = error_rates(np.resize(rows, batch_size), len(rows))
+                totals[rows] = add(np.resize(rows, batch_size), len(rows))
                 bar.update(len(batch))
-        return tally, errors
+        return tally, totals
 
     @without_bad_files
     def score(self, model: keras.Model, examples: MaskSet, metadata: Metadata) -> Evaluation:
-        tally, errors = self._tally(model, examples, metadata["class_names"])
+        tally, totals = self._tally(model, examples, metadata["class_names"])
+        errors, losses = by_image(totals)
         sections = functools.partial(
             self._report_sections, model, examples, metadata, tally, errors
         )
-        return Evaluation(tally.scores(), sections)
+        return Evaluation(
+            tally.scores(),
+            sections,
+            headline=tally.headline(totals),
+            by_example=lambda: (
+                {
+                    "input": str(x.image),
+                    "label": str(x.annotation),
+                    "error_rate": error,
+                    "loss": loss,
+                }
+                for x, error, loss in zip(examples.items, errors, losses, strict=True)
+            ),
+        )
 
     def _mask(self, model: keras.Model, pixels: np.ndarray) -> np.ndarray:
         mask = np.empty((1, *pixels.shape[:2]), np.uint8)

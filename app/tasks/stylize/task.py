@@ -36,6 +36,7 @@ from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask
 from hornwork.tasks.shared import endpoints
 from hornwork.training import inference
+from hornwork.training.headline import Baseline, Headline, bootstrap
 
 _SHOWN = 6
 _BUILT_IN_STYLES = {f"{BUILT_IN}{name}": f"{name}.jpg" for name in ("china", "flower")}
@@ -146,7 +147,14 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
         *terms, unchanged = (float(x.mean()) for x in by_example)
         scores = {"loss": model.total(terms), **dict(zip(stylizer.LOGGED, terms, strict=True))}
         metrics = {**scores, "style_loss_ratio": scores["style_loss"] / max(unchanged, 1e-12)}
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        _, painted, _, original = by_example
+        interval = bootstrap(np.c_[painted, original], lambda x: x[0] / max(x[1], 1e-12))
+        baseline = Baseline("Leaving the images unchanged", 1.0)
+        return Evaluation(
+            metrics,
+            lambda: self._report_sections(model, examples, metadata),
+            headline=Headline("style_loss_ratio", interval, baseline),
+        )
 
     def _report_sections(
         self, model: keras.Model, examples: ImageSet, metadata: Metadata

@@ -24,13 +24,14 @@ from hornwork.tasks.options.text_files import BadRows
 from hornwork.tasks.options.texts import EncoderTask
 from hornwork.tasks.shared import endpoints, packing, recipes
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
-from hornwork.tasks.shared.scores import cross_entropy, overlap
+from hornwork.tasks.shared.scores import cross_entropies, f1_scores
 from hornwork.tasks.shared.texts import TokenMetadata, texts_in, tokenizer_for, tokenizer_of
 from hornwork.tasks.tag import conll, pictures, tagged, windows
 from hornwork.tasks.tag.tagged import Sentence
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import ByLength
+from hornwork.training.headline import Baseline, Headline, bootstrap
 
 _USUAL_ENDINGS = tuple(dict.fromkeys(conll.ENDINGS + table_files.TEXT))
 _UNTAGGED = -1
@@ -169,16 +170,39 @@ class Tag(BadRows, EncoderTask):
         ids = labels.class_ids(_tags(examples), names := metadata["class_names"])
         per_sentence = self._probabilities(model, examples, metadata)
         probabilities = np.concatenate(list(per_sentence))
-        predicted_spans, true_spans = (
-            {(n, *entity) for n, tags in enumerate(rows) for entity in tagged.entities(tags, names)}
-            for rows in ([_best_tags(x, names) for x in per_sentence], [x.tags for x in examples])
-        )
+        predictions = [_best_tags(x, names) for x in per_sentence]
+        counts = _span_counts(examples, predictions, names)
+        losses = cross_entropies(probabilities, ids)
         metrics = {
-            "loss": cross_entropy(probabilities, ids),
+            "loss": float(losses.mean()),
             "accuracy": float((probabilities.argmax(axis=1) == ids).mean()),
-            **overlap(predicted_spans, true_spans),
+            **f1_scores(*counts.sum(axis=0).tolist()),
         }
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        common = names[np.bincount(ids).argmax()]
+        constant = _span_counts(examples, [[common] * len(x.tags) for x in examples], names)
+        headline = Headline(
+            "f1",
+            bootstrap(counts, _f1, self._reader.groups_of(examples)),
+            Baseline("Always predicting the most common tag", _f1(constant.sum(axis=0))),
+        )
+
+        def by_example() -> Iterator[dict[str, Any]]:
+            by_word = np.split(losses, np.cumsum([len(x.tags) for x in examples])[:-1])
+            for sentence, tags, loss in zip(examples, predictions, by_word, strict=True):
+                yield {
+                    "input": _joined(sentence),
+                    "label": _listed_spans(sentence, sentence.tags, names),
+                    "prediction": _listed_spans(sentence, tags, names),
+                    "worst_word": sentence.words[loss.argmax()],
+                    "loss": loss.max(),
+                }
+
+        return Evaluation(
+            metrics,
+            lambda: self._report_sections(model, examples, metadata),
+            headline=headline,
+            by_example=by_example,
+        )
 
     def _report_sections(
         self, model: keras.Model, examples: list[Sentence], metadata: Metadata
@@ -257,6 +281,26 @@ def _ragged(rows: Sequence[list[str]]) -> tf.RaggedTensor:
 
 def _best_tags(probabilities: np.ndarray, names: list[str]) -> list[str]:
     return [names[n] for n in probabilities.argmax(axis=1)]
+
+
+def _span_counts(sentences: Sequence[Sentence], predictions: list, names: list[str]) -> np.ndarray:
+    """Return each sentence's numbers of correct, predicted and true entities."""
+    counts = []
+    for sentence, tags in zip(sentences, predictions, strict=True):
+        y_pred, y_true = (set(tagged.entities(x, names)) for x in (tags, sentence.tags))
+        counts.append((len(y_pred & y_true), len(y_pred), len(y_true)))
+    return np.array(counts)
+
+
+def _f1(counts: np.ndarray) -> float:
+    return f1_scores(*counts.tolist())["f1"]
+
+
+def _listed_spans(sentence: Sentence, tags: list[str], names: list[str]) -> str:
+    return "; ".join(
+        f"{_joined(sentence._replace(words=sentence.words[start:end]))} ({kind})"
+        for start, end, kind in tagged.entities(tags, names)
+    )
 
 
 def _record(

@@ -4,8 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from hornwork.core import extras
 from hornwork.core.errors import UserError
+from hornwork.training.headline import bootstrap
 
 # sacrebleu's defaults for Japanese and Korean need MeCab, so they are used only on request.
 _BY_LANGUAGE = {
@@ -42,6 +45,26 @@ def score(
     hypotheses: Sequence[str], references: Sequence[str], language: str, tokenizer: str
 ) -> float:
     return _metric(references, language, tokenizer).corpus_score(hypotheses, None).score
+
+
+def interval(
+    hypotheses: Sequence[str],
+    references: Sequence[str],
+    language: str,
+    tokenizer: str,
+    groups: np.ndarray,
+) -> tuple[float, float] | None:
+    """Return the 95% interval of `score`, by resampling the sentences' n-gram counts."""
+
+    def of_sums(sums: np.ndarray) -> float:
+        *ngrams, length, reference_length = sums.astype(int).tolist()
+        counts = ngrams[: metric.max_ngram_order], ngrams[metric.max_ngram_order :]
+        return metric.compute_bleu(*counts, length, reference_length, metric.smooth_method).score
+
+    metric = _metric(references, language, tokenizer)
+    scores = (metric.corpus_score([x], [[y]]) for x, y in zip(hypotheses, references, strict=True))
+    statistics = np.array([[*x.counts, *x.totals, x.sys_len, x.ref_len] for x in scores])
+    return bootstrap(statistics, of_sums, groups)
 
 
 def signature(references: Sequence[str], language: str, tokenizer: str) -> str:

@@ -32,6 +32,7 @@ from hornwork.tasks.translate import bleu
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import ByLength
+from hornwork.training.headline import Baseline, Headline
 
 Pairs: TypeAlias = list[list[str]]
 Encoded: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
@@ -183,13 +184,25 @@ class Translate(BadRows, TokenTask):
         scores = inference.collect(score_batch, len(examples), self.batch_size, lengths=lengths)
         loss = -scores.sum(dtype="float64") / (sum(lengths) + len(targets))  # Count the end tokens.
         hypotheses = [x["text"] for x in records]
+        against = targets, self.target, self.bleu_tokenizer
         metrics = {
             "loss": float(loss),
             "perplexity": math.exp(min(loss, 700)),
-            "bleu": bleu.score(hypotheses, targets, self.target, self.bleu_tokenizer),
+            "bleu": bleu.score(hypotheses, *against),
             "average_lagging": float(np.mean([x["average_lagging"] for x in records])),
         }
-        return Evaluation(metrics, lambda: self._report_sections(model, examples, metadata))
+        interval = bleu.interval(hypotheses, *against, self._reader.groups_of(examples))
+        baseline = Baseline("Copying the source", bleu.score(sources, *against))
+        columns = sources, targets, hypotheses, -scores / np.add(lengths, 1)
+        return Evaluation(
+            metrics,
+            lambda: self._report_sections(model, examples, metadata),
+            headline=Headline("bleu", interval, baseline),
+            by_example=lambda: (
+                dict(zip(("input", "label", "prediction", "loss"), row, strict=True))
+                for row in zip(*columns, strict=True)
+            ),
+        )
 
     def _report_sections(
         self, model: keras.Model, examples: Pairs, metadata: TokenMetadata

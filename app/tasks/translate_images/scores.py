@@ -7,6 +7,7 @@ from sklearn.preprocessing import normalize
 from hornwork.data.images import resizing
 from hornwork.data.images.image_set import ImageSet
 from hornwork.training import inference
+from hornwork.training.headline import Baseline, Headline, wilson
 
 _MAX_PER_DOMAIN = 2000
 
@@ -27,6 +28,15 @@ def fit_domain_classifier(examples: ImageSet) -> list[float]:
 def predict_domains(pixels: np.ndarray, classifier: list[float]) -> np.ndarray:
     *weights, bias = classifier
     return resizing.thumbnails(pixels) @ weights + bias > 0
+
+
+def recognised_headline(by_domain: list[np.ndarray], real_recognised: float) -> Headline:
+    """Combine the two domains' Wilson intervals, by adding their margins in quadrature."""
+    rates = np.array([x.mean() for x in by_domain])
+    below, above = np.hypot(*(np.array([wilson(x) for x in by_domain]) - rates[:, None])) / 2
+    interval = float(rates.mean() - below), float(rates.mean() + above)
+    baseline = Baseline("Leaving the images unchanged", 1 - real_recognised)
+    return Headline("recognised", interval, baseline)
 
 
 def edge_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -35,6 +35,7 @@ from hornwork.tasks.translate_images.scores import (
     edge_correlations,
     fit_domain_classifier,
     predict_domains,
+    recognised_headline,
 )
 from hornwork.training import inference
 
@@ -137,7 +138,7 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
     def score(self, model: keras.Model, examples: ImageSet, metadata: Metadata) -> Evaluation:
         classifier = metadata["domain_classifier"]
 
-        def domain_scores(domain: int) -> dict[str, float]:
+        def domain_scores(domain: int) -> dict[str, np.ndarray]:
             def scores(rows: np.ndarray) -> dict[str, np.ndarray]:
                 pixels = in_domain.pixels(rows)
                 _, translated, cycled = _round_trip(model, domain, pixels)
@@ -149,13 +150,17 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
                 }
 
             in_domain = examples.subset(examples.labels == domain)
-            by_example = inference.collect(scores, len(in_domain), self.batch_size)
-            return {name: float(x.mean()) for name, x in by_example.items()}
+            return inference.collect(scores, len(in_domain), self.batch_size)
 
-        a, b = domain_scores(0), domain_scores(1)
+        by_domain = domain_scores(0), domain_scores(1)
+        a, b = ({name: float(x.mean()) for name, x in scores.items()} for scores in by_domain)
         means = {name: (a[name] + b[name]) / 2 for name in a}
         metrics = {**means, "recognised/to_B": a["recognised"], "recognised/to_A": b["recognised"]}
-        return Evaluation(metrics, lambda: self._report_sections(model, examples))
+        hits = [scores["recognised"] for scores in by_domain]
+        headline = recognised_headline(hits, means["real_recognised"])
+        return Evaluation(
+            metrics, lambda: self._report_sections(model, examples), headline=headline
+        )
 
     def _report_sections(self, model: keras.Model, examples: ImageSet) -> list[Section]:
         sections, colormap = [], matplotlib.colormaps["viridis"]
