@@ -45,7 +45,7 @@ _FORMAT_1_DEFAULTS = {
     ("regress", "recommend_next", "classify_text"): "date_order=auto",
     ("regress", "classify_text"): "group_column= time_column=",
     ("classify_text",): "decimal=auto",
-    ("regress",): "number_scale=standard number_embedding=0 number_frequency=1 ensemble=1",
+    ("regress",): "number_scale=standard number_embedding=0 number_frequency=1 ensemble=1 trees=0",
 }
 # By task, the keys of run.json that format 2 renamed, at any depth.
 _RENAMED_KEYS = {

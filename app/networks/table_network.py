@@ -1,7 +1,7 @@
-"""The network for a table's rows: an ensemble of multilayer perceptrons in one model."""
+"""The network for a table's rows: multilayer perceptrons and boosted trees in one model."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,8 +12,10 @@ from hornwork.data.tables.columns import Columns, matching
 from hornwork.flags.fields import Flags, flag
 from hornwork.models.tabular.periodic import PeriodicEmbedding
 from hornwork.models.tabular.regressor import dense_stack, encode_molecule
+from hornwork.models.tabular.trees import BoostedTrees
+from hornwork.networks import boosting
 
-_MEMBERS = "members"
+_MEMBERS, TREES = "members", "trees"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,11 @@ class TableNetwork(Flags):
     depth: int = flag(3, "The number of layers in each encoder.", at_least=1)
     ensemble: int = flag(
         1, "Train this many networks in one model, and average their predictions.", at_least=1
+    )
+    trees: int = flag(
+        0,
+        "The rounds of gradient-boosted trees, which make half of each prediction. 0 uses none.",
+        at_least=0,
     )
     number_scale: str = flag(
         "quantiles",
@@ -48,7 +55,7 @@ def build(
     columns: Columns,
     graph: Sequence[Any],
     head: tuple[str, int],
-    combine: Callable[[Any], Any],
+    activation: str | None,
 ) -> keras.Model:
     """Build the model.
 
@@ -57,11 +64,11 @@ def build(
         columns: the encoder of the model's `columns` input.
         graph: the specs of a molecule's atoms and bonds, if the rows have one.
         head: the name and the size of each member's output layer.
-        combine: takes the members' outputs (rows, members, size), and returns the model's output.
+        activation: is applied to each member's output, and to the trees', before the averaging.
     """
     inputs = {x.name: keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in graph}
     if columns.sources:
-        inputs["columns"] = keras.Input((len(columns.sources),), name="columns")
+        inputs["columns"] = keras.Input((len(columns.sources),), dtype="float32", name="columns")
     (name, size), outputs = head, []
     for member in range(1, options.ensemble + 1):
         prefix = f"member{member}_" if member > 1 else ""
@@ -71,7 +78,12 @@ def build(
         outputs.append(dense(_features(options, columns, inputs, prefix)))
     joined = keras.layers.Concatenate(dtype="float32")(outputs)
     members = keras.layers.Reshape((-1, size), dtype="float32", name=_MEMBERS)(joined)
-    return keras.Model(inputs, combine(members), name="table_network")
+    activate = keras.layers.Activation(activation, dtype="float32")
+    output = keras.ops.mean(activate(members), axis=1)
+    if options.trees and columns.sources:
+        trees = BoostedTrees(options.trees, size, boosting.DEPTH, name=TREES)
+        output = (output + activate(trees(inputs["columns"]))) / 2
+    return keras.Model(inputs, output, name="table_network")
 
 
 def by_member(model: keras.Model) -> keras.Model:

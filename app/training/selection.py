@@ -11,7 +11,7 @@ from hornwork.training.recipe import Recipe
 History = Sequence[Mapping[str, float]]
 
 _LESS_IS_BETTER = re.compile(
-    r"loss|error|entropy|divergence|hinge|perplexity|bits|false_|(^|_)(r?mse|mae|mape|msle|eer)($|_)"
+    r"loss|error|entropy|divergence|hinge|perplexity|bits|false_|far_at_thr|lagging|(^|_)(r?mse|mae|mape|msle|eer)($|_)"
 )
 
 

@@ -148,9 +148,9 @@ class Columns:
         columns._announce(names)
         return columns
 
-    def by_quantiles(self, table: Table, decimal: str) -> Self:
-        """Add a quantile transform. Dates stay linear, so that trends can extrapolate."""
-        names = [x for x in self.numbers if x not in self.dates]
+    def by_quantiles(self, table: Table, decimal: str, time_column: str = "") -> Self:
+        """Add a quantile transform. Dates and times stay linear, so that trends can extrapolate."""
+        names = [x for x in self.numbers if x not in self.dates and plain(x) != plain(time_column)]
         knots = {x: quantiles.learn(_present(read_numbers(table, x, decimal))) for x in names}
         # With under three knots, a column gains nothing and would lose its rare values.
         return type(self)(

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, final
 
 import keras
 import numpy as np
-from keras import ops
 
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
@@ -55,7 +54,7 @@ class ClassifyTable(TargetTask):
     head: ClassVar[str] = "logits"
 
     def defaults(self, given: Collection[str]) -> Defaults:
-        return recipes.for_tables(self, given)
+        return recipes.for_tables(self, given, has_classes=True)
 
     def read_file(self, path: Path) -> Table:
         table = table_rows.read_file(self, path).filled(self.target_column)
@@ -104,14 +103,10 @@ class ClassifyTable(TargetTask):
         )
 
     def build_model(self, metadata: Metadata) -> keras.Model:
-        def mean_probabilities(logits: Any) -> Any:
-            return ops.mean(ops.softmax(logits), axis=1)
-
-        size = len(metadata["class_names"])
-        return table_rows.build_model(self, metadata, size, mean_probabilities)
+        return table_rows.build_model(self, metadata, len(metadata["class_names"]), "softmax")
 
     def training_setup(self, model: keras.Model, examples: Rows, metadata: Any) -> TrainingSetup:
-        return table_rows.training_setup(self, model)
+        return table_rows.training_setup(self, model, examples, examples.targets)
 
     def objective(self, metadata: Metadata) -> dict[str, Any]:
         # Class weights and label smoothing would each spoil the probabilities' calibration.

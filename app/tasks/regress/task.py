@@ -84,10 +84,11 @@ class Regress(TargetTask):
         return table_rows.rows_of(self, table, columns, targets)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
-        return table_rows.build_model(self, metadata, 1, lambda x: keras.ops.mean(x, axis=1))
+        return table_rows.build_model(self, metadata, 1)
 
     def training_setup(self, model: keras.Model, examples: Rows, metadata: Any) -> TrainingSetup:
-        return table_rows.training_setup(self, model)
+        targets = _standardized(examples.targets, metadata["target"])[:, 0]
+        return table_rows.training_setup(self, model, examples, targets)
 
     def objective(self, metadata: Metadata) -> dict[str, Any]:
         return {"loss": _LOSSES[self.loss]()}

@@ -34,6 +34,8 @@ _ENCODER_LENGTH = 512
 _ENGLISH_STOP_WORDS = 0.25
 _LONGEST_WORD = 25
 _WIDE_TABLE = 100
+# Fitting the trees takes time in proportion to rows × features × classes.
+_TREE_CELLS, _TREE_CLASSES = 2_000_000, 20
 
 
 def _clipped(value: float, low: int, high: int) -> int:
@@ -126,25 +128,37 @@ def encoder_for(texts: Sequence[str]) -> str | None:
     return ENGLISH if is_english else MULTILINGUAL
 
 
-def for_tables(task: Any, given: Collection[str]) -> Defaults:
+def for_tables(task: Any, given: Collection[str], has_classes: bool = False) -> Defaults:
     """Return a schedule and an ensemble that suit the table's size."""
-    network = pick(TableNetwork, _source(task)) if task.init_from else {}
-    for name in ("smiles_column", "column_groups"):
-        network.pop(name, None)
+    source = pick(TableNetwork, _source(task)) if task.init_from else {}
+    inherited = {x: source[x] for x in source.keys() - {"smiles_column", "column_groups", "trees"}}
+
+    def schedule(count: int) -> dict[str, Any]:
+        batch_size = _batch_size(count, 64, 1024, steps=64)
+        if "epochs" in given:
+            return {"batch_size": batch_size, "monitor": "loss"}
+        epochs = {"epochs": 20, "repeats": _clipped(100_000 / count, 1, 4), "patience": 10}
+        return {"batch_size": batch_size, "monitor": "loss", **epochs}
+
+    def network(examples: Any) -> dict[str, Any]:
+        count, columns = len(examples), examples.columns
+        outputs = len(set(examples.targets)) if has_classes else 1
+        is_quick = (
+            count * len(columns.sources) * outputs <= _TREE_CELLS and outputs <= _TREE_CLASSES
+        )
+        has_trend = task.time_column or columns.dates  # Trees cannot extrapolate one.
+        return {
+            "ensemble": 3,
+            "trees": 200 if is_quick and not has_trend else 0,
+            # A small table cannot afford fine detail, and a wide one so many weights.
+            "number_frequency": round(min(max(count / 8000, 0.2), 2), 2),
+            **({"number_embedding": 0} if len(columns.numbers) > _WIDE_TABLE else {}),
+        }
 
     def by_size(examples: Any) -> dict[str, Any]:
-        count, is_wide = len(examples), len(examples.columns.numbers) > _WIDE_TABLE
-        batch_size = _batch_size(count, 32, 1024, steps=64)
-        values: dict[str, Any] = {"batch_size": batch_size, "monitor": "loss"}
-        if "epochs" not in given:
-            passes = _clipped(5000 * batch_size / count, 20, 100)
-            values |= {"epochs": 20, "repeats": round(passes / 20), "patience": 10}
-        if task.smiles_column:
-            return {**values, "learning_rate": 0.002}
-        if not network:
-            values |= {"ensemble": 5 if count < 50_000 else 2}
-            values |= {"number_frequency": round(min(math.sqrt(count) / 64, 2), 2)}
-            values |= {"number_embedding": 0} if is_wide else {}
-        return values
+        if task.smiles_column:  # Graph convolutions are slow to learn, and costly to repeat.
+            slower = {"batch_size": 32, "learning_rate": 0.002, "weight_decay": 0.05}
+            return {**schedule(len(examples)), **slower}
+        return {**schedule(len(examples)), **({} if source else network(examples))}
 
-    return Defaults(network, by_size)
+    return Defaults(inherited, by_size)

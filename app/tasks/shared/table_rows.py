@@ -17,11 +17,11 @@ from hornwork.data.tables import table_files
 from hornwork.data.tables.columns import ColumnRecord, Columns, any_matching
 from hornwork.data.tables.table import Table, plain
 from hornwork.data.text import text_files
-from hornwork.networks import table_network
+from hornwork.networks import boosting, table_network
 from hornwork.tasks.base import Call, Endpoint, Record, TrainingSetup
 from hornwork.tasks.options.rows import TargetTask
 from hornwork.tasks.shared import endpoints, molecules, tables
-from hornwork.training import inference
+from hornwork.training import inference, state
 from hornwork.training.batching.samplers import Padded
 
 _GRAPH = [
@@ -116,7 +116,9 @@ def learn_columns(task: TargetTask, table: Table, stored: TableMetadata | None) 
     if not (columns.sources or task.smiles_column):
         raise UserError(f"{table.path} has no usable feature column.")
     is_by_quantiles = task.number_scale == "quantiles"
-    return columns.by_quantiles(table, task.decimal) if is_by_quantiles else columns
+    return (
+        columns.by_quantiles(table, task.decimal, task.time_column) if is_by_quantiles else columns
+    )
 
 
 def rows_of(task: TargetTask, table: Table, columns: Columns, targets: np.ndarray) -> Rows:
@@ -130,15 +132,25 @@ def rows_of(task: TargetTask, table: Table, columns: Columns, targets: np.ndarra
 
 
 def build_model(
-    task: TargetTask, metadata: TableMetadata, outputs: int, combine: Callable
+    task: TargetTask, metadata: TableMetadata, outputs: int, activation: str | None = None
 ) -> keras.Model:
     columns, graph = Columns(metadata["columns"]), _GRAPH if task.smiles_column else []
-    return table_network.build(task, columns, graph, (task.head, outputs), combine)
+    return table_network.build(task, columns, graph, (task.head, outputs), activation)
 
 
-def training_setup(task: TargetTask, model: keras.Model) -> TrainingSetup:
+def training_setup(
+    task: TargetTask, model: keras.Model, examples: Rows, targets: np.ndarray
+) -> TrainingSetup:
+    """Fit the trees to `targets`. No checkpoint holds them, so a resumed run fits them again."""
     sampler = Padded() if task.smiles_column else None
-    return TrainingSetup(sampler, training_model=lambda _: table_network.by_member(model))
+    setup = TrainingSetup(sampler, training_model=lambda _: table_network.by_member(model))
+    if not (task.trees and examples.cells):
+        return setup
+    layer = model.get_layer(table_network.TREES)
+    nodes = boosting.fit_nodes(layer, examples.columns.encode(**examples.cells).numpy(), targets)
+    state.write(layer.weights, [nodes])
+    # --init_from replaces all weights before `initialize` is called.
+    return setup._replace(initialize=lambda _: state.write(layer.weights, [nodes]))
 
 
 def outputs_for(task: TargetTask, forward: Forward, examples: Rows) -> np.ndarray:

@@ -14,7 +14,7 @@ SIZES = {"train": 10, "val": 3, "dev": 4, "test": 5}
 
 
 def text(root, split, count):
-    rows = [json.dumps({"text": "a", "label": label}) for label in TWO] * count
+    rows = [json.dumps({"text": f"{x}{n}", "label": x}) for x in TWO for n in range(count)]
     (root / f"My_{split.title()}.jsonl").write_text("\n".join(rows))
 
 
@@ -23,7 +23,7 @@ def classes(root, split, count):
 
 
 def masks(root, split, count):
-    write_masks(root / split, [[[0, 1]]] * 2 * count)
+    write_masks(root / split, [[[0, 1, *[0] * n]] for n in range(2 * count)])
 
 
 def domains(root, split, count):

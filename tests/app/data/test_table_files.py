@@ -10,10 +10,15 @@ from hornwork.tasks import ClassifyText
 ROWS = [["a, b", "x"], ["NA", "y"]]
 
 
+def examples(path, **flags):
+    task = ClassifyText(**flags)
+    return task.examples_in(task.read_file(path))
+
+
 def test_a_csv_from_windows_keeps_every_row_whole(save):
     content = '\ufefftext,label\r\n"a, b",x\r\n"two\r\nlines ""q""",y\r\nNA,NA\r\nnull,007\r\n'
     rows = [["a, b", "x"], ['two\nlines "q"', "y"], ["NA", "NA"], ["null", "007"]]
-    assert ClassifyText().read_file(save("a.csv", content)) == rows
+    assert examples(save("a.csv", content)) == rows
 
 
 @pytest.mark.parametrize(
@@ -32,7 +37,7 @@ def test_a_csv_from_windows_keeps_every_row_whole(save):
     ],
 )
 def test_common_file_variants_give_the_same_rows(name, content, save):
-    assert ClassifyText().read_file(save(name, content)) == ROWS
+    assert examples(save(name, content)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -40,17 +45,17 @@ def test_common_file_variants_give_the_same_rows(name, content, save):
 )
 def test_bare_quote_marks_in_a_tsv_merge_no_rows(cells, save):
     path = save("a.tsv", "label\ttext\n" + "".join(f"x\t{x}\n" for x in cells))
-    assert ClassifyText().read_file(path) == [[x, "x"] for x in cells]
+    assert examples(path) == [[x, "x"] for x in cells]
 
 
 def test_under_a_quoted_header_no_quote_mark_is_bare(save):
     path = save("a.tsv", '"text"\t"label"\n"a\tb\nc"\t"x"\n')
-    assert ClassifyText().read_file(path) == [["a\tb\nc", "x"]]
+    assert examples(path) == [["a\tb\nc", "x"]]
 
 
 def test_a_labels_accents_may_be_composed_or_not(save):
     path = save("a.csv", "text,label\na,e\u0301\nb,\xe9\n")
-    assert ClassifyText().read_file(path) == [["a", "é"], ["b", "é"]]
+    assert examples(path) == [["a", "é"], ["b", "é"]]
 
 
 @pytest.mark.parametrize(
@@ -75,17 +80,17 @@ def test_a_labels_accents_may_be_composed_or_not(save):
 )
 def test_an_ambiguous_table_is_refused(name, content, message, save):
     with pytest.raises(UserError, match=message):
-        ClassifyText().read_file(save(name, content))
+        examples(save(name, content))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_the_encoding_flag(encoding, save):
     path = save("a.csv", "text,label\nblé,x\n".encode(encoding))
-    assert ClassifyText(encoding=encoding).read_file(path) == [["blé", "x"]]
+    assert examples(path, encoding=encoding) == [["blé", "x"]]
 
 
 def test_a_cell_may_be_a_document_and_the_global_csv_limit_is_restored(save):
     limit = csv.field_size_limit()
     path = save("a.csv", f"text,label\n{'a' * (limit + 1)},x\n")
-    assert ClassifyText().read_file(path) == [["a" * (limit + 1), "x"]]
+    assert examples(path) == [["a" * (limit + 1), "x"]]
     assert csv.field_size_limit() == limit < 10**6

@@ -53,14 +53,15 @@ def write_as(path, rows):
 def test_every_task_reads_every_form(form, tmp_path):
     path = write_as(tmp_path / f"ratings.{form}", [HEADER, *ROWS, ROWS[0]])
     (tmp_path / "README.txt").write_text("About")
-    regress = Regress(data=tmp_path, target_column="rating", validation_every=3)
-    training, validation, metadata = regress.read_training(0)
-    assert [*training.targets, *validation.targets] == [1.125, 2, 1.125]
-    assert training.cells["numbers"].tolist() == [[7, 1704240000], [7, 1704153600]]
+    regress = Regress(data=tmp_path, target_column="rating", validation_data=path)
+    training, _, metadata = regress.read_training(0)
+    assert training.targets.tolist() == [1.125, 2, 1.125]
+    assert training.cells["numbers"].tolist()[:2] == [[7, 1704240000], [7, 1704153600]]
     assert list(metadata["columns"]["dates"]) == ["timestamp"]
     assert RecommendNext()._read(str(tmp_path)) == {"7": ["b", "a", "a"]}
     assert RecommendSocial().read_file(path).column("user").tolist() == ["7"] * 3
-    texts = ClassifyText(text_column="item", label_column="user").read_file(path)
+    task = ClassifyText(text_column="item", label_column="user")
+    texts = task.examples_in(task.read_file(path))
     assert texts == [["a", "7"], ["b", "7"], ["a", "7"]]
 
 

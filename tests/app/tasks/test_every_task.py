@@ -45,7 +45,9 @@ def test_learns_and_writes_the_run_directory(name, runs, tiny_tasks):
     assert tiny(name).has_learned(scores), scores
     history = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert [int(row["epoch"]) for row in history] == list(range(1, task.epochs + 1))
-    assert {x: float(history[-1][f"val_{x}"]) for x in scores} == pytest.approx(scores, abs=1e-5)
+    last = {x[4:]: float(value) for x, value in history[-1].items() if x.startswith("val_")}
+    assert last == pytest.approx({x: scores[x] for x in last}, abs=1e-5)
+    assert all(x.endswith(("_low", "_high", "_baseline")) for x in scores.keys() - last.keys())
 
 
 def assert_is(value, kind):

@@ -67,7 +67,8 @@ def test_a_number_column_is_never_taken_for_a_category(cells, save):
 def test_statistics_are_of_the_training_rows_alone(save):
     rows = ["0,a,1,Red,0", "1,b,900,blue,70", "2,c,,red,2", "3,d,900,blue,70", "4,e,3,RED,4"]
     data = save("a.csv", "\n".join([",id,x,colour,target", *rows]))
-    training, validation, metadata = Regress(data=data, validation_every=2).read_training(0)
+    task = Regress(data=data, validation_every=2, number_scale="standard")
+    training, validation, metadata = task.read_training(0)
     assert metadata["columns"] == {"numbers": {"x": [2, 1, 1]}, "categories": {"colour": ["red"]}}
     assert metadata["target"]["mean"] == 2
     one = np.arcsinh(1)

@@ -38,6 +38,7 @@ def responses(count):
 def make(root):
     columns = {"target_column": "ic50", "smiles_column": "drug", "column_groups": ("mut*", "expr*")}
     data = write_table(root / "screen.csv", responses(300))
+    columns |= {"number_scale": "standard", "number_embedding": 0, "dropout": 0, "monitor": ""}
     return Regress(data=data, width=16, depth=1, batch_size=24, repeats=5, **columns, **TINY_TABLE)
 
 

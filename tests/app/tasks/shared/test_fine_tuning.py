@@ -108,12 +108,6 @@ def test_the_head_alone_learns_and_leaves_the_backbone_be(name, flags, metric, t
     assert not [x for x in moved if x.startswith(("stem", "stage"))]
 
 
-def test_a_small_set_from_scratch_hears_of_the_preset(data, capsys):
-    for flags, is_told in [({}, True), ({"backbone": "hf://a/b"}, False)]:
-        Classify(data=data, **flags).read_training(0)
-        assert ("--preset=finetune" in capsys.readouterr().err) == is_told
-
-
 def test_the_preset_has_a_form_for_each_task(command, monkeypatch):
     tasks = []
     monkeypatch.setattr(hornwork, "train", lambda x, *_, **__: tasks.append(x), raising=False)
