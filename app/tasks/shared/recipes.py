@@ -13,7 +13,7 @@ from hornwork.core.console import logger, silenced
 from hornwork.core.errors import UserError
 from hornwork.core.paths import BUILT_IN
 from hornwork.core.run_directory import Run
-from hornwork.flags.fields import pick, values_of
+from hornwork.flags.fields import pick, sides, values_of
 from hornwork.networks.table_network import TableNetwork
 from hornwork.tasks import stored
 from hornwork.tasks.base import Defaults, Task
@@ -29,6 +29,7 @@ _IMAGE_NETWORK = {
 _TEXT_NETWORK = {
     *("encoder", "width", "depth", "heads", "tokens", "vocabulary_size", "pinyin", "teacher"),
 }
+_SMALLEST_SIDE = 64  # ResNet-18 reduces a smaller image to a single position.
 _ENCODER_LENGTH = 512
 # English prose is about half stop words. Other languages have up to a sixth of the same spellings.
 _ENGLISH_STOP_WORDS = 0.25
@@ -64,10 +65,12 @@ def _has_weights(flag: str, preset: str) -> bool:
 
 
 def for_images(
-    task: Task, given: Collection[str], flags: Mapping[str, Any], by_count: Callable[[int], dict]
+    task: Any, given: Collection[str], flags: Mapping[str, Any], by_count: Callable[[int], dict]
 ) -> Defaults:
     """Return a recipe that fine-tunes ResNet-18, unless the user has chosen another network."""
     if _IMAGE_NETWORK.intersection(given) or task.data.startswith(BUILT_IN):
+        return Defaults()
+    if min(sides(task.image_size)) < _SMALLEST_SIDE:
         return Defaults()
     if task.init_from and _source(task).get("backbone") != RESNET:
         return Defaults()
