@@ -65,7 +65,7 @@ class ClassifyTable(TargetTask):
         return [unicodedata.normalize("NFC", x) for x in table.column(self.target_column)]
 
     def _hold_out(self, table: Table, seed: int) -> list[int]:
-        problem = f"Every row has a different {self.target_column!r}. {_USE_REGRESS}"
+        problem = f"Every distinct row has a different {self.target_column!r}. {_USE_REGRESS}"
         return tables.stratified_rows(self._labels(table), self.validation_split, seed, problem)
 
     @property

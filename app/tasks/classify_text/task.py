@@ -104,7 +104,7 @@ class ClassifyText(SplitColumns, EncoderTask):
 
     def _hold_out(self, table: Table, seed: int) -> list[int]:
         row_labels = [x[-1] for x in self.examples_in(table)]
-        problem = f"Every row of {self.data} has a different label. Check --label_column."
+        problem = f"Every distinct text of {self.data} has a different label. Check --label_column."
         return tables.stratified_rows(row_labels, self.validation_split, seed, problem)
 
     @property

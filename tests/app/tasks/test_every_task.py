@@ -81,7 +81,7 @@ def test_a_moved_run_needs_no_training_data(name, runs, tiny_tasks, tmp_path):
     scores, flags = read_json(run / "metrics.json"), run / "run.flags"
     flags.write_text(flags.read_text().replace(str(data), str(tmp_path / "gone")))
     assert hornwork.evaluate(run, data, batch_size=5) == pytest.approx(scores, abs=1e-4)
-    with pytest.raises(hornwork.UserError, match="gone does not exist"):
+    with pytest.raises(hornwork.UserError, match=r"gone\S* does not exist"):
         hornwork.evaluate(run)
 
 

@@ -26,7 +26,8 @@ def test_rows_are_classified_as_the_saved_model_does(runs, tmp_path):
     records = hornwork.predict(run, write(tmp_path / "new.csv", NEW))
     assert [x["classes"][0]["class"] for x in records] == [MARKUP, "=rare"]
     assert sum(x["probability"] for x in records[0]["classes"]) == pytest.approx(1)
-    top = served(run).top_classes(np.array([[-1.0, 0, 0, 0]]), [["paid"]])
+    model = served(run)
+    top = model.top_classes(np.array([[-1.0, 0, 0, 0]]), [["paid"]])
     expected = [x["probability"] for x in records[0]["classes"]]
     np.testing.assert_allclose(top["scores"][0], expected, atol=1e-5)
 

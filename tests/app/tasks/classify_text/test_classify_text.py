@@ -36,7 +36,9 @@ def test_a_student_with_no_share_for_the_labels_learns_from_its_teacher(runs, ti
     assert hornwork.train(student, tmp_path / "run", seed=5)["accuracy"] == 1
     records = (json.loads((x / "run.json").read_text()) for x in (teacher, tmp_path / "run"))
     assert next(records)["held_out"] == next(records)["held_out"]
-    other = write_table(tmp_path / "a.csv", [("text", "label"), *[("a", 0), ("b", 1)] * 9])
+    other = write_table(
+        tmp_path / "a.csv", [("text", "label"), *((f"a{n}", n % 2) for n in range(18))]
+    )
     with pytest.raises(UserError, match="The teacher's class_names"):
         hornwork.train(dataclasses.replace(student, data=other), tmp_path / "other")
 

@@ -87,7 +87,7 @@ def test_a_mask_must_fit_its_upright_image(root, capsys):
 
 
 def test_splits_may_lie_under_images_or_be_drawn(tmp_path):
-    source = write_masks(tmp_path / "flat", [IDS] * 5)
+    source = write_masks(tmp_path / "flat", [np.tile(IDS, (n, 1)) for n in range(1, 6)])
     task = resolve(Segment(data=source))
     training, validation, metadata = task.read_training(0)
     assert (len(training), len(validation)) == (4, 1)
@@ -99,7 +99,7 @@ def test_splits_may_lie_under_images_or_be_drawn(tmp_path):
 
 
 def test_warping_makes_no_new_id_and_keeps_masks_on_their_pixels(tmp_path):
-    write_masks(tmp_path, [np.kron([[0, 7], [7, 0]], np.ones((16, 16)))] * 2)
+    write_masks(tmp_path, [np.kron([[0, 7], [7, 0]], np.ones((n, n))) for n in (16, 17)])
     flags = {"rotate_degrees": 45, "zoom": 0.5, "flip": True, "image_size": 32}
     task = Segment(data=tmp_path, num_classes=8, **flags)
     examples, _, metadata = task.read_training(0)

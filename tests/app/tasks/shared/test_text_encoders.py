@@ -21,6 +21,7 @@ from tests.support import assert_close, randomize
 
 LETTERS = tokens.Characters("abcdefgh ")  # a is 4.
 PAIRS = [("text", "other", "label"), *[("a b", "a", "yes"), ("b", "c c c a", "no")] * 8]
+PAIRS += [("a a", "a", "yes"), ("b", "c c", "no")] * 8
 
 
 def test_the_longer_text_of_a_pair_is_cut():

@@ -10,7 +10,7 @@ def make(root):
     words = list(NUMBERS) * 60
     write(root / "train.de", "\n".join(f"{x} ist es" for x in words))
     write(root / "train.en", "\n".join(f"so it is {NUMBERS[x]}" for x in words))
-    sizes = {**TINY_TEXT, "width": 32, "learning_rate": 0.01, "repeats": 3, "vocabulary_size": 300}
+    sizes = {**TINY_TEXT, "width": 32, "learning_rate": 0.01, "repeats": 4, "vocabulary_size": 300}
     # There are only five sentences, so holding out any would hide a word from training.
     return Translate(
         data=root, validation_data=root / "train.de", source="de", target="en", **sizes
