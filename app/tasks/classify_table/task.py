@@ -9,6 +9,7 @@ from typing import Any, ClassVar, final
 import keras
 import numpy as np
 
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import labels
@@ -27,6 +28,7 @@ from hornwork.tasks.shared.table_rows import Forward, Rows, TableMetadata
 from hornwork.training import headline
 
 _MAX_CLASSES, _MAX_NUMERIC_CLASSES = 10_000, 100
+_UNSEEN, _MAX_UNSEEN = "(not in training)", 0.05
 _USE_REGRESS = "To predict a number, use --task=regress."
 
 
@@ -98,9 +100,16 @@ class ClassifyTable(TargetTask):
         return self._rows(table, Columns(metadata["columns"]), metadata["class_names"])
 
     def _rows(self, table: Table, columns: Columns, names: Sequence[str]) -> Rows:
-        return table_rows.rows_of(
-            self, table, columns, labels.class_ids(self._labels(table), names)
-        )
+        """A few rows of classes that training lacks get the id after the last. More are refused."""
+        cells = np.array(self._labels(table), object)
+        is_unseen = ~np.isin(cells, names)
+        if 0 < is_unseen.mean() <= _MAX_UNSEEN:
+            logger.warning(
+                f"{is_unseen.sum():,} row(s) have a class that training lacks, such as "
+                f"{cells[is_unseen][0]!r}. They count as mistakes, and have no loss."
+            )
+            cells[is_unseen], names = _UNSEEN, [*names, _UNSEEN]
+        return table_rows.rows_of(self, table, columns, labels.class_ids(cells.tolist(), names))
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         return table_rows.build_model(self, metadata, len(metadata["class_names"]), "softmax")
@@ -123,7 +132,7 @@ class ClassifyTable(TargetTask):
     def score(self, model: keras.Model, examples: Rows, metadata: Metadata) -> Evaluation:
         def loss_of(rows: Rows) -> float:
             outputs = table_rows.outputs_for(self, _probabilities(model), rows)
-            return scores.cross_entropy(outputs, rows.targets)
+            return _loss(outputs, rows.targets)
 
         def report_sections() -> list[Section]:
             return [
@@ -136,8 +145,11 @@ class ClassifyTable(TargetTask):
         probabilities = table_rows.outputs_for(self, _probabilities(model), examples)
         y_pred = (probabilities * self._class_weights(metadata)).argmax(axis=1)
         is_hit, groups = y_pred == y_true, self._reader.groups_of(examples.table)
+        loss = _loss(probabilities, y_true)
+        if y_true.max() == len(names):
+            names, probabilities = [*names, _UNSEEN], np.pad(probabilities, [(0, 0), (0, 1)])
         metrics = {
-            "loss": scores.cross_entropy(probabilities, y_true),
+            "loss": loss,
             "accuracy": float(is_hit.mean()),
             "balanced_accuracy": float(np.mean([is_hit[y_true == x].mean() for x in set(y_true)])),
             "macro_f1": scores.macro_f1(y_true, y_pred),
@@ -166,6 +178,11 @@ class ClassifyTable(TargetTask):
         served = table_rows.serving(self, _probabilities(model), metadata)
         weights = self._class_weights(metadata).astype("float32")
         return endpoints.top_classes(served, "serve", metadata["class_names"], self.top_k, weights)
+
+
+def _loss(probabilities: np.ndarray, ids: np.ndarray) -> float:
+    is_known = ids < probabilities.shape[1]
+    return scores.cross_entropy(probabilities[is_known], ids[is_known])
 
 
 def _probabilities(model: keras.Model) -> Forward:

@@ -32,7 +32,7 @@ def test_other_backends_write_a_saved_model_for_plain_tensorflow(
         "-m", "hornwork", "train", "--task=identify", f"--precision={precision}", "--json", *flags
     )
     assert json.loads(result.stdout) == json.loads((tmp_path / "metrics.json").read_text())
-    assert all(word in result.stderr for word in ("loss: ", "rate: ", "examples/s: "))
+    assert all(word in result.stderr for word in ("loss: ", "val_recall_at_1: ", "95% interval"))
     assert backend in json.loads((tmp_path / "run.json").read_text(encoding="utf-8"))["packages"]
     image = next((data / "val").glob("*/*.png"))
     served = json.loads(python("-c", SERVE_ALONE, tmp_path / "saved_model", image).stdout)
@@ -165,7 +165,7 @@ def test_command_line_overrides_preset_and_new_runs_get_new_folders(command, mon
 
 def test_evaluate_predict_and_export(command, runs, data, tmp_path):
     run = f"--run_dir={shutil.copytree(runs('classify'), tmp_path / 'run')}"
-    assert "top1  1.0000" in command("evaluate", run)[1]
+    assert "top1           1.0000" in command("evaluate", run)[1]
     assert json.loads(command("evaluate", run, "--json")[1])["top5"] == 1
     lines = command("predict", run, "--top_k=1", data / "val")[1]
     assert [len(json.loads(line)["classes"]) for line in lines.splitlines()] == [1] * 9

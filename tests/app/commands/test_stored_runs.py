@@ -61,7 +61,8 @@ def test_a_run_from_before_thresholds_names_nobody_until_it_has_one(command, dat
 def test_a_stored_threshold_and_gallery_are_made_safe(data):
     run, query = WITH_THRESHOLD / "identify", next((data / "val").rglob("*.png"))
     expected = json.loads((run / "metrics.json").read_text())
-    assert hornwork.evaluate(run, data / "val") == pytest.approx(expected, abs=1e-4)
+    scores = hornwork.evaluate(run, data / "val")
+    assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=1e-4)
     assert hornwork.verify(run, query, query)["threshold"] == expected["threshold"]
     (record,) = hornwork.predict(run, query, gallery=WITH_THRESHOLD / "people.gallery")
     assert (record["identity"], record["unknown"]) == (query.parent.name, False)
@@ -76,7 +77,7 @@ def test_a_stopped_run_ends_as_the_whole_one_did(command, data):
     assert (status, "Resuming after step 7." in error) == (0, True)
     expected = json.loads((WITH_THRESHOLD / "identify/metrics.json").read_text())
     # Another processor rounds otherwise, and 41 steps enlarge that.
-    assert json.loads(output) == pytest.approx(expected, abs=0.05)
+    assert {key: json.loads(output)[key] for key in expected} == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize(

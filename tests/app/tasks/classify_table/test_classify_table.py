@@ -59,6 +59,16 @@ def test_a_wrong_label_is_listed_first(command, runs, tmp_path):
     assert "must end in .csv" in command(*arguments, "--output=worst.json")[2]
 
 
+def test_a_rare_class_that_training_lacks_is_a_mistake(runs, tmp_path):
+    rows = ["a,b,c,d,plan,target", *[f"-1,0,0,0,paid,{MARKUP}"] * 19, "-1,0,0,0,paid,new"]
+    found = hornwork.evaluate(runs("classify_table"), write(tmp_path / "a.csv", "\n".join(rows)))
+    assert (found["accuracy"], found["balanced_accuracy"], found["loss"] < 1) == (0.95, 0.5, True)
+    with pytest.raises(UserError, match="'new' is in validation but not in training"):
+        hornwork.evaluate(
+            runs("classify_table"), write(tmp_path / "b.csv", "\n".join(rows + rows[-1:]))
+        )
+
+
 def test_the_report_opens_with_the_data_and_ranks_the_columns(runs):
     texts = Page(runs("classify_table") / "report.html").texts
     assert texts.index("Data") < texts.index("Scores") < texts.index("Curves")
