@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import typing
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from hornwork.tasks import registry, stored
 from tests.support import TESTS, python
 
 VERSION_1 = TESTS / "fixtures/version_1"
+VERSION_2 = TESTS / "fixtures/version_2"
 WITH_THRESHOLD = TESTS / "fixtures/b7cb72a"
 RESUMABLE = ["identify", "classify"]
 
@@ -80,8 +82,24 @@ def test_a_stopped_run_ends_as_the_whole_one_did(command, data):
     assert {key: json.loads(output)[key] for key in expected} == pytest.approx(expected, abs=0.05)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(x.name for x in VERSION_2.iterdir()))
+def test_a_run_of_format_version_2_scores_and_resumes(name, command, tiny_tasks):
+    run, data = shutil.copytree(VERSION_2 / name, Path("run")), tiny_tasks[name].data
+    expected = json.loads((run / "metrics.json").read_text())
+    scores = hornwork.evaluate(run, data)
+    assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+    status, output, error = command(
+        "train", "--run_dir=run", "--resume", f"--data={data}", "--json"
+    )
+    assert (status, "Resuming after step 7." in error) == (0, True)
+    assert json.loads(output)["loss"] == pytest.approx(expected["loss"], abs=0.05)
+
+
 @pytest.mark.parametrize(
-    "run", [*sorted(VERSION_1.iterdir()), WITH_THRESHOLD / "identify"], ids=lambda x: x.name
+    "run",
+    [*sorted(VERSION_1.iterdir()), WITH_THRESHOLD / "identify", *sorted(VERSION_2.iterdir())],
+    ids=lambda x: x.name,
 )
 def test_an_upgraded_run_names_every_flag_and_key_that_shaped_it(run):
     """So that a default which changes later cannot change an old run."""
