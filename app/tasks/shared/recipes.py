@@ -84,7 +84,7 @@ def for_image_classes(
 ) -> Defaults:
     def by_count(count: int) -> dict[str, Any]:
         batch_size = _batch_size(count, smallest_batch, 128, steps=300)
-        return {"epochs": _clipped(1600 / count, 3, 6), "batch_size": batch_size}
+        return {"epochs": _clipped(2400 / count, 3, 8), "batch_size": batch_size}
 
     shared = {"image_size": 224, "pooling": "transfer", "head_first": True, "freeze_stages": 2}
     shared |= {"freeze_norms": True, "learning_rate": 5e-4, "patience": 3}
