@@ -72,7 +72,8 @@ def train(
         raise UserError("Give --resume or --overwrite, not both.")
     run, runtime = Run(run_dir), Runtime(**runtime_flags).resolved()
     resumed = stored.read(run) if resume and run.has_checkpoints else None
-    chooser, connected = Chooser(task, resumed.task if resumed else None), runtime.connect()
+    connected = runtime.connect()  # First, since choosing may import keras-nlp.
+    chooser = Chooser(task, resumed.task if resumed else None)
     request = _Request(chooser.task, runtime, run, overwrite, resume, resumed)
     with contextlib.ExitStack() as lock, runtime.kernels():
         with connected.scope(), numerics(runtime.precision, runtime.seed):

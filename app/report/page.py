@@ -19,6 +19,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: white;
 h2 { margin: 1.6em 0 0.2em } p { margin: 0 0 0.8em; color: #566070 }
 section { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th { white-space: nowrap }
 th, td { padding: 0.2em 0.8em; text-align: left; border-bottom: 1px solid #dde2ea }
 .matrix th, .matrix td { padding: 0.15em 0.4em; text-align: right; font-size: 13px }
 .matrix td { min-width: 1.3em; text-align: center }

@@ -1,6 +1,7 @@
 import pytest
 
 import hornwork
+from hornwork.core import extras
 from tests.app.examples import tiny, write_splits
 
 
@@ -31,6 +32,14 @@ def runs(tiny_tasks, tmp_path_factory):
         return root / name
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def download_preset(monkeypatch):
+    """Keep the default recipes from the network. The fixture's value is the real function."""
+    real = extras.download_preset
+    monkeypatch.setattr(extras, "download_preset", lambda flag, preset: None)
+    return real
 
 
 @pytest.fixture

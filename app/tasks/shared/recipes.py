@@ -29,6 +29,7 @@ _IMAGE_NETWORK = {
 _TEXT_NETWORK = {
     *("encoder", "width", "depth", "heads", "tokens", "vocabulary_size", "pinyin", "teacher"),
 }
+_OFFLINE_REMEDY = "Connect to huggingface.co, or set HF_HOME to a cache that has the model."
 _SMALLEST_SIDE = 64  # ResNet-18 reduces a smaller image to a single position.
 _ENCODER_LENGTH = 512
 # English prose is about half stop words. Other languages have up to a sixth of the same spellings.
@@ -56,7 +57,7 @@ def _has_weights(flag: str, preset: str) -> bool:
     try:
         extras.download_preset(flag, preset)
     except UserError as error:
-        remedy = "" if "pip install" in str(error) else f" Give {flag} the folder of a copy."
+        remedy = "" if "pip install" in str(error) else f" {_OFFLINE_REMEDY}"
         logger.warning(
             f"Training from scratch, which needs far more data than fine-tuning. {error}{remedy}"
         )

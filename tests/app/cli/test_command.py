@@ -48,7 +48,14 @@ def test_a_mistake_is_one_line_with_no_framework_noise(tmp_path):
     assert result.stderr == f"hornwork: {tmp_path / 'nope'} does not exist.\n"
     # Only the task can refuse an empty folder, so the frameworks have started by then.
     result = python(
-        "-m", "hornwork", "train", "--task=classify", "--data=.", cwd=tmp_path, check=False
+        "-m",
+        "hornwork",
+        "train",
+        "--task=classify",
+        "--width=4",
+        "--data=.",
+        cwd=tmp_path,
+        check=False,
     )
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
 

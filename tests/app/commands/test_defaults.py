@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import hornwork
+from hornwork.commands import new_run
 from hornwork.core import extras
 from hornwork.flags import files, parsing
 from hornwork.flags.fields import fields_of, values_of
@@ -18,17 +19,12 @@ from hornwork.training import headline
 from tests.app.examples import TINY, write_classes, write_table
 
 
-@pytest.fixture
-def hub(monkeypatch):
-    monkeypatch.setattr(extras, "download_preset", lambda flag, preset: None)
-
-
 def chosen(task, count):
     return Chooser(task, None).for_examples(range(count))
 
 
 @pytest.mark.parametrize("cls", [Classify, Identify, Segment, Keypoints])
-def test_images_start_from_imagenet_unmirrored_and_keep_the_best_epoch(cls, hub, data):
+def test_images_start_from_imagenet_unmirrored_and_keep_the_best_epoch(cls, data):
     small, large = (chosen(cls(data=data), count) for count in (50, 50_000))
     assert (small.backbone, small.flip, bool(small.monitor)) == (recipes.RESNET, False, True)
     assert not getattr(small, "flip_average", False)
@@ -36,7 +32,7 @@ def test_images_start_from_imagenet_unmirrored_and_keep_the_best_epoch(cls, hub,
     assert chosen(cls(**values_of(small)), 50_000) == small  # As from run.flags.
 
 
-def test_a_given_flag_wins_even_at_its_default_value(hub, data, capsys):
+def test_a_given_flag_wins_even_at_its_default_value(data, capsys):
     task = chosen(Classify(data=data, epochs=30, head_first=False), 100)
     assert (task.epochs, task.head_first, task.freeze_norms) == (30, False, True)
     (line,) = capsys.readouterr().err.splitlines()
@@ -45,11 +41,14 @@ def test_a_given_flag_wins_even_at_its_default_value(hub, data, capsys):
 
 
 @pytest.mark.parametrize("flags", [{"backbone": "resnet"}, {"width": 8}, {"pooling": "flatten"}])
-def test_training_from_scratch_is_one_flag_away(flags, hub, data):
+def test_training_from_scratch_is_one_flag_away(flags, data):
     assert chosen(Classify(data=data, **flags), 100) == Classify(data=data, **flags)
 
 
-def test_without_the_extra_it_trains_from_scratch_and_says_why(data, monkeypatch, capsys):
+def test_without_the_extra_it_trains_from_scratch_and_says_why(
+    data, download_preset, monkeypatch, capsys
+):
+    monkeypatch.setattr(extras, "download_preset", download_preset)
     monkeypatch.setitem(sys.modules, "keras_nlp", None)
     assert chosen(Classify(data=data), 100) == Classify(data=data)
     error = capsys.readouterr().err
@@ -75,12 +74,24 @@ def test_a_preset_names_its_own_network(name, monkeypatch):
         ("ACGT" * 20, "bilstm"),
     ],
 )
-def test_the_encoder_suits_the_language(text, encoder, hub, tmp_path):
+def test_the_encoder_suits_the_language(text, encoder, tmp_path):
     data = write_table(tmp_path / "a.csv", [("text", "label"), (text, "x")])
     assert chosen(ClassifyText(data=data), 100).encoder == encoder
     conll = tmp_path / "a.conll"
     conll.write_text("".join(f"{word} O\n" for word in text.split()), encoding="utf-8")
     assert chosen(Tag(data=conll), 100).encoder == encoder
+
+
+@pytest.mark.slow
+def test_the_default_recipe_downloads_trains_and_resumes(
+    download_preset, monkeypatch, data, tmp_path
+):
+    monkeypatch.setattr(extras, "download_preset", download_preset)
+    monkeypatch.setattr(new_run, "export", lambda run: None)
+    task = Classify(data=data, image_size=64, epochs=1)
+    assert hornwork.train(task, tmp_path)["top1"] == 1
+    assert f"--backbone={recipes.RESNET}" in (tmp_path / "run.flags").read_text()
+    assert hornwork.train(task, tmp_path, resume=True)["top1"] == 1
 
 
 def test_a_table_needs_no_flag_and_its_run_repeats(command, tmp_path):
