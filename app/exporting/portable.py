@@ -51,8 +51,18 @@ def write(format: str, spec: ExportSpec, path: Path) -> None:
 
 def _as_onnx(endpoint: Endpoint) -> bytes:
     function = tf.function(saved_model.in_graph(endpoint))
-    model, _ = require("onnx")[0].convert.from_function(function, endpoint.signature, _OPSET)
+    model, _ = require("onnx")[0].convert.from_function(
+        function, endpoint.signature, _OPSET, custom_op_handlers={"Erfc": (_convert_erfc, [])}
+    )
     return model.SerializeToString()
+
+
+def _convert_erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """Write the erfc in TensorFlow's GELU as 1 − erf, since ONNX lacks it."""
+    one = graph.make_const(f"{name}/one", np.float32(1)).output[0]
+    erf = graph.make_node("Erf", node.input[:1]).output[0]
+    node.type = "Sub"
+    graph.replace_inputs(node, [one, erf])
 
 
 def _as_litert(endpoint: Endpoint) -> bytes:

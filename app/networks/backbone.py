@@ -62,7 +62,7 @@ class Backbone(Flags):
         "resnet",
         f"The feature extractor. Untrained: {', '.join(BUILT_IN)}. Or a pretrained keras-nlp image "
         "preset, such as hf://timm/resnet18.a1_in1k. Or your own .keras file. If you describe no "
-        "network, classify, identify, segment and keypoints fine-tune that pretrained ResNet-18.",
+        "network, classify, identify, segment and keypoints fine-tune a pretrained one.",
         is_path=_is_file,
     )
     width: int = flag(32, "The first stage's channels in resnet, convnet or mobilenet.", at_least=1)

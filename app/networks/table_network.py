@@ -72,10 +72,9 @@ def build(
     (name, size), outputs = head, []
     for member in range(1, options.ensemble + 1):
         prefix = f"member{member}_" if member > 1 else ""
-        dense = keras.layers.Dense(
-            size, dtype="float32", name=f"{name}_{member}" if prefix else name
-        )
-        outputs.append(dense(_features(options, columns, inputs, prefix)))
+        features, layer_name = _features(options, columns, inputs, prefix), f"{name}_{member}"
+        dense = keras.layers.Dense(size, dtype="float32", name=layer_name if prefix else name)
+        outputs.append(dense(features))
     joined = keras.layers.Concatenate(dtype="float32")(outputs)
     members = keras.layers.Reshape((-1, size), dtype="float32", name=_MEMBERS)(joined)
     activate = keras.layers.Activation(activation, dtype="float32")

@@ -79,10 +79,9 @@ class Classify(Augmentation, LabeledImages, Classifier):
             )
 
     def defaults(self, given: Collection[str]) -> Defaults:
-        augmentation = {"shift": 0.1, "zoom": 0.2}
-        return recipes.for_image_classes(
-            self, given, 16, monitor="loss", warmup=0.2, **augmentation
-        )
+        network = {"backbone": recipes.DINOV2, "image_size": 140, "backbone_rate": 0.05}
+        training = {"monitor": "loss", "warmup": 0.2, "shift": 0.1, "zoom": 0.2}
+        return recipes.for_image_classes(self, given, 16, **network, **training)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None

@@ -180,8 +180,9 @@ class Identify(Augmentation, LabeledImages):
             )
 
     def defaults(self, given: Collection[str]) -> Defaults:
-        flags = {"non_local_after": (), "backbone_rate": 0.2, "validation_split": 0.3}
-        return recipes.for_image_classes(self, given, 32, monitor="eer", **flags)
+        network = {"backbone": recipes.RESNET, "image_size": 224, "non_local_after": ()}
+        training = {"freeze_norms": True, "backbone_rate": 0.2, "validation_split": 0.3}
+        return recipes.for_image_classes(self, given, 32, **network, **training, monitor="eer")
 
     def read_training(
         self, seed: int, stored: Metadata | None = None

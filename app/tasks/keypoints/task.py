@@ -93,7 +93,12 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             )
 
     def defaults(self, given: Collection[str]) -> Defaults:
-        flags = {"stages": 3, "learning_rate": 0.002, "schedule": "linear"}
+        flags = {
+            "backbone": recipes.RESNET,
+            "stages": 3,
+            "learning_rate": 0.002,
+            "schedule": "linear",
+        }
         selection = {"monitor": "pck", "patience": 5}
         return recipes.for_images(self, given, flags | selection, recipes.in_ten_epochs(600))
 

@@ -134,7 +134,8 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
             raise FlagError("--input_size must be a height and a width, as in 180,240.")
 
     def defaults(self, given: Collection[str]) -> Defaults:
-        flags = {"head_first": True, "freeze_stages": 1, "freeze_norms": True, "backbone_rate": 0.2}
+        flags = {"backbone": recipes.RESNET, "head_first": True, "backbone_rate": 0.2}
+        flags |= {"freeze_stages": 1, "freeze_norms": True}
         selection = {"monitor": "mean_iou", "patience": 5}
         return recipes.for_images(self, given, flags | selection, recipes.in_ten_epochs(160))
 

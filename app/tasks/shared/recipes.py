@@ -19,6 +19,7 @@ from hornwork.tasks import stored
 from hornwork.tasks.base import Defaults, Task
 
 RESNET = "hf://timm/resnet18.a1_in1k"
+DINOV2 = "hf://facebook/dinov2-small"
 ENGLISH = "hf://distilbert/distilbert-base-uncased"
 MULTILINGUAL = "hf://distilbert/distilbert-base-multilingual-cased"
 # Giving any of these flags asks for a network of one's own choice.
@@ -30,7 +31,7 @@ _TEXT_NETWORK = {
     *("encoder", "width", "depth", "heads", "tokens", "vocabulary_size", "pinyin", "teacher"),
 }
 _OFFLINE_REMEDY = "Connect to huggingface.co, or set HF_HOME to a cache that has the model."
-_SMALLEST_SIDE = 64  # ResNet-18 reduces a smaller image to a single position.
+_SMALLEST_SIDE = 64  # A pretrained network sees too little of a smaller image.
 _ENCODER_LENGTH = 512
 # English prose is about half stop words. Other languages have up to a sixth of the same spellings.
 _ENGLISH_STOP_WORDS = 0.25
@@ -68,16 +69,16 @@ def _has_weights(flag: str, preset: str) -> bool:
 def for_images(
     task: Any, given: Collection[str], flags: Mapping[str, Any], by_count: Callable[[int], dict]
 ) -> Defaults:
-    """Return a recipe that fine-tunes ResNet-18, unless the user has chosen another network."""
+    """Return the fine-tuning recipe `flags`, unless the user has chosen another network."""
     if _IMAGE_NETWORK.intersection(given) or task.data.startswith(BUILT_IN):
         return Defaults()
     if min(sides(task.image_size)) < _SMALLEST_SIDE:
         return Defaults()
-    if task.init_from and _source(task).get("backbone") != RESNET:
+    if task.init_from and _source(task).get("backbone") != flags["backbone"]:
         return Defaults()
-    if not _has_weights("--backbone", RESNET):
+    if not _has_weights("--backbone", flags["backbone"]):
         return Defaults()
-    return Defaults({"backbone": RESNET, **flags}, lambda examples: by_count(len(examples)))
+    return Defaults(flags, lambda examples: by_count(len(examples)))
 
 
 def for_image_classes(
@@ -85,11 +86,10 @@ def for_image_classes(
 ) -> Defaults:
     def by_count(count: int) -> dict[str, Any]:
         batch_size = _batch_size(count, smallest_batch, 128, steps=300)
-        return {"epochs": _clipped(2400 / count, 3, 8), "batch_size": batch_size}
+        return {"epochs": _clipped(1600 / count, 3, 6), "batch_size": batch_size}
 
-    shared = {"image_size": 224, "pooling": "transfer", "head_first": True, "freeze_stages": 2}
-    shared |= {"freeze_norms": True, "learning_rate": 5e-4, "patience": 3}
-    return for_images(task, given, {**shared, **flags}, by_count)
+    shared = {"pooling": "transfer", "head_first": True, "freeze_stages": 2, "learning_rate": 5e-4}
+    return for_images(task, given, {**flags, **shared, "patience": 3}, by_count)
 
 
 def in_ten_epochs(examples_per_epoch: int) -> Callable[[int], dict[str, Any]]:

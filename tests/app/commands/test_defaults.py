@@ -24,9 +24,9 @@ def chosen(task, count):
 
 
 @pytest.mark.parametrize("cls", [Classify, Identify, Segment, Keypoints])
-def test_images_start_from_imagenet_unmirrored_and_keep_the_best_epoch(cls, data):
+def test_images_start_pretrained_unmirrored_and_keep_the_best_epoch(cls, data):
     small, large = (chosen(cls(data=data), count) for count in (50, 50_000))
-    assert (small.backbone, small.flip, bool(small.monitor)) == (recipes.RESNET, False, True)
+    assert (small.backbone[:5], small.flip, bool(small.monitor)) == ("hf://", False, True)
     assert not getattr(small, "flip_average", False)
     assert small.epochs * small.repeats > large.epochs * large.repeats
     assert chosen(cls(**values_of(small)), 50_000) == small  # As from run.flags.
@@ -34,9 +34,9 @@ def test_images_start_from_imagenet_unmirrored_and_keep_the_best_epoch(cls, data
 
 def test_a_given_flag_wins_even_at_its_default_value(data, capsys):
     task = chosen(Classify(data=data, epochs=30, head_first=False), 100)
-    assert (task.epochs, task.head_first, task.freeze_norms) == (30, False, True)
+    assert (task.epochs, task.head_first, task.freeze_stages) == (30, False, 2)
     (line,) = capsys.readouterr().err.splitlines()
-    assert f"--backbone={recipes.RESNET}" in line
+    assert f"--backbone={recipes.DINOV2}" in line
     assert "--epochs" not in line
 
 
@@ -83,17 +83,20 @@ def test_the_encoder_suits_the_language(text, encoder, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_default_recipe_downloads_trains_and_resumes(
+def test_the_default_recipe_trains_resumes_and_exports(
     download_preset, monkeypatch, data, tmp_path
 ):
     monkeypatch.setattr(extras, "download_preset", download_preset)
     monkeypatch.setattr(new_run, "export", lambda run: None)
     task = Classify(data=data, image_size=64, epochs=1)
-    assert hornwork.train(task, tmp_path)["top1"] == 1
-    assert f"--backbone={recipes.RESNET}" in (tmp_path / "run.flags").read_text()
-    assert hornwork.train(task, tmp_path, resume=True)["top1"] == 1
+    scores = hornwork.train(task, tmp_path)
+    assert scores["top1_low"] > scores["top1_baseline"]
+    assert f"--backbone={recipes.DINOV2}" in (tmp_path / "run.flags").read_text()
+    assert hornwork.train(task, tmp_path, resume=True) == pytest.approx(scores, abs=1e-4)
+    assert hornwork.export(tmp_path, "onnx").exists()  # The export checks it against Keras.
 
 
+@pytest.mark.slow
 def test_a_table_needs_no_flag_and_its_run_repeats(command, tmp_path):
     x = np.random.default_rng(0).normal(size=(200, 2)).round(3)
     rows = [(a, b, 3 * a + abs(b)) for a, b in x]
