@@ -4,7 +4,6 @@ import array
 import bisect
 import functools
 import io
-import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -12,11 +11,9 @@ from pathlib import Path
 
 from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
-from hornwork.data import folders, splits
+from hornwork.data import folders, shard_sets, splits
 from hornwork.data.entries import Entry, Lazy
 from hornwork.data.images.shard_formats import Columns, format_of
-
-_NUMBERED = re.compile(r"(?P<start>.*?)(?P<number>\d+)(?P<end>-of-(?P<total>\d+).*|\.\D*)")
 
 
 def find(root: Path, images: folders.FileType) -> splits.Splits[list[Path]] | None:
@@ -31,7 +28,7 @@ def find(root: Path, images: folders.FileType) -> splits.Splits[list[Path]] | No
             words_of[root / name] = set(re.findall("[a-z]+", name.lower()))
     if not words_of:
         return None
-    _check_sets(list(words_of))
+    shard_sets.check_complete(list(words_of))
 
     def named(words: Collection[str]) -> list[Path]:
         return [path for path, path_words in words_of.items() if not path_words.isdisjoint(words)]
@@ -44,38 +41,6 @@ def find(root: Path, images: folders.FileType) -> splits.Splits[list[Path]] | No
     if unused := sorted(set(words_of) - training - validation):
         logger.info(f"Not using {len(unused):,} shard(s) of another split, such as {unused[0]}.")
     return found
-
-
-def _check_sets(paths: Sequence[Path]) -> None:
-    """Refuse a numbered set, such as train-00002-of-00004 or train-0002.tar, that lacks a shard."""
-    sets: dict[tuple[str, str], list[tuple[Path, re.Match]]] = {}
-    for path in paths:
-        if match := _NUMBERED.fullmatch(path.name):
-            sets.setdefault((match["start"], match["total"] or match["end"]), []).append(
-                (path, match)
-            )
-    for members in sets.values():
-        # One set may span several folders. If a number repeats, each folder is its own set.
-        repeats = len({int(match["number"]) for _, match in members}) < len(members)
-        for folder in {path.parent for path, _ in members} if repeats else [None]:
-            _check_complete([x for x in members if folder in (None, x[0].parent)])
-
-
-def _check_complete(members: Sequence[tuple[Path, re.Match]]) -> None:
-    (path, first), numbers = members[0], {int(match["number"]) for _, match in members}
-    if first["total"]:
-        lowest, count = int(int(first["total"]) in numbers), int(first["total"])
-    elif any(match["number"].startswith("00") for _, match in members):  # This excludes dates.
-        lowest, count = min(numbers), max(numbers) - min(numbers) + 1
-    else:
-        return
-    if len(numbers) < count:
-        missing = next(x for x in itertools.count(lowest) if x not in numbers)
-        name = f"{first['start']}{missing:0{len(first['number'])}}{first['end']}"
-        raise UserError(
-            f"{path.with_name(name)} is missing: there are only {len(numbers):,} of the set's "
-            f"{count:,} shards. Download it, or rename the others to train on them alone."
-        )
 
 
 def index(paths: Sequence[Path], columns: Columns) -> Sequence[Entry]:

@@ -1,0 +1,1 @@
+"""The formats in which labeling tools and public datasets store labels."""
