@@ -55,7 +55,10 @@ class TableFile:
         first, *others = tables or [None]
         if others:
             logger.warning(f"Reading only the sheet {first!r} of {self.path}, not {others[0]!r}.")
-        return None if first is None else dataclasses.replace(tables[first], skips=self._skips)
+        if first is None:
+            return None
+        names = typed_files.class_names(self.path)
+        return dataclasses.replace(tables[first], skips=self._skips, class_names=names)
 
     def _of_sheet(self, rows: Rows, is_header: Test) -> Table | None:
         rows = [(n, trimmed(cells)) for n, cells in rows]

@@ -11,6 +11,7 @@ import numpy as np
 
 from hornwork.core.errors import UserError
 from hornwork.data.bad_rows import handle_bad_rows
+from hornwork.data.tables.class_cells import class_of
 from hornwork.flags.parsing import suggestion
 
 # Each row's line number and cells.
@@ -20,9 +21,13 @@ Rows: TypeAlias = list[tuple[int, list[str]]]
 class Typed(str):
     """A cell stored as a number in its file, so that its decimal mark is unambiguous."""
 
+    __slots__ = ()
+
 
 class Nested(str):
-    """A cell stored as a list, an object or bytes in its file."""
+    """The JSON text of a cell stored as a list or an object in its file. Bytes are "…"."""
+
+    __slots__ = ()
 
 
 def plain(name: str) -> str:
@@ -39,6 +44,8 @@ class Table:
     cells: np.ndarray
     all_cells: np.ndarray  # The whole file's cells, even if this table is a subset.
     skips: bool | None = None  # As in `handle_bad_rows`.
+    # The names that the file declares for the ids in a column, by the column's `plain` name.
+    class_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # Cached results about `all_cells`, shared by a table's subsets.
     findings: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
@@ -67,11 +74,24 @@ class Table:
             raise UserError(f"{self.path} has no column {name!r}.{suggestion(name, self.header)}")
         if len(indices) > 1:
             raise UserError(f"{self.path}: two columns are named {name!r}.")
-        cells = self.cells[:, indices[0]]
-        if not self.separator:
-            is_nested = [isinstance(x, Nested) for x in cells]
-            self.refuse(is_nested, lambda _: f"{name!r} must be a text or a number.")
-        return cells
+        return self.cells[:, indices[0]]
+
+    def class_column(self, name: str) -> np.ndarray:
+        """Return each row's class name, or "" if the row has no label or is a skipped bad row."""
+        cells, classes, causes = self.column(name), {}, {}
+        for cell in set(cells):
+            try:
+                declared = self.class_names.get(plain(name), ())
+                classes[cell] = class_of(cell, isinstance(cell, Nested), declared)
+            except ValueError as error:
+                classes[cell], causes[cell] = "", f"{cell[:80]!r} in {name!r} {error}."
+        if causes:
+            self.without([x in causes for x in cells], lambda row: causes[cells[row]])
+        return np.array([classes[x] for x in cells], object)
+
+    def refuse_nested(self, name: str) -> None:
+        is_nested = [isinstance(x, Nested) for x in self.column(name)]
+        self.refuse(is_nested, lambda _: f"{name!r} must be a text or a number.")
 
     def whole_column(self, name: str) -> np.ndarray:
         """Return the column for all rows of the file, even if this table is a subset."""

@@ -10,9 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hornwork.core import extras
+from pyarrow import parquet
+
 from hornwork.core.errors import UserError
 from hornwork.data.bad_rows import handle_bad_rows
+from hornwork.data.tables import hugging_face
 from hornwork.data.tables.table import Nested, Rows, Typed, plain
 from hornwork.data.text import text_files
 
@@ -45,6 +47,13 @@ def sheets(path: Path, encoding: str, skips: bool | None) -> dict[str, Rows]:
     return {name: [x for x in rows if any(x[1])] for name, rows in by_sheet.items()}
 
 
+def class_names(path: Path) -> dict[str, list[str]]:
+    """Return the class names that a Hugging Face data set declares, by `plain` column name."""
+    is_parquet = text_files.ending(path) == ".parquet"
+    names = hugging_face.in_parquet(parquet.read_schema(path).metadata) if is_parquet else {}
+    return {plain(column): x for column, x in (names or hugging_face.beside(path)).items()}
+
+
 def _cell(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
@@ -58,6 +67,8 @@ def _cell(value: Any) -> str:
         return Typed(value.total_seconds())
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, list | dict):
+        return Nested(json.dumps(value, ensure_ascii=False, default=lambda _: "…"))
     return Nested("…")
 
 
@@ -68,7 +79,7 @@ def _int_if_whole(value: Any) -> Any:
 
 
 def _parquet_rows(path: Path) -> Rows:
-    table = extras.require("pyarrow.parquet", "parquet", "A Parquet file").read_table(path)
+    table = parquet.read_table(path)
     names = [x for x in table.column_names if not x.startswith("__index_level_")]  # From pandas.
     columns = ([_cell(_int_if_whole(x)) for x in table[name].to_pylist()] for name in names)
     return list(enumerate([names, *map(list, zip(*columns, strict=True))]))
