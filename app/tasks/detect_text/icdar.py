@@ -1,14 +1,13 @@
 """Label files in the ICDAR format: x1,y1,x2,y2,x3,y3,x4,y4,text on each line."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from hornwork.core.errors import UserError
-from hornwork.data.images.annotated import Annotations
+from hornwork.data.formats.pairing import Annotations, ending_in
 from hornwork.data.tables.cells import guess_separator
 from hornwork.data.text.text_files import numbered_lines
 
@@ -23,11 +22,9 @@ class Quads(NamedTuple):
     lines: list[int]  # Each box's line number in its file.
 
 
-def _text_files(files: Iterable[Path]) -> list[Path]:
-    return [x for x in files if x.suffix.lower() in (".txt", ".csv", ".tsv")]
-
-
-FORMAT = Annotations(("labels",), "label file", _text_files, prefix="gt_").layout
+FORMAT = Annotations(
+    ("labels",), "label file", ending_in(".txt", ".csv", ".tsv"), prefix="gt_"
+).dataset_format
 
 
 def _cells(line: str) -> list[str]:

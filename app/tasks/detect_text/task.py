@@ -14,8 +14,9 @@ from hornwork.core.console import progress
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import splits
+from hornwork.data.formats.record import LabeledImage
 from hornwork.data.images import decoding, layouts
-from hornwork.data.images.annotated import AnnotatedSet, Pair
+from hornwork.data.images.annotated import AnnotatedSet
 from hornwork.data.images.augment import Augmentation, random_crops
 from hornwork.data.reading import DecodeCache, without_bad_files
 from hornwork.data.split_readers import FileReader
@@ -80,13 +81,13 @@ class DetectText(Encoding, InferenceOptions, Backbone, Augmentation, ImageTask, 
         super().__post_init__()
         backbone.check_stride_divides(self.image_size, backbone.largest_stride(self))
 
-    def _load(self, pairs: Sequence[Pair]) -> Pages:
+    def _load(self, pairs: Sequence[LabeledImage]) -> Pages:
         quads, bar = {}, progress("Reading labels", len(pairs))
         for pair in pairs:
             quads[pair] = icdar.read_quads(pair.annotation, self.encoding)
             bar.update()
 
-        def read(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+        def read(pair: LabeledImage) -> tuple[np.ndarray, np.ndarray]:
             pixels, boxes = decoding.decode(pair.image, self.white_level), quads[pair]
             height, width = pixels.shape[:2]
             is_outside = (boxes.corners.min(1) >= (width, height)) | (boxes.corners.max(1) <= 0)

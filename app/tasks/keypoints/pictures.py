@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hornwork.report.sections import Section, cards, picture, spaced, table
-from hornwork.tasks.keypoints.coco import Category
+from hornwork.tasks.keypoints.instances import Pose
 from hornwork.tasks.keypoints.poses import PoseSet
 
 _SHOWN = 8
@@ -32,9 +32,9 @@ def sections(
     predicted: np.ndarray,
     correct: np.ndarray,
     labeled: np.ndarray,
-    category: Category,
+    layout: Pose,
 ) -> list[Section]:
-    totals = zip(category["keypoint_names"], correct.sum(axis=0), labeled.sum(axis=0), strict=True)
+    totals = zip(layout["keypoint_names"], correct.sum(axis=0), labeled.sum(axis=0), strict=True)
     by_joint = table(
         ["keypoint", "pck", "labeled"],
         [(name, f"{x / n:.3f}" if n else "–", n) for name, x, n in totals],
@@ -44,9 +44,9 @@ def sections(
     for row in order[spaced(len(order), _SHOWN)]:
         (pixels,), (box,), (truth,) = examples.arrays([row])
         result = f"prediction: {correct[row].sum()} of {labeled[row].sum()} correct"
-        name = examples.labeled[row].photo.path.name
+        name = examples.labeled[row].photo.image.name
         for pose, caption in [(truth, f"ground truth: {name}"), (predicted[row], result)]:
-            figures.append(picture(_close_up(pixels, box, pose, category["skeleton"]), caption))
+            figures.append(picture(_close_up(pixels, box, pose, layout["skeleton"]), caption))
     note = "A keypoint is correct (PCK) if its error is at most 0.2 times the box's longer side."
     return [
         Section("Keypoints", note, by_joint),

@@ -14,9 +14,10 @@ import tensorflow as tf
 from hornwork.core.errors import UserError
 from hornwork.data import folders
 from hornwork.data.entries import Entry, Lazy
+from hornwork.data.formats.record import LabeledImage
 from hornwork.data.reading import DecodeCache, LazyDataset
 from hornwork.flags.fields import Size, sides
-from hornwork.tasks.keypoints.coco import Instance, Photo
+from hornwork.tasks.keypoints.instances import Instance, decode
 
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
@@ -26,7 +27,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
 class PoseSet(LazyDataset):
     labeled: Sequence[Instance]
     others: Sequence[Instance]  # Crowds, and boxes with no keypoint.
-    cache: DecodeCache[Photo]
+    cache: DecodeCache[LabeledImage]
 
     @classmethod
     def load(cls, instances: Sequence[Instance], skip_bad_files: bool, white_level: int) -> Self:
@@ -37,14 +38,14 @@ class PoseSet(LazyDataset):
         return cls(
             labeled,
             others,
-            DecodeCache(lambda x: x.decode(white_level), len(photos), skip_bad_files),
+            DecodeCache(lambda x: decode(x, white_level), len(photos), skip_bad_files),
         )
 
     def __len__(self) -> int:
         return len(self.labeled)
 
     @functools.cached_property
-    def items(self) -> list[Photo]:
+    def items(self) -> list[LabeledImage]:
         return list(dict.fromkeys(x.photo for x in self.labeled))
 
     @property
@@ -54,7 +55,7 @@ class PoseSet(LazyDataset):
 
     @property
     def entries(self) -> list[Entry]:
-        return [folders.entry(Path(), str(photo.path), "") for photo in self.items]
+        return [folders.entry(Path(), str(photo.image), "") for photo in self.items]
 
     def subset(self, is_kept: np.ndarray) -> Self:
         photos = set(itertools.compress(self.items, is_kept))
@@ -64,7 +65,7 @@ class PoseSet(LazyDataset):
         return type(self)(labeled, others, self.cache)
 
     @property
-    def _photo_by_row(self) -> Sequence[Photo]:
+    def _photo_by_row(self) -> Sequence[LabeledImage]:
         return Lazy(len(self), lambda row: self.labeled[row].photo)
 
     def at(self, row: int) -> tuple[np.ndarray, Instance]:

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval, Params
 
 from hornwork.data.duplicates import first_copies
-from hornwork.tasks.keypoints.coco import Instance
+from hornwork.tasks.keypoints.instances import Instance
 from hornwork.tasks.keypoints.poses import PoseSet
 from hornwork.training.headline import Baseline, Headline, bootstrap
 

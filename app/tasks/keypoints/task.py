@@ -16,6 +16,8 @@ from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
+from hornwork.data.formats import coco, detection, rules
+from hornwork.data.formats.record import LabeledImage
 from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import Augmentation
 from hornwork.data.reading import read_each, without_bad_files
@@ -26,8 +28,7 @@ from hornwork.models.images.decoder import decode
 from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
 from hornwork.tasks.base import WHOLE, Call, Defaults, Endpoint, Evaluation, ExportSpec, Task
-from hornwork.tasks.keypoints import coco, forms, pictures, scores
-from hornwork.tasks.keypoints.coco import Photo
+from hornwork.tasks.keypoints import instances, pictures, scores
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
 from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
 from hornwork.tasks.options.folders import FolderTask
@@ -36,7 +37,7 @@ from hornwork.tasks.shared import endpoints, recipes
 from hornwork.training import inference
 
 
-class Metadata(coco.Category, splits.HeldOut):
+class Metadata(instances.Pose, splits.HeldOut):
     pass
 
 
@@ -107,37 +108,39 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         sizes = self.image_size, self.box_padding, self.heatmap_stride, self.sigma
         return Heatmaps(*sizes, self.hidden_weight, self.flip_average)
 
-    def _load(self, instances: Sequence[coco.Instance]) -> PoseSet:
-        return PoseSet.load(instances, self.skip_bad_files, self.white_level).checked(
-            self.check_files
-        )
+    def _load(self, records: Sequence[LabeledImage], names: Sequence[str]) -> PoseSet:
+        found = instances.instances_of(records, names, self.skip_bad_files)
+        return PoseSet.load(found, self.skip_bad_files, self.white_level).checked(self.check_files)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[PoseSet, PoseSet, Metadata]:
-        reader = FileReader(self, forms.detect_format(self.data), self._load)
-        training, validation, held_out = reader.training(seed, stored)
-        category: coco.Category = training.labeled[0].category
-        metadata: Metadata = {**category, **held_out}
-        self._check(validation, metadata["keypoint_names"])
+        pose = None
+
+        def load(records: Sequence[LabeledImage]) -> PoseSet:
+            nonlocal pose  # The training split is loaded first, and sets the keypoints.
+            pose = pose or instances.pose_of(records)
+            return self._load(records, pose["keypoint_names"])
+
+        dataset_format = detection.dataset_format(detection.for_keypoints(self.data))
+        training, validation, held_out = FileReader(self, dataset_format, load).training(
+            seed, stored
+        )
+        assert pose is not None
+        self._check(pose["keypoint_names"])
         if training.others:
             logger.info(
                 f"Not training on {len(training.others):,} crowd(s) or box(es) with no keypoint."
             )
-        return training, validation, metadata
+        return training, validation, {**pose, **held_out}
 
     def read_validation(self, data: str, metadata: Metadata) -> PoseSet:
-        dataset_format = forms.detect_format(data or self.data, metadata["keypoint_names"])
-        examples = FileReader(self, dataset_format, self._load).validation(data, metadata)
-        self._check(examples, metadata["keypoint_names"])
-        return examples
+        dataset_format = detection.dataset_format(detection.for_keypoints(data or self.data))
+        records = splits.files_to_score(dataset_format, data, self.data, metadata)
+        self._check(metadata["keypoint_names"])
+        return self._load(records, metadata["keypoint_names"])
 
-    def _check(self, validation: PoseSet, names: Sequence[str]) -> None:
-        if validation.labeled[0].category["keypoint_names"] != names:
-            raise UserError(
-                "The validation file must have the keypoints of training, in the same order: "
-                f"{', '.join(names)}."
-            )
+    def _check(self, names: Sequence[str]) -> None:
         if len(self.oks_sigmas) not in (0, len(names)):
             raise UserError(
                 f"--oks_sigmas has {len(self.oks_sigmas)} values, but needs one for each of "
@@ -213,7 +216,7 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         def by_example() -> Iterator[dict[str, Any]]:
             for row, instance in enumerate(examples.labeled):
                 yield {
-                    "input": str(instance.photo.path),
+                    "input": str(instance.photo.image),
                     "box": instance.box.tolist(),
                     "missed": ", ".join(itertools.compress(names, labeled[row] & ~correct[row])),
                     "loss": float(losses[row]),
@@ -229,24 +232,26 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        boxes_of, results = _boxes_by_photo(inputs), []
         names, heatmaps = metadata["keypoint_names"], self._heatmaps
-        read = functools.partial(Photo.decode, white_level=self.white_level)
+        boxes_of, results = _boxes_by_photo(inputs), []
+        read = functools.partial(instances.decode, white_level=self.white_level)
         for photo, pixels in read_each(list(boxes_of), read, self.skip_bad_files):
-            boxes = np.array(boxes_of[photo] or _full_boxes(pixels[None]))
+            given = boxes_of[photo]
+            boxes = np.array([x.box for x in given] or _full_boxes(pixels[None]))
+            categories = [x.category_id for x in given] or [metadata["category_id"]]
             crops = heatmaps.crops([pixels] * len(boxes), maps := heatmaps.maps(boxes))
             predicted = heatmaps.predict(inference.call, model, crops, names)
             poses = heatmaps.locate(inference.call, predicted, maps).numpy()
-            results += [scores.result(photo.id, metadata["category_id"], x) for x in poses]
+            results += [scores.result(photo.id, *x) for x in zip(categories, poses, strict=True)]
             picture = pictures.draw(pixels, poses, metadata["skeleton"])
             yield {
-                "input": str(photo.path),
+                "input": str(photo.image),
                 "image_id": photo.id,
                 "instances": [
                     {"box": box.tolist(), "keypoints": dict(zip(names, x.tolist(), strict=True))}
                     for box, x in zip(boxes, poses, strict=True)
                 ],
-                "picture": files.save_image(photo.path.stem, "skeleton", picture),
+                "picture": files.save_image(photo.image.stem, "skeleton", picture),
             }
         logger.info(f"Wrote COCO results to {files.save_json('results', results)}.")
 
@@ -280,18 +285,21 @@ def _full_boxes(pixels: Any) -> Any:
     return tf.tile(box[None], [count, 1])
 
 
-def _boxes_by_photo(inputs: Sequence[str]) -> dict[Photo, list[np.ndarray]]:
-    """Return the boxes of a COCO file. Plain images get no boxes, and ids counted from 1."""
+def _boxes_by_photo(inputs: Sequence[str]) -> dict[LabeledImage, list[instances.Instance]]:
+    """Return the instances of a COCO file. Plain images get none, and ids counted from 1."""
     listings = [x for x in inputs if x.lower().endswith(".json")]
     if listings and len(inputs) > 1:
         raise UserError("Give either one COCO file or only images, to keep each image_id unique.")
     if not listings:
         entries = enumerate(folders.list_inputs(inputs, layouts.IMAGES), 1)
-        return {Photo(number, x.key, Path(x.name), None): [] for number, x in entries}
-    boxes: dict[Photo, list[np.ndarray]] = {}
-    for instance in coco.read(Path(listings[0]).expanduser()):
+        return {LabeledImage(x.key, Path(x.name), Path(), number): [] for number, x in entries}
+    records = rules.poses(coco.read(Path(listings[0]).expanduser()))
+    boxes: dict[LabeledImage, list[instances.Instance]] = {}
+    for instance in instances.instances_of(
+        records, instances.pose_of(records)["keypoint_names"], False
+    ):
         if not instance.is_crowd:
-            boxes.setdefault(instance.photo, []).append(instance.box)
+            boxes.setdefault(instance.photo, []).append(instance)
     if not boxes:
         raise UserError(f"{listings[0]} has no boxes.")
     return boxes

@@ -10,10 +10,12 @@ from hornwork.networks.fine_tuning import FineTuning
 from hornwork.tasks.base import Task
 from hornwork.tasks.options.folders import ClassTask
 
+_LABEL_FILES = (".json", ".xml", ".yaml", ".yml")
+
 
 def _white_level_of(task: Task) -> int:
     data = Path(task.data)
-    if level := white_level.measure(data.parent if data.suffix == ".json" else data):
+    if level := white_level.measure(data.parent if data.suffix.lower() in _LABEL_FILES else data):
         logger.info(
             f"The 16-bit images use {level.bit_length()} bits, so {level} is white. "
             "Override this with --white_level."

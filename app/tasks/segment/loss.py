@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from hornwork.data.formats.mask_values import IGNORED
 from hornwork.losses import lovasz_softmax, ohem_cross_entropy
-from hornwork.tasks.segment.class_ids import IGNORED
 
 _MAX_SORTED_PIXELS = 2**15
 

@@ -6,15 +6,15 @@ import matplotlib
 import numpy as np
 from PIL import Image
 
+from hornwork.data.formats.mask_values import IGNORED
 from hornwork.report.sections import Section, cards, picture, text
-from hornwork.tasks.segment.class_ids import IGNORED
 
 _ALSO_KNOWN_AS = {"dice": "dice (F1)", "accuracy": "accuracy (recall)"}
 
 
 def palette(colors: list[list[int]] | None) -> np.ndarray:
     """Return a uint8 palette (256, 3): the run's colors, or else easily distinguished ones."""
-    if colors:
+    if colors and np.max(colors) >= len(colors):  # Gray levels that are ids look alike.
         return np.pad(colors, [(0, 256 - len(colors)), (0, 0)]).astype(np.uint8)
     pairs = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2], bytes=True)[:, :3]
     more = np.random.default_rng(0).integers(40, 256, (IGNORED - len(pairs), 3))

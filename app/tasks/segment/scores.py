@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from hornwork.data.formats.mask_values import IGNORED
 from hornwork.metrics import pixel_auc, segmentation
-from hornwork.tasks.segment.class_ids import IGNORED
 from hornwork.training.headline import Baseline, Headline, bootstrap
 
 # The rows of an image's totals. Each has a column per class.

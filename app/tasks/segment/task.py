@@ -14,10 +14,11 @@ import tensorflow as tf
 from hornwork.core.console import logger, progress
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
-from hornwork.core.paths import absolute
 from hornwork.data import labels, splits
+from hornwork.data.formats import class_lists, detection
+from hornwork.data.formats.mask_values import IGNORED
+from hornwork.data.formats.record import Classes, LabeledImage
 from hornwork.data.images import layouts
-from hornwork.data.images.annotated import Pair
 from hornwork.data.images.augment import Augmentation, random_crops
 from hornwork.data.reading import without_bad_files
 from hornwork.data.split_readers import FileReader
@@ -39,9 +40,7 @@ from hornwork.tasks.base import (
 )
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask, InferenceOptions
-from hornwork.tasks.segment import class_names, forms, head, masks, pictures
-from hornwork.tasks.segment.class_ids import IGNORED
-from hornwork.tasks.segment.class_names import Classes
+from hornwork.tasks.segment import head, mask_classes, masks, pictures
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import TOTALS, PixelTally, by_image
@@ -147,34 +146,33 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
     def _batch_pixels(self) -> int:
         return self.batch_size * math.prod(sides(self.image_size))
 
-    def _load(self, pairs: Sequence[Pair], classes: Classes | None) -> MaskSet:
+    def _load(self, records: Sequence[LabeledImage], classes: Classes | None) -> MaskSet:
         examples = masks.load(
-            pairs, classes, self.ignore_class, self.skip_bad_files, self.white_level
+            records, classes, self.ignore_class, self.skip_bad_files, self.white_level
         )
         return examples.checked(self.check_files)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[MaskSet, MaskSet, Metadata]:
-        mask_format, classes = forms.find(self.data), None
-        logger.info(f"Reading {self.data} as {mask_format.name}.")
+        dataset, classes = detection.for_segmentation(self.data), None
 
-        def load(pairs: Sequence[Pair]) -> MaskSet:
+        def load(records: Sequence[LabeledImage]) -> MaskSet:
             nonlocal classes  # The training split is loaded first, and sets the classes.
             if classes is None:
                 listed = (
-                    class_names.read_colors(Path(self.colors))
+                    class_lists.read_colors(Path(self.colors))
                     if self.colors
-                    else mask_format.classes(pairs)
+                    else mask_classes.declared(dataset, records, self.ignore_class)
                 )
-                classes = masks.stated_classes(listed, pairs, self.num_classes, self.ignore_class)
-            loaded = self._load(pairs, classes)
-            classes = classes or masks.classes_in(
-                loaded, self.data, self.ignore_class, mask_format.may_skip_ids
+                classes = mask_classes.stated(listed, records, self.num_classes, self.ignore_class)
+            loaded = self._load(records, classes)
+            classes = classes or mask_classes.inferred(
+                loaded, self.data, self.ignore_class, dataset.may_skip_ids
             )
             return loaded
 
-        reader = FileReader(self, mask_format.dataset_format, load)
+        reader = FileReader(self, detection.dataset_format(dataset), load)
         training, validation, held_out = reader.training(seed, stored)
         assert classes is not None
         names = classes["class_names"]
@@ -192,9 +190,15 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
         return training, validation, {**classes, **held_out, "class_pixels": class_pixels}
 
     def read_validation(self, data: str, metadata: Metadata) -> MaskSet:
-        dataset_format = forms.find(absolute(data or self.data)).dataset_format
-        pairs = splits.files_to_score(dataset_format, data, self.data, metadata)
-        return masks.check_labeled(self._load(pairs, metadata))
+        dataset_format = detection.dataset_format(detection.for_segmentation(data or self.data))
+        records = splits.files_to_score(dataset_format, data, self.data, metadata)
+        is_by_index = records[0].shapes is None and "colors" not in metadata
+        if is_by_index and mask_classes.reordered_colors(records):
+            raise UserError(
+                f"The palettes of {records[0].annotation} and the other masks disagree, and the "
+                "run reads masks by index. Save them with one palette, or train with --colors."
+            )
+        return masks.check_labeled(self._load(records, metadata))
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True, patch_stride=self.patch_stride)

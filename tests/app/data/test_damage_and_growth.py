@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from hornwork import UserError
-from hornwork.data.images import exports, layouts, shards
+from hornwork.data.formats import yolo
+from hornwork.data.images import layouts, shards
 from hornwork.data.images.shard_formats import Columns, Parquet, WebDataset
 from hornwork.data.tables import numbers, table_files
 from hornwork.tasks.shared import whole_images
@@ -67,7 +68,7 @@ def test_a_damaged_row_group_is_unpacked_once(tmp_path):
 def test_deeply_nested_yaml_is_named(save, tmp_path):
     save("data.yaml", "names: " + "[" * 600 + "]" * 600)
     with pytest.raises(UserError, match=r"data\.yaml must be valid YAML"):
-        list(exports.yolo_settings(tmp_path))
+        yolo.dataset(tmp_path)
 
 
 def test_three_decimals_are_read_in_linear_time(save):
@@ -75,7 +76,7 @@ def test_three_decimals_are_read_in_linear_time(save):
         names = [f"c{n}" for n in range(columns)]
         path = save("a.csv", ",".join(names) + "\n" + ",".join(["4.125"] * columns) + "\n")
         table = table_files.read_full_table(path, {"--target_column": "c0"}, "")
-        with mock.patch.object(numbers, "_value", wraps=numbers._value) as parse:
+        with mock.patch.object(numbers, "parse", wraps=numbers.parse) as parse:
             assert {numbers.read_numbers(table, x, "auto")[0] for x in names} == {4.125}
         return parse.call_count
 

@@ -48,7 +48,7 @@ def test_yolo_normalized_coordinates_become_pixels(line, columns, second, tmp_pa
     for (instance,) in (training.labeled, validation.labeled):
         np.testing.assert_allclose(instance.box, BOX)
         assert instance.keypoints.tolist() == [[10, 10, 2], [20, 15, second], [0, 0, 0]]
-    assert "as YOLO poses" in capsys.readouterr().err
+    assert "as YOLO" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_flip_swaps_what_yolo_pairs(more, tmp_path):
         ({"settings": "names: [dog]"}, "kpt_shape"),
         ({"settings": "kpt_shape: [3, 3]\nflip_idx: [0]"}, "one entry for each"),
         ({"line": "0 .5 .5 .5 .5"}, "line 1: expected 14 numbers"),
-        ({"line": "1" + LINE[1:]}, "expected class 0"),
+        ({"line": "1" + LINE[1:]}, "no class with the id 1"),
         ({"line": LINE.replace(".75", "15")}, "from 0 to 1"),
         ({"line": LINE.replace(".75", "nan")}, "line 1 needs x, y"),
     ],
@@ -106,8 +106,8 @@ def test_labelme_instances_that_cannot_be_told_apart_are_refused(more, tmp_path)
 @pytest.mark.parametrize(
     ("point", "message"),
     [
-        (shape(None, [1, 2]), "no label"),
-        (shape(" ", [1, 2]), "no label"),
+        (shape(None, [1, 2]), "has no name"),
+        (shape(" ", [1, 2]), "has no name"),
         (shape("a", [1, None]), "needs x, y"),
     ],
 )

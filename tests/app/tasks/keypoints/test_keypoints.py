@@ -142,13 +142,25 @@ def test_one_file_is_split_by_image_and_crowds_are_left_out(tmp_path):
         (lambda x: x["annotations"][1].update(area=float("nan")), r"\(id 1\) has the area nan"),
         (lambda x: x["annotations"][1].update(area="n/a"), r"\(id 1\) has a value that is not"),
         (lambda x: x["annotations"][1].update(bbox=[1, 2]), "needs a bbox"),
-        (lambda x: x["categories"][0]["keypoints"].reverse(), "keypoints of training"),
+        (
+            lambda x: x["annotations"][1].update(keypoints=[0.2, 0.3, 2] * 3),
+            "seem to be normalized",
+        ),
+        (lambda x: x["annotations"][1].update(keypoints=[90, 3, 2] * 3), "outside its image"),
+        (lambda x: x["annotations"].clear(), "no annotations at all"),
     ],
 )
 def test_bad_records_are_named(change, message, tmp_path):
     rewrite(write_poses(tmp_path) / "val.json", change)
     with pytest.raises(UserError, match=message):
         Keypoints(data=tmp_path, check_files=True).read_training(0)
+
+
+def test_keypoints_in_another_order_are_matched_by_name(tmp_path):
+    task = Keypoints(data=write_poses(tmp_path))
+    before = task.read_training(0)[1].labeled[0].keypoints
+    rewrite(tmp_path / "val.json", lambda x: x["categories"][0]["keypoints"].reverse())
+    assert task.read_training(0)[1].labeled[0].keypoints.tolist() == before[::-1].tolist()
 
 
 def test_an_export_without_boxes_gets_them_from_its_points_and_all_of_a_crowd_counts(tmp_path):

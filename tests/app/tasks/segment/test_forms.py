@@ -19,10 +19,14 @@ NAMES = ["background", "square"]
 PHOTO = Image.new("RGB", (24, 16))
 
 
-def indexed():
-    image = Image.fromarray(MASK)
-    image.putpalette([0, 0, 0, 128, 0, 0])
+def indexed(ids=MASK, palette=(0, 0, 0, 128, 0, 0)):
+    image = Image.fromarray(ids)
+    image.putpalette(palette)
     return image
+
+
+def in_channels(*color):
+    return Image.fromarray(MASK[..., None] * np.uint8(color))
 
 
 def coco(names, outline, **more):
@@ -136,6 +140,44 @@ FORMS = {
         {"{}/images/a.png": PHOTO, "{}/labels/a.txt": YOLO, "data.yaml": "names: ['square']"},
         ("train", "valid"),
     ),
+    "YOLO's own splits": {
+        **for_both({"images/{}_a/a.png": PHOTO, "labels/{}_a/a.txt": YOLO}, ("train", "val", "x")),
+        "data.yaml": "path: /far\ntrain: [images/train_a]\nval: ../images/val_a\nnames: [square]",
+    },
+    "dated folders": for_both(
+        {"images/{}2017/a.png": PHOTO, "labels/{}2017/a.txt": YOLO, "classes.txt": "square"}
+    ),
+    "mmsegmentation": for_both(
+        {"img_dir/{}/a.png": PHOTO, "ann_dir/{}/a.png": indexed(), **LISTED}
+    ),
+    "PaddleSeg": for_both(
+        {
+            "images/{} 1.png": PHOTO,
+            "annotations/{} 1.png": indexed(),
+            "{}.txt": "images/{0} 1.png annotations/{0} 1.png".format,
+            **LISTED,
+        }
+    ),
+    "labelme2voc": for_both(
+        {
+            **VOC,
+            "SegmentationClass/{}1.npy": "",
+            "SegmentationClassPNG/{}1.png": indexed(),
+            "class_names.txt": "background\nsquare",
+        }
+    ),
+    "red channel": for_both({"{}/a.png": PHOTO, "{}/a_mask.png": in_channels(1, 0, 0), **LISTED}),
+    "alpha": for_both({"{}/a.png": PHOTO, "{}/a_mask.png": in_channels(0, 0, 0, 255), **LISTED}),
+    "swapped palette": {
+        **for_both({"{}/a.png": PHOTO, **LISTED}),
+        "train/a_mask.png": indexed(),
+        "val/a_mask.png": indexed(1 - MASK, [128, 0, 0, 0, 0, 0]),
+    },
+    "optimized gray": {
+        **for_both({"{}/a.png": PHOTO, **LISTED}),
+        "train/a_mask.png": indexed(1 - MASK, [1, 1, 1, 0, 0, 0]),
+        "val/a_mask.png": Image.fromarray(MASK),
+    },
     "YOLO lists": for_both(
         {
             "images/{}1.png": PHOTO,
@@ -180,6 +222,28 @@ def test_pascals_own_folder_has_its_own_names_and_void(tmp_path):
     assert metadata["class_names"][15] == "person"
 
 
+def test_cityscapes_gives_the_ids_of_its_benchmark(tmp_path):
+    files = {
+        "leftImg8bit/{0}/ulm/{0}_0_leftImg8bit.png": Image.new("RGB", (4, 1)),
+        "gtFine/{0}/ulm/{0}_0_gtFine_labelIds.png": Image.fromarray(np.uint8([[7, 26, 0, 33]])),
+        "gtFine/{0}/ulm/{0}_0_gtFine_color.png": PHOTO,
+        "gtFine/{0}/ulm/{0}_0_gtFine_polygons.json": {},
+    }
+    export(tmp_path, for_both(files, ("train", "val", "test")))
+    training, validation, metadata = Segment(data=tmp_path).read_training(0)
+    assert (len(training), len(validation)) == (1, 1)
+    assert training.at(0)[1].tolist() == [[0, 13, 255, 18]]
+    assert metadata["class_names"][13::5] == ["car", "bicycle"]
+
+
+def test_a_yolo_file_that_validates_on_its_training_images_holds_some_out(tmp_path):
+    photos = {f"images/all/{n}.png": Image.new("L", (24, 16), n) for n in range(5)}
+    labels = {f"labels/all/{n}.txt": YOLO for n in range(5)}
+    export(tmp_path, photos | labels | {"a.yaml": "train: images/all\nval: images/all\nnames: [x]"})
+    training, validation, _ = Segment(data=tmp_path / "a.yaml").read_training(0)
+    assert sorted(training.keys + validation.keys) == [f"all/{n}" for n in range(5)]
+
+
 def test_small_objects_lie_on_top_and_a_bare_box_is_ignored(tmp_path):
     content = coco(["a.png", "b.png"], OUTLINE)
     content["categories"].append({"id": 10, "name": "all"})
@@ -199,11 +263,30 @@ def test_small_objects_lie_on_top_and_a_bare_box_is_ignored(tmp_path):
     [
         ({"images/a.png": PHOTO, "masks/a.jpg": Image.fromarray(MASK * 3)}, "is a JPEG"),
         ({"images/a.png": PHOTO, "masks/a.jpg": Image.fromarray(MASK * 120)}, "is a JPEG"),
-        ({"images/a.png": PHOTO, "labels/a.txt": "0 .5 .5 .1 .1"}, "line 1: this is a box"),
+        (
+            {"images/a.png": PHOTO, "labels/a.txt": "0 .5 .5 .1 .1"},
+            "no polygons or masks: it has only boxes",
+        ),
         ({"images/a.png": PHOTO, "labels/a.txt": "0 8 4 20 4 20 12"}, "x and y from 0 to 1"),
         ({"images/a.png": PHOTO, "all.json": coco(["a.png"], [])}, "no polygons"),
         ({"a.png": PHOTO, "all.json": coco(["a.png"], OUTLINE, width=9, height=9)}, "says 9×9"),
-        ({"a.png": PHOTO, "a.json": {"shapes": [{"label": None}]}}, "a class has no name"),
+        ({"a.png": PHOTO, "a.json": {"shapes": [{"label": None}]}}, "has no name"),
+        (
+            {"a.png": PHOTO, "a.txt": "0 .5 .5 .5 .5 .4 .4", "a.yaml": "kpt_shape: [1, 2]"},
+            "only key",
+        ),
+        (
+            {"a.png": PHOTO, "a.json": labelme(points=(np.array(CORNERS) / 24).tolist())},
+            "normalized",
+        ),
+        ({"a.png": PHOTO, "a.json": labelme(points=(np.array(CORNERS) * 4).tolist())}, "outside"),
+        (
+            {"a.png": PHOTO, "a.json": labelme(points=CORNERS), "b.png": PHOTO}
+            | {"b.json": labelme(points=CORNERS, label="Square")},
+            "both 'Square' and 'square'",
+        ),
+        ({"a.png": PHOTO, "project.json": []}, "Export the labels as COCO"),
+        ({"a.png": PHOTO, "annotations.xml": "<annotations><track/></annotations>"}, "for images"),
         ({"a.png": PHOTO}, "needs the folders images and masks, or an export"),
     ],
 )

@@ -1,14 +1,42 @@
 """Converting the pixel values of masks to class ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from hornwork.data.images import decoding
+
 # Masks are uint8 in memory and on disk, and this value marks ignored pixels.
 IGNORED = 255
 _VOC_VOID = (224, 224, 192)
+_DARKEST_RED = 64  # Pascal VOC's. Below this, a value in the red channel alone is an id.
+
+
+def _flattened(mask: Image.Image) -> Image.Image:
+    """Return the alpha channel of a mask that is drawn in it alone, and any other mask as it is."""
+    if mask.mode not in ("RGBA", "LA") or (alpha := mask.getchannel("A")).getextrema()[0]:
+        return mask
+    values = np.asarray(mask)
+    drawn = values[values[..., -1] > 0, :-1]
+    return alpha if not drawn.any() or (values[..., :-1] == drawn[0]).all() else mask
+
+
+def read(path: Path, convert: Callable[[Image.Image], Any]) -> Any:
+    """Return `convert` of the upright mask. `convert` raises ValueError to reject the file."""
+    return decoding.read_ids(path, lambda mask: convert(_flattened(mask)))
+
+
+def colors_by_index(mask: Image.Image) -> dict[int, tuple[int, ...]]:
+    """Return the color of each value in use, if the mask has a palette or is gray."""
+    if mask.mode not in ("P", "L"):
+        return {}
+    indices, firsts = np.unique(np.asarray(mask), return_index=True)
+    colors = np.asarray(mask.convert("RGB")).reshape(-1, 3)[firsts]
+    return dict(zip(indices.tolist(), map(tuple, colors.tolist()), strict=True))
 
 
 def to_ids(
@@ -32,7 +60,8 @@ def _by_value(mask: Image.Image) -> np.ndarray:
     if mask.mode in ("LA", "PA"):
         values = values[..., 0]
     elif values.ndim == 3:
-        if (values[..., :3] != values[..., :1]).any():
+        is_red = values[..., 0].max() < _DARKEST_RED and not values[..., 1:3].any()
+        if not is_red and (values[..., :3] != values[..., :1]).any():
             raise ValueError("it is in color, so give the classes' colors with --colors")
         values = values[..., 0]
     return values.astype(np.int32)
@@ -44,7 +73,8 @@ def _by_color(mask: Image.Image, colors: Sequence[Sequence[int]], ignore_class: 
     order = np.argsort(class_codes)
     ids = order[np.searchsorted(class_codes[order], codes).clip(max=len(class_codes) - 1)]
     is_known = class_codes[ids] == codes
-    if len(unknown := pixels[~is_known & (codes != shifts @ _VOC_VOID)]):
+    is_void = np.isin(codes, [shifts @ _VOC_VOID, shifts.sum() * ignore_class])
+    if len(unknown := pixels[~is_known & ~is_void]):
         raise ValueError(f"it holds the color {unknown[0].tolist()}, which belongs to no class")
     return np.where(is_known, ids, ignore_class)
 

@@ -1,28 +1,22 @@
-"""Reading the files that name the classes of masks."""
+"""Reading the files that name the classes of masks and outlines."""
 
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NotRequired, TypedDict
 
 from hornwork.core.errors import UserError
 from hornwork.data import folders
+from hornwork.data.formats.mask_values import IGNORED
+from hornwork.data.formats.record import Classes, LabeledImage
 from hornwork.data.images import decoding
-from hornwork.data.images.annotated import Pair
-from hornwork.data.tables.table_files import read_table, read_text
-from hornwork.tasks.segment.class_ids import IGNORED
+from hornwork.data.tables.table_files import read_table
+from hornwork.data.text.text_files import read_text
 
 _VOC_NAMES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
     "motorbike person pottedplant sheep sofa train tvmonitor"
 )
 _LABELMAP_LINE = re.compile(r"(.+?): *(?:(\d+) *, *(\d+) *, *(\d+))? *(?::.*)?")
-
-
-class Classes(TypedDict):
-    class_names: list[str]
-    colors: NotRequired[list[list[int]]]  # Only if the masks are read by color.
-    is_binary: NotRequired[bool]  # Only if the masks are black and white.
 
 
 def file_in(root: Path, names: Collection[str]) -> Path | None:
@@ -43,9 +37,9 @@ def checked(path: Path, names: list[str]) -> list[str]:
 
 
 def read_names(path: Path) -> list[str]:
-    """Read one name per line. A line that starts with # is a comment."""
+    """Read one name per line. A line that starts with "# " is a comment."""
     lines = [line.strip() for line in read_text(path).strip().splitlines()]
-    return [line for line in lines if line and not line.startswith("#")]
+    return [line for line in lines if line and not f"{line} ".startswith(("# ", "#label:"))]
 
 
 def read_colors(path: Path) -> Classes:
@@ -101,12 +95,12 @@ def _voc_color(index: int) -> list[int]:
     ]
 
 
-def of_voc(root: Path, pairs: Sequence[Pair]) -> Classes | None:
+def of_voc(root: Path, records: Sequence[LabeledImage]) -> Classes | None:
     """Return a VOC dataset's classes. The standard 21 apply only in a folder such as VOC2012."""
     classes = listed_in(root)
     if classes is None and re.fullmatch(r"voc20\d\d", root.name.lower()):
         classes = Classes(class_names=_VOC_NAMES.split())
-    with decoding.opened_path(pairs[0].annotation) as mask:
+    with decoding.opened_path(records[0].annotation) as mask:
         is_colored = mask.mode not in ("L", "I", "I;16")
         is_rgb = mask.mode in ("RGB", "RGBA")
     if classes and not is_colored:
