@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from hornwork.core.console import logger
 from hornwork.core.errors import BadFile, UserError
-from hornwork.data.images import depth
+from hornwork.data.images import depth, tiff
 
 EXTENSIONS = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),
@@ -64,7 +64,7 @@ def read_ids(path: str | Path, convert: Callable[[Image.Image], np.ndarray]) -> 
 def upright_size(path: str | Path) -> tuple[int, int]:
     """Return the width and height after EXIF rotation, reading only the header."""
     with opened_path(path) as image:
-        is_turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
         return (image.height, image.width) if is_turned else image.size
 
 
@@ -76,20 +76,28 @@ def opened_path(path: str | Path) -> contextlib.AbstractContextManager[Image.Ima
 def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image]:
     """Yield an image with only its header read. Errors in the block become `BadFile`."""
     try:
-        with open_file() as file, Image.open(file) as image:
-            if image.width * image.height > MAX_PIXELS:
+        with open_file() as file, _open(file) as image:
+            if (pixels := image.width * image.height) > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is over {MAX_PIXELS:,} pixels")
+            if (cost := max(pixels, getattr(image, "cost", 0))) > MAX_PIXELS:
+                raise ValueError(f"its bands take more memory than {MAX_PIXELS:,} pixels; tile it")
             # A phone's JPEG counts its depth map or preview as a frame.
             if image.format != "MPO" and getattr(image, "is_animated", False):
                 _warn_of_pages(name)
-            with _IN_FLIGHT.adding(image.width * image.height), contextlib.closing(image):
+            with _IN_FLIGHT.adding(cost), contextlib.closing(image):
                 yield image
     except Image.UnidentifiedImageError:
         raise BadFile(f"Cannot read the image {name}: it is empty or not an image.") from None
     except (UserError, MemoryError):
         raise
-    except Exception as error:  # Pillow's decoders and its EXIF code raise errors of many classes.
+    except Exception as error:  # The decoders and Pillow's EXIF code raise errors of many classes.
         raise BadFile(f"Cannot read the image {name}: {str(error).rstrip('.')}.") from None
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    is_tiff = file.read(4) in tiff.SIGNATURES
+    file.seek(0)
+    return tiff.TiffImage(file) if is_tiff else Image.open(file)
 
 
 def _warn_of_pages(name: str) -> None:
@@ -108,7 +116,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 def rgb_pixels(image: Image.Image, white_level: int = 0) -> np.ndarray:
     """Return the upright RGB of an image that is not yet loaded. `white_level` scales 16 bits."""
-    image = _upright(depth.in_8_bits(image, white_level) if depth.is_deep(image) else image)
+    image = _upright(depth.in_8_bits(image, white_level))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
