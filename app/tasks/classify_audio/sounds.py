@@ -1,8 +1,11 @@
 """Decoding sound files, and cutting them into mono windows of one length and sampling rate."""
 
 import contextlib
+import io
 import os
+import re
 import shutil
+import struct
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +20,8 @@ from hornwork.data.folders import FileType
 
 MAX_SECONDS = 600
 _BLOCK_SIZE = 2**16
+_OPPOSITE_PHASE = -0.5  # Channels with a lower correlation lose most of their energy in a mix.
+_WAV_TAGS = re.compile(rb"LIST....(INFO|adtl)|(id3|ID3) ....ID3|TAG.{125}\Z", re.DOTALL)
 
 
 def decode(path: Path) -> tuple[np.ndarray, int]:
@@ -53,8 +58,9 @@ def _opened(path: Path) -> Iterator[BinaryIO | int]:
     """
     with path.open("rb") as file:
         if (start := _bare_mp3_start(file)) is None:
+            finished = _finished_wav(file)
             file.seek(0)
-            yield file
+            yield finished or file
             return
         file.seek(start)
         reading, writing = os.pipe()
@@ -65,6 +71,41 @@ def _opened(path: Path) -> Iterator[BinaryIO | int]:
         finally:
             os.close(reading)
             feeder.join()
+
+
+def _finished_wav(file: BinaryIO) -> BinaryIO | None:
+    """Return a copy with true sizes of a WAV file whose header was never finished, or else None."""
+    length, _ = file.seek(0, os.SEEK_END), file.seek(0)
+    if not re.match(rb"(RIFF|RF64)....WAVE", head := file.read(36), re.DOTALL):
+        return None
+    start, byte_rate = 12, 0
+    while file.seek(start) + 8 <= length:
+        name, size = struct.unpack("<4sI", file.read(8))
+        start += 8
+        if name == b"data":
+            break
+        if name == b"fmt ":
+            byte_rate = int.from_bytes(file.read(12)[8:], "little")
+        start += size + size % 2
+    else:
+        return None
+    end = start + (int.from_bytes(head[28:], "little") if head.startswith(b"RF64") else size)
+    if end <= length and _ends_samples(file, end, length):
+        return None
+    file.seek(0)
+    content = bytearray(file.read(min(length, start + (MAX_SECONDS + 60) * byte_rate, 2**32 - 1)))
+    if tags := _WAV_TAGS.search(content, max(start, len(content) - 2**20)):
+        del content[tags.start() :]
+    content[:8] = struct.pack("<4sI", b"RIFF", len(content) - 8)
+    content[start - 4 : start] = struct.pack("<I", len(content) - start)
+    return io.BytesIO(content)
+
+
+def _ends_samples(file: BinaryIO, end: int, length: int) -> bool:
+    """Return whether another chunk, an ID3 tag or the end of the file is at the offset `end`."""
+    file.seek(end)
+    chunk = re.match(rb"\0?(?:ID3[\2-\4]\0|APETAGEX|\Z|[\w ]{4}(....))", file.read(9), re.DOTALL)
+    return chunk is not None and int.from_bytes(chunk[1] or b"", "little") <= length - end
 
 
 def _bare_mp3_start(file: BinaryIO) -> int | None:
@@ -92,12 +133,25 @@ def _lengths(waves: Any) -> Any:
     return tf.math.count_nonzero(tf.cumsum(tf.abs(waves), axis=1, reverse=True), axis=1)
 
 
+def _mono(sounds: Any) -> Any:
+    """Average the channels, after inverting those that are in opposite phase to the loudest."""
+    sums = tf.reduce_sum(sounds, axis=1, keepdims=True)
+    is_filled = tf.reduce_any(sounds != 0, axis=2, keepdims=True)  # Padding must not count.
+    count = tf.reduce_sum(tf.cast(is_filled, sounds.dtype), axis=1, keepdims=True)
+    centered = tf.where(is_filled, sounds - tf.math.divide_no_nan(sums, count), 0)
+    norms = tf.norm(centered, axis=1)
+    loudest = tf.gather(centered, tf.argmax(norms, axis=1), axis=2, batch_dims=1)
+    products = tf.reduce_sum(centered * loudest[..., None], axis=1)
+    is_opposite = products < _OPPOSITE_PHASE * norms * tf.reduce_max(norms, axis=1, keepdims=True)
+    return tf.reduce_mean(tf.where(is_opposite[:, None], -sounds, sounds), axis=-1)
+
+
 def resample(sounds: Any, rate: Any, seconds: float, size: int) -> Any:
     """Make (batch, samples, channels) mono, with a peak of 1 and `size` samples per `seconds`.
 
     Each window is resampled separately by FFT, so trailing zeros do not affect earlier samples.
     """
-    mono = tf.reduce_mean(sounds, axis=-1)
+    mono = _mono(sounds)
     mono = tf.math.divide_no_nan(mono, tf.reduce_max(tf.abs(mono), axis=1, keepdims=True))
     in_size = tf.cast(tf.round(tf.cast(rate, tf.float64) * seconds), tf.int32)
     lengths = tf.maximum(_lengths(mono) * size // tf.cast(in_size, tf.int64), 1)

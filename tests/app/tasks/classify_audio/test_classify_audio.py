@@ -61,3 +61,30 @@ def test_files_that_cannot_seek_or_state_no_length_are_read(save, tmp_path):
     content = file.getvalue()
     samples, _ = sounds.decode(save("a.flac", content[:22] + bytes(4) + content[26:]))
     np.testing.assert_allclose(samples, wave, atol=1e-4)
+
+
+def test_only_channels_in_opposite_phase_are_inverted():
+    a, b = np.random.default_rng(0).uniform(-0.4, 0.4, (2, 200)).astype("float32")
+    pairs = [(a, -a), (0.1 - 0.9 * a, 0.1 + a), (a, b), (a, b - 0.3 * a), (0 * a, a)]
+    mixes = [a, a, a + b, 0.7 * a + b, a]
+    batch = np.pad(np.transpose(pairs, (0, 2, 1)), [(0, 0), (0, 200), (0, 0)])
+    expected = [x / np.abs(x).max() for x in mixes]
+    np.testing.assert_allclose(sounds.resample(batch, 2000, 0.1, 200), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [0, 100, 1600, 0x7FFFFFFF, 0xFFFFFFFF])
+@pytest.mark.parametrize(
+    "tags", [b"", b"LIST\4\0\0\0INFO", b"id3 \x0a\0\0\0ID3\3" + bytes(6), b"TAG" + b"a" * 125]
+)
+def test_a_wav_is_read_to_the_end_of_its_samples(size, tags, save):
+    soundfile.write(file := io.BytesIO(), wave := tone(300, 8000, 0.1), 8000, format="WAV")
+    content, riff = file.getvalue(), min(size + 36, 2**32 - 1).to_bytes(4, "little")
+    content = b"RIFF" + riff + content[8:40] + size.to_bytes(4, "little") + content[44:] + tags
+    np.testing.assert_allclose(sounds.decode(save("a.wav", content))[0], wave, atol=1e-4)
+
+
+def test_an_unfinished_rf64_file_is_read(save):
+    soundfile.write(file := io.BytesIO(), wave := tone(300, 8000, 0.1), 8000, format="RF64")
+    content = file.getvalue()
+    samples, _ = sounds.decode(save("a.wav", content[:20] + bytes(24) + content[44:]))
+    np.testing.assert_allclose(samples, wave, atol=1e-4)
