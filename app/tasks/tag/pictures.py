@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from hornwork.data.text.tags import Sentence, entities
 from hornwork.report.sections import Section
 from hornwork.report.texts import SHOWN, marked
-from hornwork.tasks.tag.tagged import Sentence, entities
 
 _MAX_WORDS = 100
 

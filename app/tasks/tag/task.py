@@ -10,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork.core.outputs import Outputs
-from hornwork.data import duplicates, labels, splits
+from hornwork.data import duplicates, labels
 from hornwork.data.split_readers import RowReader
-from hornwork.data.tables import table_files
-from hornwork.data.text import text_files, tokens
+from hornwork.data.text import tokens
+from hornwork.data.text.tagged_files import TaggedReader, find_splits
+from hornwork.data.text.tags import Sentence, entities
 from hornwork.flags.fields import LATER, flag
 from hornwork.networks import text_encoder
 from hornwork.networks.text_encoder import token_inputs
@@ -26,14 +27,12 @@ from hornwork.tasks.shared import endpoints, packing, recipes
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
 from hornwork.tasks.shared.scores import cross_entropies, f1_scores
 from hornwork.tasks.shared.texts import TokenMetadata, texts_in, tokenizer_for, tokenizer_of
-from hornwork.tasks.tag import conll, pictures, tagged, windows
-from hornwork.tasks.tag.tagged import Sentence
+from hornwork.tasks.tag import pictures, windows
 from hornwork.training import inference
 from hornwork.training.batching import padding
 from hornwork.training.batching.samplers import ByLength
 from hornwork.training.headline import Baseline, Headline, bootstrap
 
-_USUAL_ENDINGS = tuple(dict.fromkeys(conll.ENDINGS + table_files.TEXT))
 _UNTAGGED = -1
 _REPORT_SENTENCES = 300
 
@@ -50,7 +49,8 @@ class Tag(BadRows, EncoderTask):
 
     text_column: str = flag(
         "text",
-        "The text column: a name in a table, or a number in a CoNLL file.",
+        "The text column: a name in a table, or a number in a CoNLL file. By default, it is "
+        "chosen by name and content.",
         also_for=LATER,
     )
     label_column: str = flag("label", "The tag column, given like --text_column.", also_for=LATER)
@@ -59,32 +59,27 @@ class Tag(BadRows, EncoderTask):
 
     def defaults(self, given: Collection[str]) -> Defaults:
         def read_texts() -> list[str]:
-            path = _find_splits(Path(self.data)).training
+            path = find_splits(Path(self.data)).training
             return [_joined(x) for x in self.read_file(path)] if path else []
 
         return recipes.for_texts(self, given, read_texts, 4000, learning_rate=8e-5, monitor="f1")
 
+    def _files(self, known: Collection[str] = ()) -> TaggedReader:
+        word = "" if self.text_column == "text" else self.text_column
+        tag = "" if self.label_column == "label" else self.label_column
+        return TaggedReader(word, tag, self.encoding, self.skip_bad_rows, known)
+
     def read_file(self, path: Path) -> list[Sentence]:
-        if _is_table(path):
-            columns = {"--text_column": self.text_column, "--label_column": self.label_column}
-            sentences = tagged.read_table(path, columns, self.encoding, self.skip_bad_rows)
-        else:
-            sentences = self._read_conll(path)
-        tagged.check_tags(path, sentences)
-        return sentences
+        return self._files().sentences(path)
 
-    def _read_conll(self, path: Path) -> list[Sentence]:
-        columns = self.text_column, self.label_column
-        return conll.read(path, self.encoding, self.skip_bad_rows, columns)
-
-    @property
-    def _reader(self) -> RowReader:
-        return RowReader(self, _find_splits, self.read_file, content=_word_keys)
+    def _reader(self, metadata: Metadata | None) -> RowReader:
+        files = self._files(metadata["class_names"] if metadata else ())
+        return RowReader(self, find_splits, files.sentences, content=_word_keys)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[packing.Packed, list[Sentence], Metadata]:
-        sentences, validation, split_metadata = self._reader.training(seed, stored)
+        sentences, validation, split_metadata = self._reader(stored).training(seed, stored)
         names = labels.class_names(_tags(sentences), self.data)
         labels.class_ids(_tags(validation), names)
         metadata: Metadata = {
@@ -101,7 +96,7 @@ class Tag(BadRows, EncoderTask):
         return packing.Packed.of(packed, targets, tokenizer_of(metadata)), validation, metadata
 
     def read_validation(self, data: str, metadata: Metadata) -> list[Sentence]:
-        return self._reader.validation(data, metadata)
+        return self._reader(metadata).validation(data, metadata)
 
     def _pack(self, words: tf.RaggedTensor, metadata: Metadata) -> tuple[dict[str, Any], tf.Tensor]:
         """Return the windows' inputs, and the (window, offset) of each word's first token."""
@@ -182,7 +177,7 @@ class Tag(BadRows, EncoderTask):
         constant = _span_counts(examples, [[common] * len(x.tags) for x in examples], names)
         headline = Headline(
             "f1",
-            bootstrap(counts, _f1, self._reader.groups_of(examples)),
+            bootstrap(counts, _f1, self._reader(metadata).groups_of(examples)),
             Baseline("Always predicting the most common tag", _f1(constant.sum(axis=0))),
         )
 
@@ -220,18 +215,10 @@ class Tag(BadRows, EncoderTask):
         scores = self._softmax(call, model, words, metadata).to_tensor()
         return {"probabilities": scores, "start": starts.to_tensor(-1), "end": ends.to_tensor(-1)}
 
-    def _texts_of(self, path: Path) -> list[str]:
-        if _is_table(path):
-            column = {"--text_column": self.text_column}
-            return [text for _, (text,) in table_files.read_columns(path, column, self.encoding)]
-        if text_files.ending(path) in {*conll.ENDINGS, *conll.OTHER_ENDINGS} - {".txt"}:
-            return [" ".join(x.words) for x in self._read_conll(path)]
-        return text_files.lines_of(path, self.encoding)
-
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
-        texts, names = texts_in(inputs, self._texts_of), metadata["class_names"]
+        texts = texts_in(inputs, self._files(names := metadata["class_names"]).texts)
 
         def predict_batch(rows: np.ndarray) -> Iterator[dict[str, Any]]:
             batch = [texts[n] for n in rows]
@@ -251,15 +238,6 @@ class Tag(BadRows, EncoderTask):
             resources=tokenizer_of(metadata).resources,
         )
         return {"serve": serve, "class_names": endpoints.names(metadata["class_names"])}
-
-
-def _find_splits(data: Path) -> splits.Splits[Path]:
-    has_others = text_files.files_in(data, conll.OTHER_ENDINGS)
-    return table_files.find_splits(data, conll.OTHER_ENDINGS if has_others else _USUAL_ENDINGS)
-
-
-def _is_table(path: Path) -> bool:
-    return text_files.ending(path) in set(table_files.ENDINGS) - {*conll.ENDINGS, ".dat"}
 
 
 def _joined(sentence: Sentence) -> str:
@@ -287,7 +265,7 @@ def _span_counts(sentences: Sequence[Sentence], predictions: list, names: list[s
     """Return each sentence's numbers of correct, predicted and true entities."""
     counts = []
     for sentence, tags in zip(sentences, predictions, strict=True):
-        y_pred, y_true = (set(tagged.entities(x, names)) for x in (tags, sentence.tags))
+        y_pred, y_true = (set(entities(x, names)) for x in (tags, sentence.tags))
         counts.append((len(y_pred & y_true), len(y_pred), len(y_true)))
     return np.array(counts)
 
@@ -299,7 +277,7 @@ def _f1(counts: np.ndarray) -> float:
 def _listed_spans(sentence: Sentence, tags: list[str], names: list[str]) -> str:
     return "; ".join(
         f"{_joined(sentence._replace(words=sentence.words[start:end]))} ({kind})"
-        for start, end, kind in tagged.entities(tags, names)
+        for start, end, kind in entities(tags, names)
     )
 
 
@@ -315,6 +293,6 @@ def _record(
             "end": ends[after - 1],
             "probability": float(probabilities[first:after].max(axis=1).mean()),
         }
-        for first, after, label in tagged.entities(tags, names)
+        for first, after, label in entities(tags, names)
     ]
     return {"input": text, "spans": spans, "tags": tags}

@@ -3,9 +3,10 @@ import tensorflow as tf
 
 import hornwork
 from hornwork import UserError
+from hornwork.data.text import tags as tagging
 from hornwork.data.text import tokens
 from hornwork.tasks import Tag
-from hornwork.tasks.tag import tagged, windows
+from hornwork.tasks.tag import windows
 from tests.app.examples import served
 
 LETTERS = tokens.Characters("abcdefgh ")  # a is 4.
@@ -64,7 +65,7 @@ def test_a_table_has_a_tag_for_each_character_or_word(save):
     ("name", "content", "message"),
     [
         ("a.conll", "a O\nb\n", "line 2: expected 2 columns"),
-        ("a.conll", "word tag\na B-x\n", "must be O, not 'tag'"),
+        ("a.conll", "b Bx\na B-x\n", "must be O, not 'Bx'"),
         ("a.conll", "a B-x\nb B-X\n", "Spell it one way"),
         ("a.csv", "text,label\nabc,CH\n", "line 2: 3 characters, but 2 tags"),
     ],
@@ -88,7 +89,7 @@ def test_ambiguous_tags_are_refused(name, content, message, save):
     ],
 )
 def test_entities(tags, spans):
-    assert list(tagged.entities(tags.split(), tags.split())) == spans
+    assert list(tagging.entities(tags.split(), tags.split())) == spans
 
 
 @pytest.mark.parametrize("room", [6, 7, 30])
