@@ -1,7 +1,7 @@
 """Finding the training and validation splits of any task's data, and holding examples out."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
@@ -20,6 +20,14 @@ SPLIT_NAMES = {
     **dict.fromkeys((*TEST, "testing"), "test"),
 }
 
+_ROLES = {
+    **SPLIT_NAMES,
+    **dict.fromkeys(("query", "gallery", "probe", "holdout", "eval", "evaluation"), "test"),
+    "trainval": "train",
+}
+_ROLE = re.compile(rf"(?<![a-z])(?:public|private)?({'|'.join(_ROLES)})(?:set|data)?(?![a-z])")
+_FILLERS = {"set", "data", "dataset", "split", "list", "image", "images", "img", "imgs", "audio"}
+
 Split = TypeVar("Split")
 
 
@@ -35,6 +43,26 @@ def words_of(name: str) -> list[str]:
 def split_of(path: str) -> str:
     """Return "train", "val" or "test" from the first folder in `path` that names one, or ""."""
     return next(filter(None, map(SPLIT_NAMES.get, words_of(path.rpartition("/")[0]))), "")
+
+
+def role_of(name: str) -> str:
+    """Return the split that a word in `name` suggests, or "". Queries and galleries are "test"."""
+    return _ROLES[match[1]] if (match := _ROLE.search(name.lower())) else ""
+
+
+def roles_among(names: Iterable[str]) -> dict[str, str]:
+    """Return the split of each sibling whose name is a split's, and not a class's.
+
+    Such a name says nothing else, as in train2017 and training_set, or shares the rest with another
+    split, as seg_train and seg_test do. The classes train_station and test_tube do neither.
+    """
+    roles = {name: role for name in names if (role := role_of(name))}
+    rests = {x: set(words_of(_ROLE.sub(" ", x.lower()))) - _FILLERS for x in roles}
+    return {
+        name: role
+        for name, role in roles.items()
+        if not rests[name] or any(rests[x] == rests[name] and roles[x] != role for x in roles)
+    }
 
 
 def find(

@@ -58,9 +58,12 @@ def labelled(columns: Columns) -> DatasetFormat:
     """Return the format of labeled images: shards if there are any, or else class folders."""
 
     def find(data: str) -> Splits:
-        return shards.find(Path(data), IMAGES) or CLASS_FOLDERS.find(data)
+        found = shards.find(Path(data), IMAGES)
+        return shards.split_by_column(found, columns) if found else CLASS_FOLDERS.find(data)
 
-    def files_in(split: list[Path] | Path | str) -> Sequence[Entry]:
+    def files_in(split: shards.Rows | list[Path] | Path | str) -> Sequence[Entry]:
+        if isinstance(split, shards.Rows):
+            return shards.index(split.paths, columns, split.split)
         if isinstance(split, list):
             return shards.index(split, columns)
         return CLASS_FOLDERS.files_in(split)

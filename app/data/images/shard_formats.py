@@ -4,17 +4,17 @@ import abc
 import contextlib
 import itertools
 import json
+import math
 import os
 import re
 import tarfile
 import tempfile
 import threading
-import unicodedata
 import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,9 +23,16 @@ from google.protobuf.message import DecodeError
 from hornwork.core import extras
 from hornwork.core.console import listed
 from hornwork.core.errors import UserError
+from hornwork.data.formats import split_columns
 from hornwork.data.images.decoding import EXTENSIONS
+from hornwork.data.tables import hugging_face
+from hornwork.data.tables.class_cells import class_of
 
 _LABELS = ("cls", "label", "labels", "class", "fine_label", "identity")
+_IMAGE_FIELDS = [x[1:] for x in EXTENSIONS]
+# As in the webdataset package: hidden files, names without a dot, and __meta__.
+_NO_RECORD = re.compile(r"(^|/)(\.[^/]*|[^./]*)$|^(\./)?__[^/]*__(/|$)")
+_PATH_MARK = b"\0path:"  # No image file starts so.
 
 
 class Columns(NamedTuple):
@@ -36,12 +43,19 @@ class Columns(NamedTuple):
 
 
 class Format(abc.ABC):
+    name: ClassVar[str]
+
     def __init__(self, columns: Columns) -> None:
-        self.columns = columns
+        self.columns, self.fields_used = columns, dict[str, str]()
+        self.problems: list[str] = []  # One for each record that has no single class.
 
     @abc.abstractmethod
     def records(self, path: Path) -> Iterator[tuple[str, int, int]]:
-        """Yield each record's class name and the two numbers by which `read` finds its image."""
+        """Yield each record's class name or "", and two numbers by which `read` finds its image."""
+
+    def row_splits(self, path: Path) -> list[str]:
+        """Return each record's split, or nothing if the shard declares none."""
+        return []
 
     def read(self, path: Path, start: int, length: int, /) -> bytes:
         with path.open("rb") as file:
@@ -54,45 +68,71 @@ class Format(abc.ABC):
         by_lower_case = {field.lower(): field for field in fields}
         for name in [given] if given else usual:
             if name.lower() in by_lower_case:
-                return name if name in fields else by_lower_case[name.lower()]
+                self.fields_used[role] = name if name in fields else by_lower_case[name.lower()]
+                return self.fields_used[role]
         raise UserError(
             f"{where} has no {given or role}. Its fields are {listed(list(fields), 20)}. Name "
             f"the right one with --{role}_column."
         )
 
+    def class_name(self, label: Any, where: Any, names: Sequence[str] = ()) -> str:
+        """Return the class for a label, which may index `names`, or "" if there is not just one."""
+        if isinstance(label, float):
+            if not (label.is_integer() or math.isnan(label)):
+                raise UserError(f"{where} has no class: its label is {label!r}.")
+            label = int(label) if label.is_integer() else None
+        is_nested = not isinstance(label, int | str | bytes)
+        try:
+            cell = json.dumps(label, default=_text) if is_nested else _text(label)
+            if (name := class_of(cell, is_nested, names)) not in ("", "-1"):
+                return name
+            self.problems.append(f"{where} has no class: its label is {label!r}.")
+        except ValueError as error:
+            if names and not is_nested:
+                raise UserError(f"{where} has the label {label!r}, which {error}.") from None
+            self.problems.append(f"{where} has no class: its label {error}.")
+        return ""
 
-def _class_name(label: Any, where: Any, names: Sequence[str] = ()) -> str:
-    """Return the class name for a label: a string, or an integer that may index `names`."""
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    text = label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
-    text = unicodedata.normalize("NFC", text.strip())
-    if not isinstance(label, int | str | bytes) or text in ("", "-1"):
-        raise UserError(f"{where} has no class: its label is {label!r}.")
-    if names and not (isinstance(label, int) and 0 <= label < len(names)):
-        raise UserError(f"{where} has the label {label!r}, but {len(names)} classes are named.")
-    return names[int(text)] if names else text
+
+def _text(value: Any) -> str:
+    return (
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    ).strip()
 
 
 class WebDataset(Format):
-    """A record is a run of adjacent tar members whose names agree up to the first dot."""
+    """A record is a run of adjacent tar members named KEY.FIELD. Both names may hold dots."""
+
+    name = "WebDataset"
 
     def records(self, path: Path) -> Iterator[tuple[str, int, int]]:
         try:
             with tarfile.open(path, "r:") as archive:
-                files = ((_key_and_field(x.name), x) for x in archive if x.isfile())
-                visible = (x for x in files if not x[0][0].endswith("/"))
-                for key, group in itertools.groupby(visible, lambda x: x[0][0]):
-                    members = {field: member for (_, field), member in group}
-                    yield self._record(archive, members, f"The record {key} of {path}")
+                files = (x for x in archive if x.isfile() and not _NO_RECORD.search(x.name))
+                for _, run in itertools.groupby(files, lambda x: _up_to_first_dot(x.name)):
+                    for key, members in self._by_key(list(run)).items():
+                        # A lone file such as README.md is no record.
+                        if len(members) > 1 or min(members).lower() in ("cls", *_IMAGE_FIELDS):
+                            yield self._record(archive, members, f"The record {key} of {path}")
                 _check_end(path, archive.offset)
         except tarfile.TarError as error:
             raise UserError(
                 f"{path} is damaged, or compressed ({error}). A shard must be a plain tar archive."
             ) from None
 
+    def _by_key(self, run: list[tarfile.TarInfo]) -> dict[str, dict[str, tarfile.TarInfo]]:
+        """Group members whose names agree up to the first dot, by key and then by field."""
+        is_dotted = "." in self.columns.image
+        keys = set() if is_dotted else _keys([x.name for x in run])
+        records = defaultdict[str, dict](dict)
+        for member in run:
+            name = member.name
+            key = next((x for x in _stems(name) if x in keys), _up_to_first_dot(name))
+            records[key][name[len(key) + 1 :]] = member
+        return records
+
     def _record(self, archive: Any, members: dict, where: str) -> tuple[str, int, int]:
-        image = members[self.field("image", [x[1:] for x in EXTENSIONS], members, where)]
+        image = members[self.field("image", _IMAGE_FIELDS, members, where)]
         fields = dict(members)
         if "json" in members and (self.columns.label or "cls") not in members:
             try:
@@ -102,14 +142,32 @@ class WebDataset(Format):
         label = fields[self.field("label", _LABELS, fields, where)]
         if isinstance(label, tarfile.TarInfo):
             label = archive.extractfile(label).read()
-        return _class_name(label, where), image.offset_data, image.size
+        return self.class_name(label, where), image.offset_data, image.size
 
 
-def _key_and_field(name: str) -> tuple[str, str]:
-    """Split a member's name at its first dot. A hidden file's key ends in a slash."""
-    folder, _, base = name.rpartition("/")
-    stem, _, field = base.partition(".")
-    return (f"{folder}/{stem}" if folder or not stem else stem), field
+def _stems(name: str) -> list[str]:
+    """Return what precedes each dot in the last segment of `name`, longest first."""
+    return [name[: x.start()] for x in re.finditer(r"\.(?=[^/]*$)", name)][::-1]
+
+
+def _up_to_first_dot(name: str) -> str:
+    return _stems(name)[-1]
+
+
+def _keys(names: list[str]) -> set[str]:
+    """Return the stems of the images that start records: 1.a.jpg does, but not 1.a.seg.png."""
+    images, others = set(), defaultdict[str, set](set)
+    for stem, _, field in (x.rpartition(".") for x in names):
+        if field.lower() in _IMAGE_FIELDS:
+            images.add(stem)
+        else:
+            others[stem].add(field)
+    keys = {
+        stem
+        for stem in images
+        if all(others[stem] and others[stem] == others[x] for x in _stems(stem) if x in images)
+    }
+    return keys if any(others[x] for x in keys) else set()
 
 
 def _check_end(path: Path, offset: int) -> None:
@@ -124,6 +182,7 @@ def _check_end(path: Path, offset: int) -> None:
 class TFRecords(Format):
     """Records are `tf.train.Example`s, as written by ImageNet's scripts and TensorFlow Datasets."""
 
+    name = "TFRecord"
     _NAMES = ("image/class/synset", "image/class/text", "image/class/label", *_LABELS)
     _BYTES_BEFORE, _BYTES_AFTER = 12, 4  # A record's length and checksums.
 
@@ -154,9 +213,9 @@ class TFRecords(Format):
         image = fields[self.field("image", ("image/encoded", "image"), fields, where)]
         if not isinstance(image, bytes):
             raise UserError(f"{where} has no encoded image in its image field.")
-        name = _class_name(fields[self.field("label", self._NAMES, fields, where)], where)
+        name = self.class_name(fields[self.field("label", self._NAMES, fields, where)], where)
         number = None if self.columns.label else fields.get("image/class/label")
-        if self._numbers.setdefault(name, number) != number:  # Two ImageNet classes are "crane".
+        if name and self._numbers.setdefault(name, number) != number:  # ImageNet has two cranes.
             raise UserError(
                 f"{where} names the classes {self._numbers[name]} and {number} both {name!r}. "
                 "Give --label_column=image/class/label."
@@ -166,6 +225,8 @@ class TFRecords(Format):
 
 class Parquet(Format):
     """Parquet is read by row group, so a group's images go to a temporary file at first use."""
+
+    name = "Parquet"
 
     def __init__(self, columns: Columns) -> None:
         super().__init__(columns)
@@ -180,26 +241,35 @@ class Parquet(Format):
             with self._library.ParquetFile(path) as file:
                 self._image_column(file, path)
                 column = self.field("label", _LABELS, file.schema_arrow.names, path)
-                # Hugging Face's datasets keep the names of their classes here.
-                stored = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-                feature = stored.get("info", {}).get("features", {}).get(column)
-                names = feature.get("names", ()) if isinstance(feature, dict) else ()
+                declared = hugging_face.in_parquet(file.schema_arrow.metadata)
+                names = (declared or hugging_face.beside(path)).get(column, ())
                 numbers = itertools.count(1)
                 for group in range(file.num_row_groups):
                     labels = file.read_row_group(group, [column])[column].to_pylist()
                     for row, label in enumerate(labels):
                         where = f"Row {next(numbers):,} of {path}"
-                        yield _class_name(label, where, names), group, row
+                        yield self.class_name(label, where, names), group, row
         except UserError:
             raise
         except (ValueError, OSError, RecursionError) as error:
             raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
 
+    def row_splits(self, path: Path) -> list[str]:
+        def column(name: str) -> list[str]:
+            return ["" if x is None else str(x) for x in file.read([name])[name].to_pylist()]
+
+        # `records` reports a damaged file.
+        with contextlib.suppress(ValueError, OSError), self._library.ParquetFile(path) as file:
+            names = [x for x in file.schema_arrow.names if x != self.columns.label]
+            return (split_columns.find(path, names, column) or ("", []))[1]
+        return []
+
     def _image_column(self, file: Any, path: Path) -> str:
-        column = self.field("image", ("image", "img", "jpg", "png"), file.schema_arrow.names, path)
+        usual = ("image", "img", "jpg", "png", "image_path", "file_name", "path")
+        column = self.field("image", usual, file.schema_arrow.names, path)
         kind = str(file.schema_arrow.field(column).type)
-        if not re.search(r"^\w*binary|^struct<.*\bbytes: \w*binary", kind):
-            raise UserError(f"The column {column} of {path} must hold image files, not {kind}.")
+        if not re.search(r"^\w*(binary|string)|^struct<.*\b(bytes|path): ", kind):
+            raise UserError(f"The column {column} of {path} must hold images or paths, not {kind}.")
         return column
 
     def read(self, path: Path, group: int, row: int, /) -> bytes:
@@ -209,7 +279,15 @@ class Parquet(Format):
             if len(span := self._offsets[path, group][row : row + 2].tolist()) < 2:
                 raise OSError(f"its row group is damaged: {self._damage[path, group]}")
             self._scratch.seek(span[0])
-            return self._scratch.read(span[1] - span[0])
+            content = self._scratch.read(span[1] - span[0])
+        if not content.startswith(_PATH_MARK):
+            return content
+        # A relative path starts at the file's folder, or at the root of its repository.
+        name = content.removeprefix(_PATH_MARK).decode()
+        files = (folder / name.replace("\\", "/") for folder in path.absolute().parents[:3])
+        if not (file := next((x for x in files if x.is_file()), None)):
+            raise OSError(f"it holds only the path {name}, and there is no such file")
+        return file.read_bytes()
 
     def _unpack(self, path: Path, group: int) -> np.ndarray:
         """Unpack a row group as far as it is readable, and return the offsets between images."""
@@ -218,7 +296,9 @@ class Parquet(Format):
             with self._library.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
                 for batch in file.iter_batches(32, [group], [self._image_column(file, path)]):
                     for cell in batch.column(0).to_pylist():
-                        self._append(cell["bytes"] if isinstance(cell, dict) else cell)
+                        if isinstance(cell, dict):
+                            cell = cell.get("bytes") or cell.get("path")
+                        self._append(_PATH_MARK + cell.encode() if isinstance(cell, str) else cell)
                         offsets.append(self._scratch.tell())
         except UserError:
             raise
@@ -235,6 +315,14 @@ class Parquet(Format):
                 f"Cannot unpack the Parquet images in {tempfile.gettempdir()}: {error.strerror}. "
                 "Set TMPDIR to a folder with room for them."
             ) from None
+
+
+def embeds_files(path: Path) -> bool:
+    """Return whether a Parquet file is a shard rather than a table. An unreadable one may be."""
+    with contextlib.suppress(UserError, ValueError, OSError):
+        library = extras.require("pyarrow.parquet", "parquet", "A Parquet file")
+        return any(re.search(r"binary|\bbytes: ", str(x)) for x in library.read_schema(path).types)
+    return True
 
 
 _FORMATS: dict[str, type[Format]] = {

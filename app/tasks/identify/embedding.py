@@ -8,6 +8,7 @@ import numpy as np
 
 from hornwork.data.entries import Entry
 from hornwork.data.images.image_set import ImageSet
+from hornwork.tasks.identify import benchmarks
 from hornwork.tasks.options.images import LabeledImages
 from hornwork.tasks.shared import labeled_images
 from hornwork.tasks.shared.labeled_images import local_pixels
@@ -32,7 +33,7 @@ def embed_readable(
 
 def list_identities(task: LabeledImages, path: str | Path) -> list[Entry]:
     """List the images of all splits in a folder of identities, or in shards."""
-    dataset_format = labeled_images.dataset_format(task)
+    dataset_format = benchmarks.dataset_format(task)
     return [
         x
         for split in dataset_format.find(str(path))

@@ -17,13 +17,9 @@ from hornwork.data.images.image_set import ImageSet
 from hornwork.data.tables import table_files
 from hornwork.data.tables.cells import guess_separator, read_rows
 from hornwork.flags.parsing import suggestion
-from hornwork.tasks.identify import embedding, gallery
+from hornwork.tasks.identify import benchmarks, embedding, gallery
 from hornwork.tasks.options.images import LabeledImages
 from hornwork.tasks.shared import labeled_images
-
-# Market-1501 (Zheng et al., 2015) and similar datasets name files by identity, then camera.
-_PERSON_AND_CAMERA = re.compile(r"(-?\d+)_c(\d+)", re.IGNORECASE)
-_JUNK = "-1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Retrieval:
         Two images with the same identity and source are too alike to count as a pair.
         """
         if self.has_cameras:
-            return [str(int(_name_parts(x)[2])) for x in examples.entries]
+            return [str(int(benchmarks.name_parts(x)[1])) for x in examples.entries]
         return list(map(gallery.digest_of, examples.entries))
 
 
@@ -55,16 +51,19 @@ class Pairs:
         return len(self.rows)
 
 
-def _name_parts(entry: Entry) -> Sequence[str]:
-    match = _PERSON_AND_CAMERA.match(Path(entry.name).name)
-    return (match[0], *match.groups()) if match else ()
+def with_queries(examples: ImageSet) -> ImageSet | Retrieval:
+    """Return a benchmark's validation images as its queries and gallery, and others as they are."""
+    is_query = np.array([benchmarks.is_query(x) for x in examples.entries])
+    if is_query.all() or not is_query.any():
+        return examples
+    return Retrieval(examples.subset(is_query), examples.subset(~is_query), has_cameras=True)
 
 
 def read_retrieval(task: LabeledImages, query: str, gallery_path: str) -> Retrieval:
     if gallery.is_stored(Path(absolute(gallery_path))):
         raise UserError(f"`evaluate` takes a folder as --gallery, and {gallery_path} is a file.")
     lists = [_with_identities(task, Path(absolute(x))) for x in (query, gallery_path)]
-    without_camera = [x for entries in lists for x in entries if not _name_parts(x)]
+    without_camera = [x for entries in lists for x in entries if not benchmarks.name_parts(x)]
     if 0 < len(without_camera) < sum(map(len, lists)):
         raise UserError(
             f"{without_camera[0].name} has no camera in its name, but other files do. "
@@ -75,19 +74,11 @@ def read_retrieval(task: LabeledImages, query: str, gallery_path: str) -> Retrie
 
 
 def _with_identities(task: LabeledImages, path: Path) -> list[Entry]:
-    if not folders.is_flat(path, layouts.IMAGES):
-        entries = embedding.list_identities(task, path)
+    if folders.is_flat(path, layouts.IMAGES):
+        entries = benchmarks.named(folders.list_under(path, path, layouts.IMAGES))
     else:
-        entries = list(folders.list_under(path, path, layouts.IMAGES))
-        if nameless := [x.name for x in entries if not _name_parts(x)]:
-            raise UserError(
-                f"{nameless[0]} has no identity. Put it in an identity's folder, or name it as "
-                "in Market-1501: 0001_c1s1_001051_00.jpg."
-            )
-        entries = [x._replace(class_name=_name_parts(x)[1]) for x in entries]
-    if not (entries := [x for x in entries if not (x.class_name == _JUNK and _name_parts(x))]):
-        raise UserError(f"{path} has only junk images, with the identity {_JUNK}.")
-    return entries
+        entries = embedding.list_identities(task, path)
+    return benchmarks.without_junk(entries, path)
 
 
 def read_pairs(task: LabeledImages, file: str, data: str) -> Pairs:

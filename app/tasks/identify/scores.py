@@ -13,7 +13,7 @@ from hornwork.core.errors import UserError
 from hornwork.data.images.image_set import ImageSet
 from hornwork.metrics import identity
 from hornwork.tasks.base import Evaluation
-from hornwork.tasks.identify import embedding
+from hornwork.tasks.identify import embedding, pictures
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
 from hornwork.tasks.options.images import LabeledImages
 from hornwork.training.headline import Baseline, Headline, bootstrap, wilson
@@ -120,6 +120,8 @@ def score_retrieval(
     chances = genuine / np.maximum(len(ids) - excluded, 1)
     return Evaluation(
         {**identity.retrieval_scores(comparison), **scores},
+        lambda: [pictures.verification(comparison.histograms, scores["threshold"])],
+        {"threshold": scores["threshold"]},
         headline=recall_headline(comparison, query_ids, chances),
         by_example=lambda: by_query(comparison, *readable),
     )

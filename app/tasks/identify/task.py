@@ -28,6 +28,7 @@ from hornwork.networks.backbone import Backbone
 from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Defaults, Endpoint, Evaluation, ExportSpec, TrainingSetup
 from hornwork.tasks.identify import (
+    benchmarks,
     embedding,
     enrolment,
     head,
@@ -186,14 +187,14 @@ class Identify(Augmentation, LabeledImages):
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
-    ) -> tuple[ImageSet, ImageSet, Metadata]:
+    ) -> tuple[ImageSet, ImageSet | Retrieval, Metadata]:
         if self.query or self.pairs:
             raise UserError("--query and --pairs are for `hornwork evaluate`.")
         load = functools.partial(labeled_images.load, self)
         # A user's model will meet new identities, but there is no new digit to meet.
         choose = splits.hold_out if self.data.startswith(BUILT_IN) else splits.hold_out_classes
         training, validation, classes = read_classes(
-            self, labeled_images.dataset_format(self), load, seed, stored, 2, choose
+            self, benchmarks.dataset_format(self), load, seed, stored, 2, choose
         )
         impostor_pairs = scores.impostor_pairs(_check_pairs(validation).labels)
         warn_if_frozen(self)
@@ -203,7 +204,7 @@ class Identify(Augmentation, LabeledImages):
                 "Some validation identities are also in training, so the scores and the threshold "
                 "are optimistic for new people."
             )
-        return training, validation, {**classes}
+        return training, protocols.with_queries(validation), {**classes}
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet | Retrieval | Pairs:
         if self.query and (self.pairs or data or not self.gallery):
@@ -214,12 +215,10 @@ class Identify(Augmentation, LabeledImages):
             logger.info("Not using --gallery, since there is no --query.")
         if self.pairs:
             return protocols.read_pairs(self, self.pairs, absolute(data or self.data))
-        entries = splits.files_to_score(
-            labeled_images.dataset_format(self), data, self.data, metadata
-        )
+        entries = splits.files_to_score(benchmarks.dataset_format(self), data, self.data, metadata)
         examples = _check_pairs(labeled_images.load(self, entries))
         scores.warn_of_few_pairs(scores.impostor_pairs(examples.labels), self.false_accept_rate)
-        return examples
+        return protocols.with_queries(examples)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, x = backbone.pooled_features(self, self.pooling)

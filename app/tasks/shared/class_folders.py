@@ -7,9 +7,10 @@ import numpy as np
 
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
-from hornwork.data import duplicates, label_tables, labels, splits
+from hornwork.data import duplicates, labels, splits
 from hornwork.data.file_dataset import FileDataset
 from hornwork.data.folders import FileType
+from hornwork.data.formats import label_tables, labeled_files
 from hornwork.data.split_readers import FileReader
 from hornwork.tasks.options.folders import ClassTask
 
@@ -26,7 +27,7 @@ def with_label_tables(
     columns = task.file_column, task.label_column, task.group_column
     table = task.labels and absolute(task.labels)
     options = label_tables.Options(task.data, table, *columns, task.encoding, task.skip_bad_files)
-    return label_tables.or_else(dataset_format, file_type, options)
+    return labeled_files.or_else(dataset_format, file_type, options)
 
 
 def read_classes(

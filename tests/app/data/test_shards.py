@@ -15,6 +15,7 @@ import tensorflow as tf
 import hornwork
 from hornwork import UserError
 from hornwork.tasks import Classify
+from hornwork.tasks.shared import labeled_images
 from tests.app.examples import COLOURS
 
 NAMES = sorted(COLOURS)
@@ -141,9 +142,9 @@ def crane(number):
         ("train-val.tar", [], "names two splits"),
         ("a.tfrecord", [crane(1), crane(2)], "1 and 2 both 'crane'"),
         ("a.parquet", [{"image": b"x", "label": -1}], "Row 1 .* has no class"),
-        ("a.parquet", [{"image": b"x", "label": 3}], "3 classes are named"),
+        ("a.parquet", [{"image": b"x", "label": 3}], "not one of the 3 classes"),
         ("a.parquet", [{"image": b"x", "class": [1, 2]}], "has no class"),
-        ("a.parquet", [{"image": "a.jpg", "label": 0}], "must hold image files, not string"),
+        ("a.parquet", [{"image": 7, "label": 0}], "must hold images or paths, not int64"),
     ],
 )
 def test_what_would_be_misread_is_refused(name, records, message, tmp_path):
@@ -161,3 +162,56 @@ def test_flags_name_other_fields_and_a_bad_record_is_named(data, tmp_path):
     assert task.read_training(0)[2]["class_names"] == ["0", "1"]
     with pytest.raises(UserError, match=r"a\.parquet#3: it is empty"):
         dataclasses.replace(task, check_files=True).read_training(0)
+
+
+def records_by_split(root, **flags):
+    layout = labeled_images.dataset_format(Classify(data=root, **flags))
+    listings = (layout.files_in(x) if x else [] for x in layout.find(str(root)))
+    return [[(x.class_name, x.open().read()) for x in entries] for entries in listings]
+
+
+def write_members(path, members):
+    with tarfile.open(path, "w") as archive:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+
+
+@pytest.mark.parametrize(
+    "keys", [("a_jpg.rf.1", "b_jpg.rf.2"), ("v1.0/img.1", "v1.0/img.2"), ("a", "a.1"), ("a", "b")]
+)
+def test_keys_may_hold_dots_and_other_members_are_no_records(keys, tmp_path):
+    members = [(x, b"{}") for x in ("LICENSE", "README.md", "__meta__/a.jpg", "info.json")]
+    for key, label in zip(keys, (b"x", b"y"), strict=True):
+        members += [(f"{key}.cls", label), (f"{key}.seg.png", b"mask"), (f"{key}.jpg", label * 2)]
+    write_members(tmp_path / "a.tar", members)
+    assert records_by_split(tmp_path) == [[("x", b"xx"), ("y", b"yy")], []]
+
+
+def test_other_files_beside_shards_are_not_data(tmp_path):
+    write_tar(tmp_path / "00000.tar", [{"jpg": b"1", "cls": b"x"}])
+    write_parquet(tmp_path / "00000.parquet", [{"url": "a.jpg", "status": "success"}])
+    others = ["teaser.png", "assets/a.png", "figures/b.png", "plots/c.png", "devkit.tar.gz"]
+    for name in [*others, "runs/a/run.flags", "runs/a/samples/epoch-0001.png", "runs/a/x.tar"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert records_by_split(tmp_path) == [[("x", b"1")], []]
+
+
+@pytest.mark.parametrize("start", ["{}/images", "images", "../images"])
+def test_parquet_may_hold_paths(start, tmp_path):
+    for name in ("data", "images"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "images/a.png").write_bytes(b"1")
+    images = [{"bytes": None, "path": f"{start.format(tmp_path)}/a.png"}, {"bytes": b"2"}]
+    write_parquet(tmp_path / "data/train.parquet", [{"image": x, "label": 1} for x in images])
+    assert records_by_split(tmp_path) == [[(NAMES[1], b"1"), (NAMES[1], b"2")], []]
+
+
+def test_a_column_splits_parquet_and_minus_one_is_no_label(tmp_path, capsys):
+    rows = [(0, "train"), (-1, "train"), (1, "test"), (2, "validation")]
+    records = [{"image": b"%d" % n, "label": x, "subset": y} for n, (x, y) in enumerate(rows)]
+    write_parquet(tmp_path / "a.parquet", records)
+    assert records_by_split(tmp_path) == [[(NAMES[0], b"0")], [(NAMES[2], b"3")]]
+    assert "Row 2 of" in capsys.readouterr().err
