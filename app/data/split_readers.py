@@ -11,11 +11,13 @@ from typing import Any, NotRequired, Protocol, TypedDict
 
 import numpy as np
 
-from hornwork.core.console import logger
+from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
 from hornwork.core.run_directory import Run
 from hornwork.data import duplicates, splits
+from hornwork.data.tables.table import Table, Unlabeled
+from hornwork.data.text import text_files
 
 _IDENTICAL, _GROUPED = "are identical to", "are in the group of"
 
@@ -41,10 +43,12 @@ class _SplitReader(abc.ABC):
         if training is None:
             raise UserError(f"{self.options.data} has a validation split but no training split.")
         stored = stored or {}
-        examples = self._load(training, stored)
+        examples, declared = self._divide(self._load(training, stored), stored)
+        if not self._count(examples):
+            raise UserError(f"{self.options.data} has a validation split but no training split.")
         metadata = self._fingerprint(examples)
-        if validation is not None:
-            others = self._load(validation, stored)
+        others = None if validation is None else self._load_validation(validation, stored)
+        if (others := declared if others is None else others) is not None:
             self._warn_of_overlap(examples, others)
             return examples, others, metadata
         is_same_data = all(stored.get(name) == value for name, value in metadata.items())
@@ -53,6 +57,13 @@ class _SplitReader(abc.ABC):
         else:
             held_out = self._hold_out(examples, seed)
         return *self._split(examples, held_out), {**metadata, "held_out": held_out}
+
+    def _divide(self, examples: Any, stored: Mapping[str, Any]) -> tuple[Any, Any]:
+        """Return the examples that may train, and those declared to validate or else None."""
+        return examples, None
+
+    def _load_validation(self, split: Any, stored: Mapping[str, Any]) -> Any:
+        return self._load(split, stored)
 
     def _warn_of_overlap(self, training: Any, validation: Any) -> None:
         for problem, keys in self._keyings(training, validation).items():
@@ -183,6 +194,14 @@ def _split_rows(examples: Sequence, held_out: list[int]) -> tuple[list, list]:
     return [examples[n] for n in others], [examples[n] for n in held_out]
 
 
+def join(parts: Sequence[Any]) -> Any:
+    """Concatenate the examples of a split's files, which are tables, texts or lists."""
+    first, *others = parts
+    if isinstance(first, Table):
+        return first.followed_by(others) if others else first
+    return "\n".join(parts) if isinstance(first, str) else list(itertools.chain(*parts))
+
+
 class _RowOptions(_SplitOptions, Protocol):
     @property
     def validation_data(self) -> str: ...
@@ -196,7 +215,7 @@ class RowReader(_SplitReader):
     """Reads data whose examples are the rows of a file. A run records held-out rows by number.
 
     Attributes:
-        find: returns the training file and the validation file of a path.
+        find: returns the first training file and the first validation file of a path.
         read: returns the examples of one file.
         hold_out: returns the validation rows, from the examples and the seed. By default they
             are a random fraction.
@@ -205,6 +224,7 @@ class RowReader(_SplitReader):
         group: returns each example's group.
         is_by_position: whether `hold_out` depends on where the rows stand, and so must see their
             copies too. Otherwise it sees only the first example of each group.
+        declared: returns the training and validation rows if the examples name their splits.
     """
 
     options: _RowOptions
@@ -216,6 +236,7 @@ class RowReader(_SplitReader):
     content: Callable[[Any], Sequence[Hashable]] | None = None
     group: Callable[[Any], Sequence[Hashable]] | None = None
     is_by_position: bool = False
+    declared: Callable[[Any], tuple[Any, Any] | None] = lambda examples: None
 
     def training(
         self, seed: int, stored: Mapping[str, Any] | None = None
@@ -230,10 +251,16 @@ class RowReader(_SplitReader):
         An empty `data` stands for the run's own data.
         """
         options = self.options
-        training, validation = self.find(
-            Path(absolute(data or options.validation_data or options.data))
+        training, validation = self._files(
+            absolute(data or options.validation_data or options.data)
         )
-        examples = self._load(validation or training or Path(), metadata)
+        if not training:
+            examples = self._load(validation or [], metadata)
+        elif not (examples := validation and self._load_validation(validation, metadata)):
+            examples, declared = self._divide(self._load(training, metadata), metadata)
+            validation = None
+            if declared is not None:
+                return declared
         if "held_out" in metadata and self.digest(examples) == metadata["data_digest"]:
             logger.info("Scoring the examples that the run held out.")
             return self.split(examples, metadata["held_out"])[1]
@@ -245,20 +272,46 @@ class RowReader(_SplitReader):
             logger.info(f"Scoring all of {data}.")
         return examples
 
-    def _find_splits(self) -> splits.Splits[Path]:
-        training, validation = self.find(Path(self.options.data))
+    def _files(self, data: str) -> splits.Splits[list[Path]]:
+        found = self.find(path := Path(data))
+        if path.parent == Path(self.options.data) and text_files.is_test(path):
+            path = path.parent  # One file of the run's test split stands for the whole split.
+        return splits.Splits(*(text_files.shards_of(x, path) if x else None for x in found))
+
+    def _find_splits(self) -> splits.Splits[list[Path]]:
+        training, validation = self._files(self.options.data)
         if self.options.validation_data:
-            validation = Path(self.options.validation_data)
+            first, second = self._files(self.options.validation_data)
+            validation = second or first
         if training and validation:
-            logger.info(
-                f"Reading {training.name} to train on and {validation.name} to validate on."
-            )
+            names = [listed([x.name for x in files], 3) for files in (training, validation)]
+            logger.info(f"Reading {names[0]} to train on and {names[1]} to validate on.")
         return splits.Splits(training, validation)
 
-    def _load(self, split: Path, stored: Mapping[str, Any]) -> Any:
-        if not len(examples := self.read(split)):
-            raise UserError(f"{split} holds no examples.")
+    def _load(self, split: list[Path], stored: Mapping[str, Any]) -> Any:
+        if not len(examples := join(list(map(self.read, split)))):
+            raise UserError(f"{split[0]} holds no examples.")
+        if isinstance(examples, Table) and (known := set(stored.get("class_names", ()))):
+            # A run that was trained on bare ids does not know the names that a file declares.
+            names = {x: y for x, y in examples.class_names.items() if known <= set(y)}
+            if all(map(str.isdecimal, known)):
+                return dataclasses.replace(examples, class_names=names)
         return examples
+
+    def _load_validation(self, split: list[Path], stored: Mapping[str, Any]) -> Any:
+        """Return the examples, or None for a test split that comes without labels."""
+        try:
+            return self._load(split, stored)
+        except Unlabeled as error:
+            if self.options.validation_data or not text_files.is_test(split[0]):
+                raise
+            logger.info(f"Not validating on the test split, so training rows are held out. {error}")
+            return None
+
+    def _divide(self, examples: Any, stored: Mapping[str, Any]) -> tuple[Any, Any]:
+        if "held_out" in stored and self.digest(examples) == stored.get("data_digest"):
+            return examples, None
+        return self.declared(examples) or (examples, None)
 
     def _fingerprint(self, examples: Any) -> dict[str, Any]:
         return {"data_digest": self.digest(examples)}

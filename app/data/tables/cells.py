@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import gc
 import io
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -21,13 +22,20 @@ def guess_separator(text: str, candidates: Sequence[str], fit: Callable[[list[st
 
 
 @contextlib.contextmanager
-def _allowing_cells_of(length: int) -> Iterator[None]:
-    """Raise `csv`'s process-wide field size limit for a block, as a cell may be a document."""
+def _parsing(length: int) -> Iterator[None]:
+    """Raise `csv`'s process-wide field size limit for a block, as a cell may be a document.
+
+    The garbage collector pauses too, or it would scan the growing list of rows again and again.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
     previous = csv.field_size_limit(max(length, csv.field_size_limit()))
     try:
         yield
     finally:
         csv.field_size_limit(previous)
+        if was_collecting:
+            gc.enable()
 
 
 def read_rows(path: Path, text: str, separator: str, strict: bool = True, **dialect: Any) -> Rows:
@@ -44,16 +52,17 @@ def whole_rows(path: Path, text: str, separator: str, strict: bool = True, **dia
     )
     rows, line = [], 1
     try:
-        with _allowing_cells_of(len(text)):
+        with _parsing(len(text)):
             for cells in reader:
-                rows.append((line, [cell.strip() for cell in cells]))
+                if any(stripped := list(map(str.strip, cells))):
+                    rows.append((line, stripped))
                 line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(
             f"{path}, line {line}: a quoted cell is not closed properly ({error}). Inside "
             'a quoted cell, write a quote mark as "".'
         ) from None
-    return [row for row in rows if any(row[1])]
+    return rows
 
 
 def trimmed(cells: list[str]) -> list[str]:

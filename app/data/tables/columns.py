@@ -13,7 +13,7 @@ from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.data.tables import dates, quantiles
 from hornwork.data.tables.lookup import lookup
-from hornwork.data.tables.numbers import are_numbers, read_numbers
+from hornwork.data.tables.numbers import are_durations, are_numbers, read_numbers
 from hornwork.data.tables.table import Table, plain
 from hornwork.flags.parsing import suggestion
 
@@ -128,6 +128,8 @@ class Columns:
     ) -> Self:
         """Fit an encoder to the columns `names`. Without `date_order`, no dates are detected."""
         record, found_dates = ColumnRecord(numbers={}, categories={}), {}
+        nested = [x for x in names if any(table.is_nested(x))]
+        names = [x for x in names if x not in nested]
         for name in names:
             cells, may_be_numbers = table.column(name), name not in as_categories
             if may_be_numbers and date_order and dates.are_dates(cells):
@@ -137,7 +139,10 @@ class Columns:
             elif may_be_numbers and are_numbers(cells):
                 values = read_numbers(table, name, decimal, _REMEDY)
             else:
-                counts = Counter(x.decode() for x in _normalized(cells).numpy())
+                spellings, counts = Counter(cells), Counter[str]()
+                normalized = _normalized(np.array(list(spellings), object)).numpy()
+                for level, count in zip(normalized, spellings.values(), strict=True):
+                    counts[level.decode()] += count
                 if levels := [x for x, count in counts.most_common(_MAX_LEVELS) if count > 1]:
                     record["categories"][name] = sorted(levels)
                 continue
@@ -145,7 +150,7 @@ class Columns:
                 deviation = present.std() if np.ptp(present) else 1.0
                 record["numbers"][name] = [present.mean(), deviation, len(values) - len(present)]
         columns = cls({**record, "dates": found_dates} if found_dates else record)
-        columns._announce(names)
+        columns._announce(table, names, nested)
         return columns
 
     def by_quantiles(self, table: Table, decimal: str, time_column: str = "") -> Self:
@@ -157,14 +162,18 @@ class Columns:
             {**self.record, "quantiles": {x: k for x, k in knots.items() if k[0][2:]}}
         )
 
-    def _announce(self, names: Sequence[str]) -> None:
+    def _announce(self, table: Table, names: Sequence[str], nested: Sequence[str]) -> None:
         orders = {x: date["order"].replace("_", " ") for x, date in self.dates.items()}
         unused = [x for x in names if x not in self.sources]
+        numbers = [x for x in self.numbers if x not in self.dates]
+        durations = [x for x in numbers if are_durations(table, x)]
         for kind, columns in {
-            "Numbers": [x for x in self.numbers if x not in self.dates],
+            "Numbers": [x for x in numbers if x not in durations],
+            "Durations, as seconds": durations,
             "Dates": [f"{x} ({order})" if order else x for x, order in orders.items()],
             "Categories": self.categories,
             "Empty or never repeated, so not used": unused,
+            "Lists, objects or bytes, so not used": nested,
         }.items():
             if columns:
                 logger.info(f"{kind}: {listed(columns)}.")

@@ -44,7 +44,8 @@ def under_header(
     rows = (
         _tab_rows(path, below, len(header)) if may_be_bare else whole_rows(path, below, separator)
     )
-    rows = [row for row in rows if trimmed(row[1]) != header]  # Joined files repeat headers.
+    # Joined files repeat headers.
+    rows = [row for row in rows if row[1][0] != header[0] or trimmed(row[1]) != header]
     width = len(header)
     problems = _too_short(path, rows, width, short_rows)
     for line in (line for line, cells in rows if any(cells[width:])):
@@ -52,8 +53,7 @@ def under_header(
             f"more cells than the header has. Put a cell that holds {separator!r} in double quotes."
         )
     handle_bad_rows([f"{path}, line {n}: {x}" for n, x in sorted(problems.items())], skips)
-    kept = [(line, cells[:width]) for line, cells in rows if line not in problems]
-    return Table.of(path, separator, header, kept)
+    return Table.of(path, separator, header, [row for row in rows if row[0] not in problems])
 
 
 def _headers(

@@ -34,6 +34,11 @@ class TableFile:
         rows = [] if self._is_text else self.all_rows(bool)
         return (",".join(rows[0][1]) if rows else self._text).strip().partition("\n")[0][:100]
 
+    def announce(self, table: Table) -> None:
+        kind = f"text separated by {table.separator!r}"
+        kind = kind if self._is_text else typed_files.FORMATS[text_files.ending(self.path)]
+        logger.info(f"Reading {self.path} as {kind}, with {len(table):,} rows.")
+
     def all_rows(self, fits: Test) -> Rows:
         """Return the first nonempty sheet's rows, or split text so that most rows pass `fits`."""
         if not self._is_text:
@@ -65,7 +70,7 @@ class TableFile:
         top = [cells for _, cells in rows[: 1 if self.has_names else delimited.LINES_ABOVE_HEADER]]
         if not (headers := list(filter(is_header, top))):
             return None
-        header = max(headers, key=lambda cells: sum(map(bool, cells)))  # A title has fewer cells.
+        header = max(headers, key=lambda cells: len({*cells} - {""}))  # A title has fewer names.
         body = [row for row in rows[top.index(header) + 1 :] if row[1] != header]
         nameless = [""] * (max((len(cells) for _, cells in body), default=0) - len(header))
         return Table.of(self.path, "", header + nameless, body)

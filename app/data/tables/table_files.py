@@ -10,7 +10,7 @@ from hornwork.core.errors import UserError
 from hornwork.data import splits
 from hornwork.data.tables import totals, typed_files
 from hornwork.data.tables.source import TableFile
-from hornwork.data.tables.table import Rows, Table, plain
+from hornwork.data.tables.table import Rows, Table, Unlabeled, plain
 from hornwork.data.text import text_files
 
 DELIMITED = (".csv", ".tsv", ".txt")
@@ -59,11 +59,18 @@ def read_columns(
     return read_filled_table(path, columns, encoding, skips).rows(list(columns.values()))
 
 
+def read_named_table(
+    path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
+) -> Table:
+    """Return the table as `read_full_table` does, but with any rows of totals."""
+    return _with_columns(TableFile(path, encoding, skips), columns)
+
+
 def read_filled_table(
     path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
 ) -> Table:
     """Return the whole table, without the rows that `read_columns` finds bad."""
-    return _with_columns(TableFile(path, encoding, skips), columns).filled(*columns.values())
+    return read_named_table(path, columns, encoding, skips).filled(*columns.values())
 
 
 def read_full_table(
@@ -85,6 +92,11 @@ def read_full_table(
 
 
 def _with_columns(source: TableFile, columns: dict[str, str], in_order: int = 0) -> Table:
+    source.announce(table := _locate(source, columns, in_order))
+    return table
+
+
+def _locate(source: TableFile, columns: dict[str, str], in_order: int) -> Table:
     names = list(columns.values())
     if len(set(map(plain, names))) < len(names):
         raise UserError(f"{' and '.join(columns)} must name different columns.")
@@ -97,7 +109,7 @@ def _with_columns(source: TableFile, columns: dict[str, str], in_order: int = 0)
         if in_order <= len(table.header) <= len(names):
             return dataclasses.replace(table, header=names[: len(table.header)])
     flags = " and ".join(", ".join(x for x in columns if x.startswith("--")).rsplit(", ", 1))
-    raise UserError(
+    raise Unlabeled(
         f"{source.path} has no header with {', '.join(map(repr, names))}; it starts with "
         f"{source.start!r}." + (flags and f" Name its columns with {flags}.")
     )

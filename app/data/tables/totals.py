@@ -41,8 +41,7 @@ def _has_total_word(table: Table, row: int) -> bool:
 
 def _readings(cells: np.ndarray) -> list[np.ndarray]:
     """Return the values under each decimal mark for which all cells are numeric or missing."""
-    found = (numbers.values_of(cells.tolist(), mark) for mark in numbers.MARKS)
-    return [x for x, is_number in found if is_number.all()]
+    return [x for x in numbers.parse(cells).values.values() if not np.isinf(x).any()]
 
 
 def _sums_up(above: np.ndarray, cell: str, or_mean: bool = True) -> bool:

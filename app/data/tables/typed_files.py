@@ -5,22 +5,27 @@ import datetime
 import decimal
 import json
 import math
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import python_calamine as calamine
 from pyarrow import parquet
 
 from hornwork.core.errors import UserError
 from hornwork.data.bad_rows import handle_bad_rows
-from hornwork.data.tables import hugging_face
+from hornwork.data.tables import hugging_face, json_tables
 from hornwork.data.tables.table import Nested, Rows, Typed, plain
 from hornwork.data.text import text_files
 
 JSON = (".jsonl", ".ndjson", ".json")
-WORKBOOKS = (".xlsx", ".xlsm")
-ENDINGS = (*JSON, ".parquet", *WORKBOOKS)
+FORMATS = {
+    **dict.fromkeys(JSON, "JSON"),
+    ".parquet": "Parquet",
+    **dict.fromkeys([".xlsx", ".xlsm"], "an Excel workbook"),
+}
+ENDINGS = tuple(FORMATS)
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 # This many leading columns of a sheet keep their positions, even if some are empty.
 _NUMBERED_COLUMNS = 128
@@ -42,7 +47,7 @@ def sheets(path: Path, encoding: str, skips: bool | None) -> dict[str, Rows]:
         by_sheet = {"": _parquet_rows(path)} if ending == ".parquet" else _workbook(path)
     except (UserError, MemoryError):
         raise
-    except Exception as error:  # Zip, XML and Arrow raise errors of many classes.
+    except Exception as error:  # Calamine and Arrow raise errors of many classes.
         raise UserError(f"Cannot read {path} as a {ending} file: {error}") from None
     return {name: [x for x in rows if any(x[1])] for name, rows in by_sheet.items()}
 
@@ -55,13 +60,13 @@ def class_names(path: Path) -> dict[str, list[str]]:
 
 
 def _cell(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
     if isinstance(value, str):
         return value.strip()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, int | float | decimal.Decimal):
+    if isinstance(value, (int, float, decimal.Decimal)):
         return Typed(value)
     if isinstance(value, datetime.timedelta):
         return Typed(value.total_seconds())
@@ -81,38 +86,58 @@ def _int_if_whole(value: Any) -> Any:
 def _parquet_rows(path: Path) -> Rows:
     table = parquet.read_table(path)
     names = [x for x in table.column_names if not x.startswith("__index_level_")]  # From pandas.
-    columns = ([_cell(_int_if_whole(x)) for x in table[name].to_pylist()] for name in names)
+    columns = (_parquet_cells(table[name]) for name in names)
     return list(enumerate([names, *map(list, zip(*columns, strict=True))]))
 
 
+def _parquet_cells(column: pa.ChunkedArray) -> list[str]:
+    kind = column.type
+    if getattr(kind, "unit", "") == "ns":  # Python's times end at microseconds.
+        coarser = pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+        coarser = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else coarser
+        column = column.cast(coarser, safe=False)
+    return [_cell(_int_if_whole(x)) for x in column.to_pylist()]
+
+
 def _workbook(path: Path) -> dict[str, Rows]:
-    import openpyxl
-
-    by_sheet = {}
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # About styles.
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # Some writers store wrong dimensions.
-                by_sheet[sheet.title] = _sheet_rows(sheet.iter_rows(values_only=True))
-    return by_sheet
+    with calamine.CalamineWorkbook.from_path(path) as book:
+        return {
+            x.name: _sheet_rows(book.get_sheet_by_name(x.name, load_merged_cells=True))
+            for x in book.sheets_metadata
+            if x.visible == calamine.SheetVisibleEnum.Visible
+            and x.typ == calamine.SheetTypeEnum.WorkSheet
+        }
 
 
-def _sheet_rows(values: Iterable[Sequence[Any]]) -> Rows:
+def _sheet_cell(value: Any) -> str:
+    if type(value) is datetime.date:  # A workbook's dates all have times.
+        value = datetime.datetime.combine(value, datetime.time())
+    return value.value if isinstance(value, calamine.CellError) else _cell(_int_if_whole(value))
+
+
+def _sheet_rows(sheet: calamine.CalamineSheet) -> Rows:
     """Return the rows without far-right empty columns, lest one stray cell widen every row."""
-    rows = []
-    for number, row in enumerate(values, 1):
-        if cells := {n: _cell(_int_if_whole(x)) for n, x in enumerate(row) if x is not None}:
-            rows.append((number, cells))
-    columns = sorted({n for _, cells in rows for n in cells}.union(range(_NUMBERED_COLUMNS)))
+    rows, (_, first_column) = {}, sheet.start or (0, 0)
+    values: Iterable[Sequence[Any]] = sheet.iter_rows(preserve_errors=True)
+    for index, row in enumerate(values):
+        if cells := {n: _sheet_cell(x) for n, x in enumerate(row, first_column) if x != ""}:
+            rows[index] = cells
+    columns = sorted({n for cells in rows.values() for n in cells}.union(range(_NUMBERED_COLUMNS)))
+    for (top, left), (bottom, right) in sorted(sheet.merged_cell_ranges or ()):
+        is_title = right > left and len(rows.get(top, ())) == 1
+        if not is_title and (cell := rows.get(top, {}).get(left)):
+            spanned = columns[bisect.bisect_left(columns, left) : bisect.bisect(columns, right)]
+            for index in rows.keys() & range(top, bottom + 1):
+                rows[index].update(dict.fromkeys(spanned, cell))
     return [
-        (number, [cells.get(n, "") for n in columns[: bisect.bisect(columns, max(cells))]])
-        for number, cells in rows
+        (index + 1, [cells.get(n, "") for n in columns[: bisect.bisect(columns, max(cells))]])
+        for index, cells in rows.items()
     ]
 
 
 def _json_rows(path: Path, encoding: str, skips: bool | None) -> Rows:
     records, problems, names = [], [], dict[str, str]()
-    for number, record in _json_records(path, encoding):
+    for number, record in json_tables.records(path, encoding):
         if not isinstance(record, dict):
             problems.append(
                 f"{path}, line {number}: not a JSON object. Give one on each line, or one array."
@@ -132,19 +157,3 @@ def _json_rows(path: Path, encoding: str, skips: bool | None) -> Rows:
     handle_bad_rows(problems, skips)
     rows = [(number, [cells.get(key, "") for key in names]) for number, cells in records]
     return [(0, list(names.values())), *rows]
-
-
-def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
-    """Yield (line number or array position, record). A line of invalid JSON yields None."""
-    text = text_files.read_text(path, encoding)
-    if text.lstrip().startswith("["):
-        try:
-            yield from enumerate(json.loads(text), 1)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path} is not a JSON array: {error}.") from None
-        return
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            yield from [(number, json.loads(line))] if line.strip() else []
-        except (ValueError, RecursionError):
-            yield number, None

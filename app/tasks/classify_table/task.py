@@ -1,7 +1,6 @@
 """Classification of a table's rows, with the network of `regress` and a softmax."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, final
@@ -59,12 +58,12 @@ class ClassifyTable(TargetTask):
         return recipes.for_tables(self, given, has_classes=True)
 
     def read_file(self, path: Path) -> Table:
-        table = table_rows.read_file(self, path).filled(self.target_column)
+        table = table_rows.read_file(self, path).labeled(self.target_column)
         table_files.check_spelling(path, set(self._labels(table)))
         return table
 
     def _labels(self, table: Table) -> list[str]:
-        return [unicodedata.normalize("NFC", x) for x in table.column(self.target_column)]
+        return table.class_column(self.target_column).tolist()
 
     def _hold_out(self, table: Table, seed: int) -> list[int]:
         problem = f"Every distinct row has a different {self.target_column!r}. {_USE_REGRESS}"
@@ -79,6 +78,7 @@ class ClassifyTable(TargetTask):
     ) -> tuple[Rows, Rows, Metadata]:
         training, validation, split_metadata = self._reader.training(seed, stored)
         names = labels.class_names(self._labels(training), self.data)
+        table_files.check_spelling(self.data, names)
         if len(names) > (_MAX_NUMERIC_CLASSES if are_numbers(names) else _MAX_CLASSES):
             raise UserError(
                 f"{self.target_column!r} has {len(names):,} different values, which is too many "

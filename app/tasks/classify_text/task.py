@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, final
@@ -13,13 +12,13 @@ import tensorflow as tf
 from keras import ops
 from sklearn.metrics import f1_score
 
-from hornwork.core.console import logger
+from hornwork.core.console import listed, logger, silenced
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.run_directory import Run
 from hornwork.data import duplicates, labels
 from hornwork.data.split_readers import RowReader, digest
-from hornwork.data.tables import table_files
+from hornwork.data.tables import split_column, table_files
 from hornwork.data.tables.table import Table
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag
@@ -87,20 +86,33 @@ class ClassifyText(SplitColumns, EncoderTask):
 
     def defaults(self, given: Collection[str]) -> Defaults:
         def read_texts() -> list[str]:
-            path = self._reader.find(Path(self.data)).training
-            return list(self.read_file(path).column(self.text_column)) if path else []
+            first = self._reader.find(data := Path(self.data)).training
+            with silenced():
+                files = map(self.read_file, text_files.shards_of(first, data) if first else [])
+                return [x for table in files for x in table.column(self.text_column)]
 
         return recipes.for_texts(self, given, read_texts, 2000, learning_rate=5e-5, monitor="loss")
 
     def read_file(self, path: Path) -> Table:
         columns = {**self._text_columns, "--label_column": self.label_column}
-        table = table_files.read_filled_table(path, columns, self.encoding, self.skip_bad_rows)
-        table_files.check_spelling(path, {x[-1] for x in self.examples_in(table)})
+        table = table_files.read_named_table(path, columns, self.encoding, self.skip_bad_rows)
+        name = self._split_name(table)
+        table = split_column.without_unlabeled_tests(table, name, self.label_column)
+        table = self._with_texts(table).labeled(self.label_column)
+        table_files.check_spelling(path, set(table.class_column(self.label_column)))
         return table
 
+    def _with_texts(self, table: Table) -> Table:
+        for name in self._text_columns.values():
+            table.refuse_nested(name)
+        return table.filled(*self._text_columns.values())
+
+    def _split_name(self, table: Table) -> str:
+        return split_column.find(table, [self.label_column, self.group_column])
+
     def examples_in(self, table: Table) -> list[Example]:
-        rows = table.rows([*self._text_columns.values(), self.label_column])
-        return [[*cells[:-1], unicodedata.normalize("NFC", cells[-1])] for _, cells in rows]
+        texts = map(table.column, self._text_columns.values())
+        return list(map(list, zip(*texts, table.class_column(self.label_column), strict=True)))
 
     def _hold_out(self, table: Table, seed: int) -> list[int]:
         row_labels = [x[-1] for x in self.examples_in(table)]
@@ -118,7 +130,7 @@ class ClassifyText(SplitColumns, EncoderTask):
             lambda table: digest(self.examples_in(table)),
             content=lambda table: [duplicates.text_key(*x[:-1]) for x in self.examples_in(table)],
         )
-        return tables.with_split_columns(reader, self)
+        return tables.with_split_columns(reader, self, self._split_name)
 
     def read_training(
         self, seed: int, stored: Metadata | None = None
@@ -127,9 +139,14 @@ class ClassifyText(SplitColumns, EncoderTask):
         earlier = stored or (Run(self.teacher).read_record() if self.teacher else None)
         table, validation, split_metadata = self._reader.training(seed, earlier)
         tables.check_split_columns(table, self)
+        used = [*self._text_columns.values(), self.label_column]
+        logger.info(f"Reading the texts from {listed(used[:-1])} and the classes from {used[-1]}.")
+        if others := tables.other_columns(table, *used):
+            logger.info(f"Neither text nor class, so not used: {listed(others)}.")
         examples = self.examples_in(table)
         items, row_labels = [x[:-1] for x in examples], [x[-1] for x in examples]
         names = labels.class_names(row_labels, self.data)
+        table_files.check_spelling(self.data, names)
         labels.class_ids([x[-1] for x in self.examples_in(validation)], names)
         metadata: Metadata = {
             "class_names": names,
@@ -284,8 +301,8 @@ class ClassifyText(SplitColumns, EncoderTask):
         def read(path: Path) -> list:
             if size == 1 and text_files.ending(path) == ".txt":
                 return text_files.lines_of(path, self.encoding)
-            table = table_files.read_filled_table(path, self._text_columns, self.encoding)
-            rows = enumerate(table.rows(names))
+            table = table_files.read_named_table(path, self._text_columns, self.encoding)
+            rows = enumerate(self._with_texts(table).rows(names))
             return [(x, table.named_cells(row)) for row, (_, texts) in rows for x in texts]
 
         found: list[Any] = [(x, []) if isinstance(x, str) else x for x in texts_in(inputs, read)]

@@ -16,7 +16,7 @@ from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import absolute
-from hornwork.data.split_readers import digest
+from hornwork.data.split_readers import digest, join
 from hornwork.data.tables import interactions, table_files
 from hornwork.data.tables.lookup import ids_of, lookup
 from hornwork.data.text import text_files
@@ -87,8 +87,16 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
                 f"Give one file of {data}, not splits. This task holds out each user's last event."
             )
         columns = {**id_columns(self), "--time_column": self.time_column}
-        table = table_files.read_full_table(
-            files.training, columns, self.encoding, 0, self.skip_bad_rows
+        table = join(
+            [
+                table_files.read_full_table(x, columns, self.encoding, 0, self.skip_bad_rows)
+                for x in text_files.shards_of(files.training, Path(data))
+            ]
+        )
+        logger.info(
+            "Reading the users from {}, the items from {} and the times from {}.".format(
+                *columns.values()
+            )
         )
         if not len(table := table.filled(*columns.values())):
             raise UserError(f"{table.path} holds no events.")

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data.duplicates import first_copies
@@ -119,6 +120,10 @@ class RecommendSocial(UsersAndItems, TableTask):
         self, seed: int, stored: Metadata | None = None
     ) -> tuple[_Ratings, _Ratings, Metadata]:
         table, validation, split_metadata = self._reader.training(seed, stored)
+        logger.info(
+            f"Reading the users from {self.user_column}, the items from {self.item_column} and the "
+            f"ratings from {self.rating_column}."
+        )
         names, ratings = self._names(table), self._values(table)
         if not np.ptp(ratings):
             raise UserError(f"{self.rating_column!r} is {ratings[0]:g} in every training row.")

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.core.console import listed
 from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data.split_readers import RowReader
@@ -135,7 +136,10 @@ class Regress(TargetTask):
             + [table.column(name)[n][:60] for name in names]
             for n in np.argsort(-np.abs(y_pred - y_true))[: texts.SHOWN]
         ]
-        header, note = ["line", "true", "predicted", *names], f"In {table.path.name}."
+        header, note = (
+            ["line", "true", "predicted", *names],
+            f"In {listed(sorted({x.name for x in table.paths}), 3)}.",
+        )
         return texts.examples("Largest errors", note, header, rows)
 
     def predict(

@@ -13,7 +13,7 @@ from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.core.run_directory import Run
 from hornwork.data.split_readers import RowMetadata, RowReader
-from hornwork.data.tables import table_files
+from hornwork.data.tables import split_column, table_files
 from hornwork.data.tables.columns import ColumnRecord, Columns, any_matching
 from hornwork.data.tables.table import Table, plain
 from hornwork.data.text import text_files
@@ -73,9 +73,16 @@ def _read_table(task: TargetTask, path: Path, named: dict[str, str]) -> Table:
     )
 
 
+def _split_name(task: TargetTask, table: Table) -> str:
+    categories = any_matching(table.header, task.category_columns)
+    return split_column.find(table, [task.target_column, task.group_column, *categories])
+
+
 def read_file(task: TargetTask, path: Path) -> Table:
     smiles = {"--smiles_column": task.smiles_column} if task.smiles_column else {}
     table = _read_table(task, path, {"--target_column": task.target_column, **smiles})
+    name = _split_name(task, table)
+    table = split_column.without_unlabeled_tests(table, name, task.target_column)
     if not (task.smiles_column and task.skip_bad_rows):
         return table
     problems = list(map(molecules.problem_of, table.column(task.smiles_column)))
@@ -88,13 +95,13 @@ def reader(
     """Return the reader of the task's splits. `at_random` replaces the plain random split."""
 
     def content(table: Table) -> list:
-        ignored = any_matching(table.header, task.ignore_columns)
+        ignored = [*any_matching(table.header, task.ignore_columns), _split_name(task, table)]
         used = [x for x in table.header if x not in ignored]
         return tables.row_keys(table, [*used, task.target_column, task.smiles_column])
 
     base = tables.table_reader(task, read)
     base = dataclasses.replace(base, hold_out=base.hold_out or at_random, content=content)
-    return tables.with_split_columns(base, task)
+    return tables.with_split_columns(base, task, lambda table: _split_name(task, table))
 
 
 def learn_columns(task: TargetTask, table: Table, stored: TableMetadata | None) -> Columns:
@@ -103,6 +110,10 @@ def learn_columns(task: TargetTask, table: Table, stored: TableMetadata | None) 
     tables.check_split_columns(table, task)
     names = tables.other_columns(table, task.target_column, task.smiles_column, task.group_column)
     features, categories = tables.choose_features(task, names)
+    logger.info(f"Predicting the column {task.target_column!r}.")
+    for name in filter(None, [task.group_column, split_name := _split_name(task, table)]):
+        logger.info(f"Not using the column {name!r} as a feature: it decides the split.")
+    features = [x for x in features if x != split_name]
     if task.init_from and (record := Run(task.init_from).read_record().get("columns")):
         columns = Columns(record)  # The loaded weights are valid only for these statistics.
         allowed, used = set(map(plain, features)), [*columns.numbers, *columns.categories]

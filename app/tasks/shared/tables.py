@@ -8,14 +8,14 @@ from typing import TypedDict
 
 import numpy as np
 
-from hornwork.core.console import logger
+from hornwork.core.console import listed, logger
 from hornwork.core.errors import UserError
 from hornwork.data import duplicates, splits
 from hornwork.data.split_readers import RowReader, digest
-from hornwork.data.tables import dates, table_files
+from hornwork.data.tables import dates, split_column, table_files
 from hornwork.data.tables.columns import matching
 from hornwork.data.tables.numbers import read_numbers
-from hornwork.data.tables.table import Table, plain
+from hornwork.data.tables.table import Nested, Table, plain
 from hornwork.tasks.base import Record
 from hornwork.tasks.options.rows import SplitColumns, TableTask, UsersAndItems
 
@@ -44,10 +44,17 @@ def table_reader(
         read,
         every_nth if task.validation_every else None,
         split_table,
-        lambda table: digest(table.cells.tolist()),
+        _digest_cells,
         content=lambda table: row_keys(table, table.header),
         is_by_position=bool(task.validation_every),
     )
+
+
+def _digest_cells(table: Table) -> str:
+    rows = table.cells.tolist()
+    if not table.separator:  # A nested cell is never a feature.
+        rows = [["…" if type(x) is Nested else x for x in row] for row in rows]
+    return digest(rows)
 
 
 def split_table(table: Table, held_out: list[int]) -> tuple[Table, Table]:
@@ -61,22 +68,29 @@ def row_keys(table: Table, names: Sequence[str]) -> list[Hashable]:
     Holding out all rows of some combinations would keep those from being learned.
     """
     names = sorted(filter(None, names), key=plain)
-    distinct = {x: len(set(table.whole_column(x))) for x in names}
     count = len(table.all_cells)
-    names = [x for x in names if distinct[x] < count or not _ID.search(plain(x))] or names
-    keys: list[Hashable] = [duplicates.text_key(*cells) for _, cells in table.rows(names)]
-    is_categorical = max(distinct[x] for x in names) <= _FEW_LEVELS
+    ids = [x for x in names if _ID.search(plain(x)) and len(set(table.whole_column(x))) == count]
+    names = [x for x in names if x not in ids] or names
+    rows = map("\0".join, zip(*(table.column(x).tolist() for x in names), strict=True))
+    keys: list[Hashable] = [*duplicates.text_key(*rows)]
+    is_categorical = all(len(set(table.whole_column(x))) <= _FEW_LEVELS for x in names)
     if is_categorical and _MANY_COPIES * len(set(keys)) <= len(keys):
-        return [(table.path, line) for line in table.lines]
+        return _places(table)
     return keys
 
 
-def with_split_columns(reader: RowReader, options: SplitColumns) -> RowReader:
-    """Return a reader of tables that also follows --group_column and --time_column."""
+def _places(table: Table) -> list[Hashable]:
+    return list(zip(table.paths, table.lines.tolist(), strict=True))
+
+
+def with_split_columns(
+    reader: RowReader, options: SplitColumns, split_name: Callable[[Table], str]
+) -> RowReader:
+    """Return a reader that follows a table's split column, --group_column and --time_column."""
 
     def groups(table: Table) -> list[Hashable]:
         if plain(options.group_column) not in map(plain, table.header):  # New data may lack it.
-            return [(table.path, line) for line in table.lines]
+            return _places(table)
         return list(map(duplicates.text_key, table.filled_column(options.group_column)))
 
     def latest(table: Table, seed: int) -> list[int]:
@@ -84,7 +98,11 @@ def with_split_columns(reader: RowReader, options: SplitColumns) -> RowReader:
         np.minimum.at(times, ids, times.copy())  # A group has the time of its earliest row.
         return np.flatnonzero(splits.hold_out_latest(times[ids], fraction)).tolist()
 
-    grouped = dataclasses.replace(reader, group=groups if options.group_column else None)
+    grouped = dataclasses.replace(
+        reader,
+        group=groups if options.group_column else None,
+        declared=lambda table: split_column.divide(table, split_name(table)),
+    )
     fraction = reader.options.validation_split
     if not options.time_column:
         return grouped
@@ -117,12 +135,18 @@ def by_row(table: Table, results: Mapping[str, np.ndarray]) -> Iterator[Record]:
     """Yield the rows of `evaluate --output`. `results` has an array for each of its columns."""
     for row, line in enumerate(table.lines):
         values = {name: x[row] for name, x in results.items()}
-        yield Record({"input": str(table.path), "line": line, **values}, table.named_cells(row))
+        yield Record(
+            {"input": str(table.paths[row]), "line": line, **values}, table.named_cells(row)
+        )
 
 
 def choose_features(task: TableTask, names: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return the feature columns among `names`, and those declared to be categories."""
     ignored = set(matching(names, task.ignore_columns, "--ignore_columns"))
+    if ignored:
+        logger.info(
+            f"In --ignore_columns, so not used: {listed([x for x in names if x in ignored])}."
+        )
     categories = matching(names, task.category_columns, "--category_columns")
     return [x for x in names if x not in ignored], categories
 

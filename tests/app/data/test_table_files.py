@@ -71,7 +71,7 @@ def test_a_labels_accents_may_be_composed_or_not(save):
         ("a.csv", "text,label\nblé,x\n".encode("cp1252"), "at line 2.*--encoding"),
         ("a.csv", "text,label\na,x\n".encode("utf-16"), "--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2: 'label' is empty"),
-        ("a.json", '{\n"text": ["a"],\n"label": [1]}', "line 1: not a JSON object"),
+        ("a.json", '{\n"text": "a",\n"label"', "line 1: not a JSON object"),
         ("a.json", '[{"text": ["a"], "label": 1}]', "'text' must be a text or a number"),
         ("a.csv.gz", "text,label\nok,x\n", "not a valid gzip file"),
         ("a.xlsx", "text,label\nok,x\n", r"Cannot read .* as a \.xlsx file"),

@@ -99,7 +99,7 @@ def test_totals_are_left_out(end, save, capsys):
 
 def test_a_last_row_that_adds_nothing_up_stays(save, capsys):
     assert len(whole(save("a.csv", BODY + "b,21,4"))) == 7
-    assert not capsys.readouterr().err
+    assert "Warning" not in capsys.readouterr().err
     assert len(whole(save("a.csv", BODY + "Total Recall,7,9"))) == 7
     assert "is kept" in capsys.readouterr().err
 
