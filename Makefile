@@ -48,7 +48,7 @@ lint: install
 wheel-test:
 	bash scripts/test_wheel.sh $(PYTHON)
 
-# It installs nothing: DEVICE_PYTHON needs only Keras and the backend that KERAS_BACKEND names.
+# It installs nothing: DEVICE_PYTHON needs only Keras, lazy-loader and the backend that KERAS_BACKEND names.
 DEVICE_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 device-check:
 	$(DEVICE_PYTHON) scripts/link_packages.py build/device-check

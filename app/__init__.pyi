@@ -1,10 +1,11 @@
 from . import layers, losses, metrics, models, ops, tasks, training
-from .commands import enrol, evaluate, export, load, predict, search, train, verify
+from .commands import check, enrol, evaluate, export, load, predict, search, train, verify
 from .core.errors import UserError
 
 __version__: str
 __all__ = [
     "UserError",
+    "check",
     "enrol",
     "evaluate",
     "export",

@@ -18,6 +18,7 @@ from hornwork.tasks import Task, registry
 from hornwork.training import Runtime
 
 COMMANDS = {
+    "check": fields_of(options.CheckOptions),
     "train": fields_of(options.TrainOptions),
     "evaluate": fields_of(options.EvaluateOptions),
     "predict": fields_of(options.PredictOptions),

@@ -13,6 +13,7 @@ from hornwork.flags.parsing import suggestion
 from hornwork.training.signals import Stopped
 
 _COMMANDS = {
+    "check": actions.check,
     "train": actions.train,
     "evaluate": actions.evaluate,
     "predict": actions.predict,

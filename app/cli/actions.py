@@ -13,12 +13,14 @@ from typing import Any
 import hornwork
 from hornwork.cli import usage
 from hornwork.cli.options import (
+    CheckOptions,
     EnrolOptions,
     EvaluateOptions,
     ExportOptions,
     OnRunOptions,
     PredictOptions,
     SearchOptions,
+    TaskOptions,
     TrainOptions,
 )
 from hornwork.core import console, frameworks
@@ -39,38 +41,21 @@ _CHOSEN_NOTE = (
 )
 
 
+def check(arguments: Sequence[str]) -> None:
+    if parsed := _parse_for_task("check", CheckOptions, arguments):
+        options, task, runtime_flags = parsed
+        seed = Runtime(**runtime_flags).seed
+        print(hornwork.check(task, options.output, overwrite=options.overwrite, seed=seed))
+
+
 def train(arguments: Sequence[str]) -> None:
-    explicit_task = _explicit_task(arguments)
-    arguments = _with_stored_flags(files.expand(arguments, _read_flagfile))
-    early, _ = parsing.parse(arguments, fields_of(TrainOptions, Runtime), known_only=True)
-    options, runtime = TrainOptions(**pick(TrainOptions, early)), Runtime(**pick(Runtime, early))
-    if not options.task:
-        if usage.wants_help(arguments):
-            fields = fields_of(TrainOptions, Runtime, Task)
-            return usage.show_flags("train", fields, "Add --task=TASK to see its own flags.")
-        parsing.parse(arguments, fields_of(TrainOptions, Runtime, Task))
-        raise UserError("Give --task or --preset. `hornwork tasks` lists them.")
-
-    registry.check_name(options.task)
-    if not usage.wants_help(arguments):
-        from hornwork.cli import early_checks  # Imports NumPy, which --help does not need.
-
-        early_checks.check_data(options.task, arguments)
-    frameworks.start(runtime.backend)
-    if ":" in explicit_task:
-        outside.admit(explicit_task)
-    task_class = registry.find(options.task)
-    fields = fields_of(TrainOptions, Runtime, task_class)
-    if usage.wants_help(arguments):
-        is_chosen = task_class.defaults is not Task.defaults
-        return usage.show_flags("train", fields, _CHOSEN_NOTE if is_chosen else "")
-    values, positional = parsing.parse(arguments, fields)
-    parsing.reject_positional(positional)
-    task = task_class(**pick(task_class, values))
+    if not (parsed := _parse_for_task("train", TrainOptions, arguments)):
+        return None
+    (options, task, runtime_flags), explicit_task = parsed, _explicit_task(arguments)
     run_dir = options.run_dir or _default_run_dir(
         options.preset or options.task.rpartition(":")[2], options.resume
     )
-    keywords = {"overwrite": options.overwrite, "resume": options.resume, **pick(Runtime, values)}
+    keywords = {"overwrite": options.overwrite, "resume": options.resume, **runtime_flags}
     try:
         with frameworks.output_on_stderr():
             scores = hornwork.train(task, run_dir, **keywords)
@@ -81,7 +66,7 @@ def train(arguments: Sequence[str]) -> None:
         )
         raise
     except Exception:
-        if runtime.has_peers:  # The frameworks' exit handlers would wait for the other processes.
+        if Runtime(**runtime_flags).has_peers:  # Exit handlers would wait for the other processes.
             atexit.register(os._exit, 1)
         raise
     return _print_scores(scores, options.json) if scores else None
@@ -185,6 +170,41 @@ def _with_stored_flags(arguments: list[str]) -> list[str]:
 def _is_custom_run(options: TrainOptions) -> bool:
     """Return whether --task only permits importing a custom task, so stored flags still apply."""
     return ":" in options.task and Run(options.run_dir).flags.exists()
+
+
+def _parse_for_task(
+    command: str, cls: type[TaskOptions], arguments: Sequence[str]
+) -> tuple[Any, Task, dict[str, Any]] | None:
+    """Return (options, task, runtime flags), or show the help and return None."""
+    explicit_task = _explicit_task(arguments)
+    arguments = _with_stored_flags(files.expand(arguments, _read_flagfile))
+    early, _ = parsing.parse(arguments, fields_of(cls, Runtime), known_only=True)
+    options, runtime = cls(**pick(cls, early)), Runtime(**pick(Runtime, early))
+    if not options.task:
+        if usage.wants_help(arguments):
+            fields = fields_of(cls, Runtime, Task)
+            usage.show_flags(command, fields, "Add --task=TASK to see its own flags.")
+            return None
+        parsing.parse(arguments, fields_of(cls, Runtime, Task))
+        raise UserError("Give --task or --preset. `hornwork tasks` lists them.")
+
+    registry.check_name(options.task)
+    if not usage.wants_help(arguments):
+        from hornwork.cli import early_checks  # Imports NumPy, which --help does not need.
+
+        early_checks.check_data(options.task, arguments)
+    frameworks.start(runtime.backend)
+    if ":" in explicit_task:
+        outside.admit(explicit_task)
+    task_class = registry.find(options.task)
+    fields = fields_of(cls, Runtime, task_class)
+    if usage.wants_help(arguments):
+        is_chosen = command == "train" and task_class.defaults is not Task.defaults
+        usage.show_flags(command, fields, _CHOSEN_NOTE if is_chosen else "")
+        return None
+    values, positional = parsing.parse(arguments, fields)
+    parsing.reject_positional(positional)
+    return options, task_class(**pick(task_class, values)), pick(Runtime, values)
 
 
 def _parse_for_run(

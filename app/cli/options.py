@@ -7,11 +7,21 @@ from hornwork.flags.fields import Flags, flag
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(Flags):
+class TaskOptions(Flags):
     task: str = flag(
         "", "The task to train: a name from `hornwork tasks`, or your own package.module:Class."
     )
     preset: str = flag("", "A named set of flags from `hornwork tasks`. Your flags override it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions(TaskOptions):
+    output: str = flag("", "The HTML page of examples to write. Empty means a new check.html.")
+    overwrite: bool = flag(False, "Replace --output if it exists.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(TaskOptions):
     run_dir: str = flag("", "Where to write the run. Empty means a new folder under runs/.")
     overwrite: bool = flag(False, "Replace the run that is in --run_dir.")
     resume: bool = flag(False, "Resume from the run's latest checkpoint, or start if it has none.")

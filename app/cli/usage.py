@@ -13,6 +13,7 @@ OVERVIEW = """\
 Hornwork trains, evaluates and exports Keras models on your own files.
 
   hornwork train    --preset=digits                      built-in data, no download
+  hornwork check    --task=TASK --data=PATH              show how the data is read
   hornwork train    --task=TASK --data=DIR [--run_dir=RUN] [--preset=NAME] [--flagfile=FILE] ...
   hornwork train    --run_dir=RUN --resume               resume from the latest checkpoint
   hornwork evaluate --run_dir=RUN [--data=PATH] [--output=FILE.csv] [--json]

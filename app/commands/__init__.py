@@ -1,5 +1,6 @@
 """The commands, shared by all tasks, the command line and the Python API."""
 
+from hornwork.commands.checking import check
 from hornwork.commands.identities import enrol, verify
 from hornwork.commands.new_run import train
 from hornwork.commands.on_run import evaluate, predict, stream_predictions
@@ -8,6 +9,7 @@ from hornwork.searching.study import search
 from hornwork.training.loading import load
 
 __all__ = [
+    "check",
     "enrol",
     "evaluate",
     "export",

@@ -95,9 +95,7 @@ def _read(request: _Request) -> _Data:
         "The processes differ in their flags or their data. Give all of them the same.",
     )
     active.announce(runtime.precision)
-    logger.info(
-        f"Training on {len(data.training):,} examples, validating on {len(data.validation):,}."
-    )
+    results.announce_sizes(data.training, data.validation)
     return data
 
 

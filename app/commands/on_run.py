@@ -38,7 +38,7 @@ def evaluate(
     if output and Path(output).suffix.lower() != ".csv":
         raise UserError(f"--output must end in .csv, unlike {output}.")
     sources = [x for x in (data, *paths_of(task).values()) if x]
-    path = new_file(output, overwrite, run_dir, sources) if output else None
+    path = new_file(output, overwrite, [*sources, *Run(run_dir).own_files()]) if output else None
     with connected.scope():
         model, examples = load(run_dir), task.read_validation(str(data), metadata)
         evaluation = Evaluation.of(task.score(model, examples, metadata))
@@ -50,15 +50,12 @@ def evaluate(
     return evaluation.with_headline()
 
 
-def new_file(
-    output: str | Path, overwrite: bool, run_dir: str | Path, inputs: Sequence[str | Path]
-) -> Path:
+def new_file(output: str | Path, overwrite: bool, inputs: Sequence[str | Path]) -> Path:
     """Return the path of an --output file, after checking that writing it loses nothing."""
     path = Path(output).expanduser()
     if path.suffix.lower() == ".jsonl":  # From a folder, tasks read only images and sounds.
         inputs = [x for x in inputs if not os.path.isdir(x)]  # noqa: PTH112
-    sources = [*inputs, *Run(run_dir).own_files()]
-    ownership.refuse_inputs([path], sources, "Name another --output.")
+    ownership.refuse_inputs([path], inputs, "Name another --output.")
     if path.is_dir() or (path.exists() and not overwrite):
         raise UserError(f"{path} exists. Name a new file, or pass --overwrite to replace a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +66,8 @@ def write_predictions(
     run_dir: str | Path, inputs: Sequence[str], output: str, overwrite: bool, **flags: Any
 ) -> None:
     """Write the records of `predict` to a CSV file, or else to a JSON Lines file."""
-    path = new_file(output, overwrite, run_dir, [*inputs, *filter(None, [flags.get("gallery")])])
+    sources = [*inputs, *filter(None, [flags.get("gallery")]), *Run(run_dir).own_files()]
+    path = new_file(output, overwrite, sources)
     records = stream_predictions(run_dir, inputs, **flags)
     if path.suffix.lower() == ".csv":
         spreadsheets.write_predictions(path, records)

@@ -15,6 +15,10 @@ from hornwork.tasks.base import Evaluation, Task
 from hornwork.training.selection import History, Selection
 
 
+def announce_sizes(training: Sized, validation: Sized) -> None:
+    logger.info(f"Training on {len(training):,} examples, validating on {len(validation):,}.")
+
+
 def data_summary(
     task: Task, training: Sized, validation: Sized, metadata: Mapping[str, Any]
 ) -> list[tuple[str, str]]:

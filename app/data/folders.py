@@ -238,6 +238,8 @@ def _check_not_splits(root: Path, names: Sequence[str]) -> None:
             f"{root / min(nested or roles)} is named as a split, and not as a class. Put the class "
             "folders in a folder named train, or give the labels in a table with --labels."
         )
+    if splits.role_of(root.name) and len(roles) == 1:  # CIFAR's train folder has a class of trains.
+        return
     logger.warning(
         f"Treating {', '.join(roles)} in {root} as a class, though the name suggests a split. "
         "Move the folder away if it is not a class."

@@ -16,8 +16,10 @@ def class_names(labels: Iterable[str], data: str) -> list[str]:
     return names
 
 
-def announce(names: Sequence[str]) -> None:
-    logger.info(f"Found {len(names):,} classes: {listed(names, 5)}.")
+def announce(names: Sequence[str], counts: Iterable[int], unit: str = "examples") -> None:
+    """Log the classes, with each one's count in the training split."""
+    counted = [f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)]
+    logger.info(f"Found {len(names):,} classes, with their training {unit}: {listed(counted, 20)}.")
 
 
 def class_ids(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:

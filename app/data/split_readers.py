@@ -39,10 +39,10 @@ class _SplitReader(abc.ABC):
 
         `stored` is the metadata of an earlier run. If its data was the same, its split is kept.
         """
-        training, validation = self._find_splits()
+        stored = stored or {}
+        training, validation = self._find_splits(stored)
         if training is None:
             raise UserError(f"{self.options.data} has a validation split but no training split.")
-        stored = stored or {}
         examples, declared = self._divide(self._load(training, stored), stored)
         if not self._count(examples):
             raise UserError(f"{self.options.data} has a validation split but no training split.")
@@ -82,11 +82,17 @@ class _SplitReader(abc.ABC):
         count, keyings = self._count(examples), self._keyings(examples)
         firsts = duplicates.first_copies(*keyings.values() or [range(count)])
         is_first, is_held_out = firsts == np.arange(count), np.zeros(count, bool)
+        if is_first.sum() == 1 < count and _GROUPED not in keyings:
+            logger.warning(
+                f"{self.options.data} repeats one example, so the scores show only that it is "
+                "memorized. Add other examples."
+            )
+            return choose(np.ones(count, bool))
         if not is_first.all():
             kind = "groups" if _GROUPED in keyings else "distinct ones"
             if is_first.sum() < 2:
                 raise UserError(
-                    f"All examples of {self.options.data} are identical or in one group, so none "
+                    f"All examples of {self.options.data} are in one group, so none "
                     "can be held out. Add others, or provide a validation split."
                 )
             logger.info(
@@ -106,7 +112,7 @@ class _SplitReader(abc.ABC):
         return {}
 
     @abc.abstractmethod
-    def _find_splits(self) -> splits.Splits: ...
+    def _find_splits(self, stored: Mapping[str, Any]) -> splits.Splits: ...
 
     @abc.abstractmethod
     def _load(self, split: Any, stored: Mapping[str, Any]) -> Any: ...
@@ -139,9 +145,9 @@ class FileReader(_SplitReader):
     def validation(self, data: str, metadata: splits.HeldOut) -> Any:
         return self.load(splits.files_to_score(self.format, data, self.options.data, metadata))
 
-    def _find_splits(self) -> splits.Splits:
+    def _find_splits(self, stored: Mapping[str, Any]) -> splits.Splits:
         found = self.format.find(self.options.data)
-        return splits.Splits(*(split and self.format.files_in(split) for split in found))
+        return splits.list_files(self.format, found, stored.get("held_out", ()))
 
     def _load(self, split: Sequence, stored: Mapping[str, Any]) -> Any:
         return self.load(split).filtered_as_stored(stored)
@@ -278,7 +284,7 @@ class RowReader(_SplitReader):
             path = path.parent  # One file of the run's test split stands for the whole split.
         return splits.Splits(*(text_files.shards_of(x, path) if x else None for x in found))
 
-    def _find_splits(self) -> splits.Splits[list[Path]]:
+    def _find_splits(self, stored: Mapping[str, Any]) -> splits.Splits[list[Path]]:
         training, validation = self._files(self.options.data)
         if self.options.validation_data:
             first, second = self._files(self.options.validation_data)

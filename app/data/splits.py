@@ -138,6 +138,14 @@ class HeldOut(TypedDict, total=False):
     omits_bad_files: bool  # Whether unreadable files are left out, rather than replaced.
 
 
+def list_files(dataset_format: DatasetFormat, found: Splits, held_out: Collection[str]) -> Splits:
+    """List both splits. They count as one if a run drew its `held_out` files from both."""
+    training, validation = (x and dataset_format.files_in(x) for x in found)
+    if held_out and training and validation and set(held_out) - {x.key for x in training}:
+        return Splits(sorted([*training, *validation], key=lambda x: x.key), None)
+    return Splits(training, validation)
+
+
 def files_to_score(
     dataset_format: DatasetFormat, data: str, run_data: str, metadata: HeldOut
 ) -> Sequence:
@@ -146,10 +154,10 @@ def files_to_score(
     An empty `data` stands for `run_data`.
     """
     data, held_out = absolute(data or run_data), set(metadata.get("held_out", ()))
-    training, validation = dataset_format.find(data)
-    if validation and not (held_out and data == run_data):
-        return dataset_format.files_in(validation)
-    files = dataset_format.files_in(training) if training else []
+    found = dataset_format.find(data)
+    if found.validation and not (held_out and data == run_data):
+        return dataset_format.files_in(found.validation)
+    files = list_files(dataset_format, found, held_out).training or []
     keys = {file.key for file in files}
     if held_out and held_out <= keys:  # The others were trained on, even if the folder has moved.
         logger.info(

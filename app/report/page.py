@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -40,7 +41,7 @@ pre { columns: 3 18em; font-size: 13px; white-space: pre-wrap; overflow-wrap: an
 
 def data_section(rows: Sequence[tuple[str, str]]) -> Section:
     cells = "".join(f"<tr><th>{text(name)}</th><td>{text(x)}</td></tr>" for name, x in rows)
-    return Section("Data", "What the run read.", f"<table>{cells}</table>")
+    return Section("Data", "What Hornwork read.", f"<table>{cells}</table>")
 
 
 def scores_section(
@@ -82,13 +83,17 @@ def write_report(
         *task_sections,
         Section("Flags", "From run.flags, with folders removed from paths.", f"<pre>{flags}</pre>"),
     ]
-    title = text(f"Hornwork run: {run.path.resolve().name}")
+    write(run.report, f"Hornwork run: {run.path.resolve().name}", sections)
+
+
+def write(path: Path, title: str, sections: Sequence[Section]) -> None:
+    title = text(title)
     body = "\n".join(
         f"<section><h2>{text(x.title)}</h2><p>{text(x.note)}</p>{x.html}</section>"
         for x in sections
     )
     atomic.write_text(
-        run.report,
+        path,
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>{title}</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<style>{_STYLE}</style></head>\n<body><h1>{title}</h1>\n{body}\n</body></html>\n",

@@ -69,6 +69,11 @@ def picture(image: Image.Image, caption: str) -> str:
     return f'<figure class="wide">{shown}<figcaption>{text(caption)}</figcaption></figure>'
 
 
+def swatch(color: Sequence[int]) -> str:
+    """Return a table cell in an RGB color."""
+    return '<td style="background: rgb({} {} {})"></td>'.format(*color)
+
+
 def cards(items: Iterable[str]) -> str:
     return f'<div class="cards">{"".join(items)}</div>'
 

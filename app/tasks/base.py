@@ -186,6 +186,10 @@ class Task(Recipe, abc.ABC):
     def read_validation(self, data: str, metadata: Any) -> Sized:
         """Read the examples in `data`. If `data` is empty, read the run's validation examples."""
 
+    def preview(self, training: Any, validation: Any, metadata: Any) -> list["Section"]:
+        """Return sections that show examples with their labels, for `hornwork check`."""
+        return []
+
     @abc.abstractmethod
     def build_model(self, metadata: Any) -> "keras.Model":
         """Return a new model whose weights are built."""

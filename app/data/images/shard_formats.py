@@ -19,8 +19,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from pyarrow import parquet
 
-from hornwork.core import extras
 from hornwork.core.console import listed
 from hornwork.core.errors import UserError
 from hornwork.data.formats import split_columns
@@ -230,7 +230,6 @@ class Parquet(Format):
 
     def __init__(self, columns: Columns) -> None:
         super().__init__(columns)
-        self._library = extras.require("pyarrow.parquet", "parquet", "A Parquet file")
         self._scratch, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._scratch.close)
         self._offsets: dict[tuple[Path, int], np.ndarray] = {}
@@ -238,7 +237,7 @@ class Parquet(Format):
 
     def records(self, path: Path) -> Iterator[tuple[str, int, int]]:
         try:
-            with self._library.ParquetFile(path) as file:
+            with parquet.ParquetFile(path) as file:
                 self._image_column(file, path)
                 column = self.field("label", _LABELS, file.schema_arrow.names, path)
                 declared = hugging_face.in_parquet(file.schema_arrow.metadata)
@@ -259,7 +258,7 @@ class Parquet(Format):
             return ["" if x is None else str(x) for x in file.read([name])[name].to_pylist()]
 
         # `records` reports a damaged file.
-        with contextlib.suppress(ValueError, OSError), self._library.ParquetFile(path) as file:
+        with contextlib.suppress(ValueError, OSError), parquet.ParquetFile(path) as file:
             names = [x for x in file.schema_arrow.names if x != self.columns.label]
             return (split_columns.find(path, names, column) or ("", []))[1]
         return []
@@ -293,7 +292,7 @@ class Parquet(Format):
         """Unpack a row group as far as it is readable, and return the offsets between images."""
         offsets = [self._scratch.seek(0, os.SEEK_END)]
         try:
-            with self._library.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
                 for batch in file.iter_batches(32, [group], [self._image_column(file, path)]):
                     for cell in batch.column(0).to_pylist():
                         if isinstance(cell, dict):
@@ -320,8 +319,7 @@ class Parquet(Format):
 def embeds_files(path: Path) -> bool:
     """Return whether a Parquet file is a shard rather than a table. An unreadable one may be."""
     with contextlib.suppress(UserError, ValueError, OSError):
-        library = extras.require("pyarrow.parquet", "parquet", "A Parquet file")
-        return any(re.search(r"binary|\bbytes: ", str(x)) for x in library.read_schema(path).types)
+        return any(re.search(r"binary|\bbytes: ", str(x)) for x in parquet.read_schema(path).types)
     return True
 
 

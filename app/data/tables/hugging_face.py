@@ -30,7 +30,10 @@ def beside(path: Path) -> dict[str, list[str]]:
             info = yaml.load(front_matter, yaml.BaseLoader)["dataset_info"]
             configs = info if isinstance(info, list) else [info]
             (config,) = [x for x in configs if x.get("config_name") in path.parts] or configs
-            types = {x["name"]: x.get("dtype") for x in config["features"]}
+            types = {
+                x["name"]: x.get("dtype") or x.get("sequence") or x.get("list")
+                for x in config["features"]
+            }
             return _in_features(
                 {name: x.get("class_label") for name, x in types.items() if isinstance(x, dict)}
             )
@@ -38,6 +41,11 @@ def beside(path: Path) -> dict[str, list[str]]:
 
 
 def _in_features(features: dict[str, Any]) -> dict[str, list[str]]:
+    # A list of labels, such as ner_tags, wraps the feature of its items.
+    features = {
+        name: x[0] if isinstance(x, list) else x and x.get("feature", x)
+        for name, x in features.items()
+    }
     found = {name: x["names"] for name, x in features.items() if x and "names" in x}
     return {
         name: [str(x[str(n) if isinstance(x, dict) else n]) for n in range(len(x))]

@@ -24,9 +24,12 @@ def read_pairs(source: Path, target: Path, encoding: str, skips: bool) -> list[l
         ]
         # The files still align if one merely ends in blank lines.
         if counts[0] != counts[1] or min(counts) < max(map(len, sides)):
-            raise UserError(
-                f"{source} has {len(sides[0]):,} lines, but {target} has {len(sides[1]):,}."
-            )
+            filled = [[x for x in lines if x.strip()] for lines in sides]
+            if not len(filled[0]) == len(filled[1]) == min(map(len, sides)):
+                raise UserError(
+                    f"{source} has {len(sides[0]):,} lines, but {target} has {len(sides[1]):,}."
+                )
+            sides = filled  # Only the longer file has blank lines, and they are its excess.
     pairs, problems = [[x.strip(), y.strip()] for x, y in zip_longest(*sides, fillvalue="")], []
     for line, pair in enumerate(pairs, 1):
         if any(pair) and not all(pair):

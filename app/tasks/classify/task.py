@@ -18,6 +18,8 @@ from hornwork.data.reading import without_bad_files
 from hornwork.flags.fields import LATER, FlagError, flag, sides
 from hornwork.models.backbones.resnet import gates
 from hornwork.networks import backbone, fine_tuning, linear_heads
+from hornwork.report import previews
+from hornwork.report.sections import Section
 from hornwork.tasks.base import (
     WHOLE,
     Call,
@@ -97,6 +99,9 @@ class Classify(Augmentation, LabeledImages, Classifier):
             labeled_images.dataset_format(self), data, self.data, metadata
         )
         return labeled_images.load(self, entries)
+
+    def preview(self, training: ImageSet, validation: ImageSet, metadata: Any) -> list[Section]:
+        return previews.of_splits(training, validation, previews.files)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, features = backbone.pooled_features(self, self.pooling, self.skip_alpha)

@@ -20,6 +20,7 @@ from hornwork.data.reading import without_bad_files
 from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import FlagError, flag
 from hornwork.models.backbones.sound_network import log_mel, sound_features
+from hornwork.report import previews
 from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section, card, cards, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation
@@ -98,6 +99,13 @@ class ClassifyAudio(Classifier):
 
     def read_validation(self, data: str, metadata: Metadata) -> FileDataset:
         return FileReader(self, self._layout, self._load).validation(data, metadata)
+
+    def preview(
+        self, training: FileDataset, validation: FileDataset, metadata: Any
+    ) -> list[Section]:
+        return previews.of_splits(
+            training, validation, lambda x: previews.files(x, previews.waveform)
+        )
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         waves = keras.Input((self._size,), dtype="float32", name="waves")

@@ -18,7 +18,7 @@ from hornwork.data.tables.columns import Columns
 from hornwork.data.tables.numbers import are_numbers
 from hornwork.data.tables.table import Table
 from hornwork.flags.fields import LATER, PREDICT, flag
-from hornwork.report import classes
+from hornwork.report import classes, previews
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Defaults, Endpoint, Evaluation, TrainingSetup
 from hornwork.tasks.options.rows import TargetTask
@@ -84,9 +84,9 @@ class ClassifyTable(TargetTask):
                 f"{self.target_column!r} has {len(names):,} different values, which is too many "
                 f"for classes. {_USE_REGRESS}"
             )
-        labels.announce(names)
         columns = table_rows.learn_columns(self, training, stored)
         examples = self._rows(training, columns, names)
+        labels.announce(names, np.bincount(examples.targets))
         metadata: Metadata = {
             **split_metadata,
             "columns": columns.record,
@@ -110,6 +110,14 @@ class ClassifyTable(TargetTask):
             )
             cells[is_unseen], names = _UNSEEN, [*names, _UNSEEN]
         return table_rows.rows_of(self, table, columns, labels.class_ids(cells.tolist(), names))
+
+    def preview(self, training: Rows, validation: Rows, metadata: Any) -> list[Section]:
+        def draw(rows: Rows) -> str:
+            return table_rows.preview(
+                self, rows, np.array(metadata["class_names"], object)[rows.targets]
+            )
+
+        return previews.of_splits(training, validation, draw)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         return table_rows.build_model(self, metadata, len(metadata["class_names"]), "softmax")

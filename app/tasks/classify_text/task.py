@@ -24,6 +24,8 @@ from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, RESUME, FlagError, flag
 from hornwork.networks import text_encoder
 from hornwork.networks.text_encoder import INPUTS, token_inputs
+from hornwork.report import previews
+from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, Record, TrainingSetup
 from hornwork.tasks.classify_text import distillation, pictures
 from hornwork.tasks.options.rows import SplitColumns
@@ -155,6 +157,7 @@ class ClassifyText(SplitColumns, EncoderTask):
             "tokenizer": tokenizer_for(self, [x for item in items for x in item], stored),
         }
         targets = labels.class_ids(row_labels, names)
+        labels.announce(names, np.bincount(targets))
         if self.teacher:
             items, targets = self._label_with_teacher(items, targets, metadata, seed)
         packed = self._pack(_encode(items, metadata), metadata)
@@ -210,6 +213,11 @@ class ClassifyText(SplitColumns, EncoderTask):
             return packing.pack(parts, tokenizer, self.max_length)
         first, second = (packing.pack([x], tokenizer, self.max_length) for x in parts)
         return {**first, **{_SECOND + name: x for name, x in second.items()}}
+
+    def preview(self, training: packing.Packed, validation: Table, metadata: Any) -> list[Section]:
+        texts = {name: validation.column(name) for name in self._text_columns.values()}
+        read = {**texts, "class": validation.class_column(self.label_column)}
+        return previews.of_splits(None, validation, lambda x: previews.columns(x, read))
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         encoder, inputs = text_encoder.build_encoder(self, metadata["tokenizer"]), token_inputs()

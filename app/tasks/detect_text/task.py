@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hornwork.core.console import progress
+from hornwork.core.console import logger, progress
 from hornwork.core.errors import BadFile, UserError
 from hornwork.core.outputs import Outputs
 from hornwork.data import splits
@@ -25,6 +25,7 @@ from hornwork.layers import DBHead
 from hornwork.models.images.decoder import top_down
 from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
+from hornwork.report import previews
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
 from hornwork.tasks.detect_text import icdar, pictures, text_regions
@@ -105,6 +106,7 @@ class DetectText(Encoding, InferenceOptions, Backbone, Augmentation, ImageTask, 
     def read_training(
         self, seed: int, stored: splits.HeldOut | None = None
     ) -> tuple[Pages, Pages, splits.HeldOut]:
+        logger.info(f"Reading {self.data} as ICDAR's boxes.")
         training, validation, held_out = FileReader(self, icdar.FORMAT, self._load).training(
             seed, stored
         )
@@ -117,6 +119,9 @@ class DetectText(Encoding, InferenceOptions, Backbone, Augmentation, ImageTask, 
 
     def read_validation(self, data: str, metadata: splits.HeldOut) -> Pages:
         return FileReader(self, icdar.FORMAT, self._load).validation(data, metadata)
+
+    def preview(self, training: Pages, validation: Pages, metadata: Any) -> list[Section]:
+        return previews.of_splits(training, validation, pictures.labeled)
 
     def build_model(self, metadata: Any) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)

@@ -24,6 +24,7 @@ from hornwork.flags.parsing import suggestion
 from hornwork.models import GAN
 from hornwork.models.images import image_gan
 from hornwork.networks import backbone
+from hornwork.report import previews
 from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.generate import pictures
@@ -115,6 +116,9 @@ class Generate(ImageTask):
         if self.conditional:
             _class_ids(examples.class_names, metadata["class_names"])
         return _scoring_subset(examples)
+
+    def preview(self, training: ImageSet, validation: ImageSet, metadata: Any) -> list[Section]:
+        return previews.of_splits(training, None, previews.files)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         size, classes = self.image_size, len(metadata.get("class_names", ()))

@@ -25,6 +25,7 @@ from hornwork.models import MarginClassifier
 from hornwork.models.backbones.resnet import batch_norm
 from hornwork.networks import backbone, fine_tuning
 from hornwork.networks.backbone import Backbone
+from hornwork.report import previews
 from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Defaults, Endpoint, Evaluation, ExportSpec, TrainingSetup
 from hornwork.tasks.identify import (
@@ -219,6 +220,10 @@ class Identify(Augmentation, LabeledImages):
         examples = _check_pairs(labeled_images.load(self, entries))
         scores.warn_of_few_pairs(scores.impostor_pairs(examples.labels), self.false_accept_rate)
         return protocols.with_queries(examples)
+
+    def preview(self, training: ImageSet, validation: Any, metadata: Any) -> list[Section]:
+        queries = validation.queries if isinstance(validation, Retrieval) else validation
+        return previews.of_splits(training, queries, previews.files)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, x = backbone.pooled_features(self, self.pooling)

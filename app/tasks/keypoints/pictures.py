@@ -4,7 +4,8 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw
 
-from hornwork.report.sections import Section, cards, picture, spaced, table
+from hornwork.report import previews
+from hornwork.report.sections import Section, cards, picture, spaced, swatch, table, text
 from hornwork.tasks.keypoints.instances import Pose
 from hornwork.tasks.keypoints.poses import PoseSet
 
@@ -12,11 +13,15 @@ _SHOWN = 8
 _CLOSE_UP_SIDE = 384
 
 
+def _colors(count: int) -> np.ndarray:
+    return matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count), bytes=True)
+
+
 def draw(pixels: np.ndarray, poses: np.ndarray, skeleton: list[list[int]]) -> Image.Image:
     """Draw `poses` (count, joints, 3) on the image, skipping keypoints whose score is 0 or less."""
     image = Image.fromarray(pixels)
     pen, width = ImageDraw.Draw(image), max(round(max(image.size) / 130), 1)
-    colors = matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, poses.shape[1]), bytes=True)
+    colors = _colors(poses.shape[1])
     for pose in poses:
         for link in skeleton:
             if (pose[link, 2] > 0).all():
@@ -25,6 +30,26 @@ def draw(pixels: np.ndarray, poses: np.ndarray, skeleton: list[list[int]]) -> Im
             if score > 0:
                 pen.circle((x, y), 1.5 * width, tuple(color))
     return image
+
+
+def legend(examples: PoseSet, layout: Pose) -> Section:
+    counts = sum(x.keypoints[:, 2] > 0 for x in examples.labeled)
+    names = layout["keypoint_names"]
+    lines = (
+        f"<tr>{swatch(color)}<td>{text(name)}</td><td>{count:,}</td></tr>"
+        for color, name, count in zip(_colors(len(names)), names, np.asarray(counts), strict=True)
+    )
+    note = "The colors of the keypoints below, and how often each is labeled in training."
+    return Section("Keypoints", note, f"<table>{''.join(lines)}</table>")
+
+
+def labeled(examples: PoseSet, layout: Pose) -> str:
+    def close_up(row: int) -> list[tuple[Image.Image, str]]:
+        pixels, instance = examples.at(row)
+        image = _close_up(pixels, instance.box, instance.keypoints, layout["skeleton"])
+        return [(image, instance.photo.image.name)]
+
+    return previews.pictures(examples, close_up)
 
 
 def sections(

@@ -27,6 +27,8 @@ from hornwork.losses import keypoint_mse
 from hornwork.models.images.decoder import decode
 from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
+from hornwork.report import previews
+from hornwork.report.sections import Section
 from hornwork.tasks.base import WHOLE, Call, Defaults, Endpoint, Evaluation, ExportSpec, Task
 from hornwork.tasks.keypoints import instances, pictures, scores
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
@@ -155,6 +157,13 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
             logger.info(
                 f"A flip swaps {', '.join(pairs) or 'no keypoints: none is named left or right'}."
             )
+
+    def preview(self, training: PoseSet, validation: PoseSet, metadata: Any) -> list[Section]:
+        draw = functools.partial(pictures.labeled, layout=metadata)
+        return [
+            pictures.legend(training, metadata),
+            *previews.of_splits(training, validation, draw),
+        ]
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self)

@@ -18,6 +18,7 @@ from hornwork.data.text import text_files, tokens
 from hornwork.flags.fields import LATER, PREDICT, flag, with_default
 from hornwork.models.text import continuation
 from hornwork.models.text.transformer_xl import CarriedMemory, TransformerXL
+from hornwork.report import previews
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.language_model import pictures
@@ -106,6 +107,11 @@ class LanguageModel(TokenTask):
 
     def read_validation(self, data: str, metadata: TokenMetadata) -> str:
         return self._reader.validation(data, metadata)
+
+    def preview(self, training: np.ndarray, validation: str, metadata: Any) -> list[Section]:
+        length = 200
+        passages = [[validation[n : n + length]] for n in range(0, len(validation), length)]
+        return previews.of_splits(None, passages, functools.partial(previews.rows, ["text"]))
 
     def build_model(self, metadata: TokenMetadata) -> keras.Model:
         # Clip distances to those seen in training, so that a longer --eval_memory works.

@@ -17,7 +17,7 @@ from hornwork.data import splits
 from hornwork.data.split_readers import RowMetadata, RowReader
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, flag, with_default
-from hornwork.report import texts
+from hornwork.report import previews, texts
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.link import relations, spider, sql
@@ -120,6 +120,16 @@ class Link(TextTask):
 
         schemas = [repr(question.schema) for question in questions]
         return list(inference.collect(run_batch, len(questions), self.batch_size, groups=schemas))
+
+    def preview(
+        self, training: Encoded, validation: list[Question], metadata: Any
+    ) -> list[Section]:
+        rows = [
+            (text, schema.database, ", ".join(name for n, name in schema.items() if n in needed))
+            for text, schema, needed in validation
+        ]
+        header = ["question", "database", "needed tables and columns"]
+        return previews.of_splits(None, rows, lambda x: previews.rows(header, x))
 
     def build_model(self, metadata: Any) -> keras.Model:
         return linker(self.width, self.depth, self.heads, self.dropout, self.relations)

@@ -22,7 +22,7 @@ from hornwork.data.tables.lookup import ids_of, lookup
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, RESUME, flag
 from hornwork.models.tabular.deep_match import DeepMatch
-from hornwork.report import texts
+from hornwork.report import previews, texts
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.options.rows import DateOrder, UsersAndItems
@@ -136,6 +136,12 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
                 "No user has the two events needed for evaluation: a history and a target."
             )
         return scored
+
+    def preview(self, training: _Windows, validation: Histories, metadata: Any) -> list[Section]:
+        names = np.array(["(unknown)", *metadata["items"]], object)
+        rows = [(user, ", ".join(names[x[-11:-1]]), names[x[-1]]) for user, x in validation.items()]
+        header = ["user", "the latest items, oldest first", "next item"]
+        return previews.of_splits(None, rows, lambda x: previews.rows(header, x))
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         return DeepMatch(

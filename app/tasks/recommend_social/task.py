@@ -21,7 +21,7 @@ from hornwork.data.tables.table import Table
 from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, RESUME, flag, with_default
 from hornwork.models.tabular.diffnet import DiffNet
-from hornwork.report import texts, values
+from hornwork.report import previews, texts, values
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.options.rows import TableTask, UsersAndItems
@@ -169,6 +169,14 @@ class RecommendSocial(UsersAndItems, TableTask):
 
     def read_validation(self, data: str, metadata: Metadata) -> _Ratings:
         return self._ratings(self._reader.validation(data, metadata), metadata)
+
+    def preview(self, training: _Ratings, validation: _Ratings, metadata: Any) -> list[Section]:
+        def draw(x: _Ratings) -> str:
+            return previews.columns(
+                x.table, {"user": x.names[:, 0], "item": x.names[:, 1], "rating": x.values}
+            )
+
+        return previews.of_splits(training, validation, draw)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         l2 = self.shrinkage / metadata["sizes"]["ratings"]

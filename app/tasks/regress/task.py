@@ -17,7 +17,7 @@ from hornwork.data.tables.columns import Columns
 from hornwork.data.tables.numbers import are_numbers, read_all_numbers, with_numbers
 from hornwork.data.tables.table import Table
 from hornwork.flags.fields import flag
-from hornwork.report import texts, values
+from hornwork.report import previews, texts, values
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, TrainingSetup
 from hornwork.tasks.options.rows import TargetTask
@@ -83,6 +83,11 @@ class Regress(TargetTask):
     def _rows(self, table: Table, columns: Columns) -> Rows:
         targets = read_all_numbers(table, self.target_column, self.decimal)
         return table_rows.rows_of(self, table, columns, targets)
+
+    def preview(self, training: Rows, validation: Rows, metadata: Any) -> list[Section]:
+        return previews.of_splits(
+            training, validation, lambda x: table_rows.preview(self, x, x.targets)
+        )
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         return table_rows.build_model(self, metadata, 1)

@@ -7,7 +7,9 @@ import numpy as np
 from PIL import Image
 
 from hornwork.data.formats.mask_values import IGNORED
-from hornwork.report.sections import Section, cards, picture, text
+from hornwork.report import previews
+from hornwork.report.sections import Section, cards, picture, swatch, text
+from hornwork.tasks.segment.masks import MaskSet
 
 _ALSO_KNOWN_AS = {"dice": "dice (F1)", "accuracy": "accuracy (recall)"}
 
@@ -32,14 +34,22 @@ def overlay(pixels: np.ndarray, mask: np.ndarray, palette: np.ndarray) -> Image.
     return Image.fromarray(pixels // 2 + palette[mask] // 2)
 
 
+def labeled(examples: MaskSet, palette: np.ndarray) -> str:
+    def draw(row: int) -> list[tuple[Image.Image, str]]:
+        row, (pixels, mask) = examples.cache.at(examples.items, row)
+        name = examples.items[row].image.name
+        return [(Image.fromarray(pixels), name), (overlay(pixels, mask, palette), "its mask")]
+
+    return previews.pictures(examples, draw)
+
+
 def class_table(
     names: Sequence[str], palette: np.ndarray, scores: Mapping[str, np.ndarray]
 ) -> Section:
     def row(index: int) -> str:
-        swatch = '<td style="background: rgb({} {} {})"></td>'.format(*palette[index])
         values = ("–" if np.isnan(x[index]) else f"{x[index]:.3f}" for x in scores.values())
         cells = "".join(f"<td>{text(cell)}</td>" for cell in (index, names[index], *values))
-        return f"<tr>{swatch}{cells}</tr>"
+        return f"<tr>{swatch(palette[index])}{cells}</tr>"
 
     titles = [_ALSO_KNOWN_AS.get(name, name) for name in ("", "id", "class", *scores)]
     header = "".join(f"<th>{title}</th>" for title in titles)

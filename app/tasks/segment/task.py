@@ -27,6 +27,7 @@ from hornwork.models.images.decoder import add_fine_levels, decode
 from hornwork.networks import backbone, fine_tuning
 from hornwork.networks.backbone import Backbone
 from hornwork.networks.fine_tuning import FineTuning
+from hornwork.report import previews
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import (
     WHOLE,
@@ -180,7 +181,7 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
         masks.check_labeled(validation)
         if np.count_nonzero(pixels) < 2:
             raise UserError(f"The training masks of {self.data} hold one class, but need two.")
-        labels.announce(names)
+        labels.announce(names, pixels, "pixels")
         warn_if_frozen(self)
         for index in np.flatnonzero(pixels == 0):
             if index != self.ignore_class:
@@ -199,6 +200,16 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
                 "run reads masks by index. Save them with one palette, or train with --colors."
             )
         return masks.check_labeled(self._load(records, metadata))
+
+    def preview(self, training: MaskSet, validation: MaskSet, metadata: Any) -> list[Section]:
+        names, palette = metadata["class_names"], pictures.palette(metadata.get("colors"))
+        pixels = masks.pixels_by_id(training)[: len(names)]
+        legend = pictures.class_table(
+            names, palette, {"share of training pixels": pixels / pixels.sum()}
+        )
+        draw = functools.partial(pictures.labeled, palette=palette)
+        note = "The colors of the masks below. Ignored pixels are black."
+        return [legend._replace(note=note), *previews.of_splits(training, validation, draw)]
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True, patch_stride=self.patch_stride)

@@ -56,6 +56,6 @@ def read_classes(
         raise UserError(
             f"The classes of {task.data} are too small to hold out validation files. Add files."
         )
-    labels.announce(names)
+    labels.announce(names, np.bincount(training.labels))
     duplicates.warn_of_two_classes(training.listing)
     return training, validation, {"class_names": names, **held_out}

@@ -18,6 +18,7 @@ from hornwork.data.tables.columns import ColumnRecord, Columns, any_matching
 from hornwork.data.tables.table import Table, plain
 from hornwork.data.text import text_files
 from hornwork.networks import boosting, table_network
+from hornwork.report import previews
 from hornwork.tasks.base import Call, Endpoint, Record, TrainingSetup
 from hornwork.tasks.options.rows import TargetTask
 from hornwork.tasks.shared import endpoints, molecules, tables
@@ -140,6 +141,17 @@ def rows_of(task: TargetTask, table: Table, columns: Columns, targets: np.ndarra
         except molecules.BadSmiles as error:
             raise table.error(len(graphs), str(error)) from None
     return Rows(table, columns, columns.read(table, task.decimal, task.date_order), graphs, targets)
+
+
+def preview(task: TargetTask, examples: Rows, targets: np.ndarray) -> str:
+    """Show the target and the features as they were parsed."""
+    columns, read = examples.columns, {f"{task.target_column} (target)": targets}
+    if task.smiles_column:
+        read[task.smiles_column] = examples.table.column(task.smiles_column)
+    for kind, values in examples.cells.items():
+        read |= zip(getattr(columns, kind), values.T, strict=True)
+    read |= {name: read[name].astype("datetime64[s]") for name in columns.dates}
+    return previews.columns(examples.table, read)
 
 
 def build_model(

@@ -29,6 +29,7 @@ from hornwork.flags.fields import RESUME, Size, flag, with_default
 from hornwork.models.images import stylizer
 from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
+from hornwork.report import previews
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
@@ -114,6 +115,9 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
         return FileReader(self, layouts.UNLABELED, self._load).validation(data, metadata)
+
+    def preview(self, training: ImageSet, validation: ImageSet, metadata: Any) -> list[Section]:
+        return previews.of_splits(training, validation, previews.files)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         pixels, pyramid = backbone.features(self, any_size=True)

@@ -18,7 +18,7 @@ from hornwork.data.text.tags import Sentence, entities
 from hornwork.flags.fields import LATER, flag
 from hornwork.networks import text_encoder
 from hornwork.networks.text_encoder import token_inputs
-from hornwork.report import classes
+from hornwork.report import classes, previews
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, TrainingSetup
 from hornwork.tasks.options.text_files import BadRows
@@ -82,6 +82,8 @@ class Tag(BadRows, EncoderTask):
         sentences, validation, split_metadata = self._reader(stored).training(seed, stored)
         names = labels.class_names(_tags(sentences), self.data)
         labels.class_ids(_tags(validation), names)
+        tag_ids = labels.class_ids(_tags(sentences), names)
+        labels.announce(names, np.bincount(tag_ids), "tokens")
         metadata: Metadata = {
             "class_names": names,
             "is_character_level": sentences[0].is_character_level,
@@ -91,7 +93,7 @@ class Tag(BadRows, EncoderTask):
         packed, firsts = self._pack(_ragged([x.words for x in sentences]), metadata)
         ids, (window, offset) = packed["token_ids"], firsts.numpy().T
         tags = np.full(len(ids.values), _UNTAGGED, "int32")
-        tags[ids.row_starts().numpy()[window] + offset] = labels.class_ids(_tags(sentences), names)
+        tags[ids.row_starts().numpy()[window] + offset] = tag_ids
         targets = tokens.rows_of(ids.with_values(tags))
         return packing.Packed.of(packed, targets, tokenizer_of(metadata)), validation, metadata
 
@@ -106,6 +108,13 @@ class Tag(BadRows, EncoderTask):
         )
         after_the_start_token = tf.add(cut.firsts, [0, 1])
         return packing.pack([cut.tokens], tokenizer, self.max_length), after_the_start_token
+
+    def preview(
+        self, training: packing.Packed, validation: list[Sentence], metadata: Any
+    ) -> list[Section]:
+        return previews.of_splits(
+            None, validation, lambda x: pictures.labeled(x, metadata["class_names"])
+        )
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         inputs = token_inputs()

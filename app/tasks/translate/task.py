@@ -21,7 +21,7 @@ from hornwork.data.text import aligned, text_files, tokens
 from hornwork.data.text.tokens import Tokenizer
 from hornwork.flags.fields import LATER, flag, with_default
 from hornwork.models.text.translator import Search, SmoothedLosses, Translator
-from hornwork.report import texts
+from hornwork.report import previews, texts
 from hornwork.report.sections import Section
 from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
 from hornwork.tasks.options.text_files import BadRows
@@ -124,6 +124,11 @@ class Translate(BadRows, TokenTask):
                 f"{max(lengths):,} tokens, over --max_length={self.max_length}. Raise the limit."
             )
         return lengths
+
+    def preview(self, training: Encoded, validation: Pairs, metadata: Any) -> list[Section]:
+        return previews.of_splits(
+            None, validation, lambda x: previews.rows(["source", "target"], x)
+        )
 
     def build_model(self, metadata: TokenMetadata) -> keras.Model:
         shape = tokenizer_of(metadata).size, self.width, self.depth, self.heads

@@ -24,6 +24,7 @@ from hornwork.data.split_readers import FileReader
 from hornwork.flags.fields import PREDICT, flag, with_default
 from hornwork.models.images import ugatit
 from hornwork.networks import backbone
+from hornwork.report import previews
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
 from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
@@ -110,6 +111,9 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
 
     def read_validation(self, data: str, metadata: Metadata) -> ImageSet:
         return FileReader(self, FORMAT, self._load).validation(data, metadata)
+
+    def preview(self, training: ImageSet, validation: ImageSet, metadata: Any) -> list[Section]:
+        return previews.of_splits(training, validation, previews.files)
 
     def build_model(self, metadata: Metadata) -> keras.Model:
         weights = self.cycle_weight, self.identity_weight, self.cam_weight

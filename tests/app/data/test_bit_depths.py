@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import hornwork
+from hornwork.data.formats.mask_values import to_ids
 from hornwork.data.images import decoding, in_graph
 from hornwork.tasks import Classify, Segment, registry
 from hornwork.tasks.base import resolve
-from hornwork.tasks.segment.class_ids import to_ids
 from tests.app.examples import TINY, served
 
 VALUES = np.uint16([[[0, 400, 1023], [600, 3, 5000]]])

@@ -119,3 +119,22 @@ def test_a_label_tables_groups_stay_together(tmp_path):
     assert (len(patients), len(set(patients))) == (6, 3)
     with pytest.raises(UserError, match="needs a table of labels"):
         Classify(data=write_classes(tmp_path / "folders", 3), group_column="p").read_training(0)
+
+
+def test_one_repeated_example_validates_only_with_a_warning(save, capsys):
+    _, validation, _ = Tag(data=save("a.conll", "to O\nRome B-x\n\n" * 10)).read_training(0)
+    assert len(validation) == 1
+    assert "repeats one example" in capsys.readouterr().err
+
+
+def test_a_run_keeps_its_held_out_files_when_their_table_declares_splits(tmp_path):
+    files = sorted(write_classes(tmp_path / "made", 4).glob("*/*"))
+    (data := tmp_path / "data").mkdir()
+    for n, file in enumerate(files):
+        file.rename(data / f"p{n}.png")
+    rows = [f"p{n}.png,{x.parent.name},{'val' if n % 2 else 'train'}" for n, x in enumerate(files)]
+    (data / "labels.csv").write_text("\n".join(["file,label,subset", *rows]))
+    task, stored = Classify(data=str(data)), {"held_out": ["p0.png", "p1.png"]}
+    training, validation, metadata = task.read_training(0, stored)
+    assert (len(training), validation.keys) == (len(files) - 2, stored["held_out"])
+    assert task.read_validation("", metadata).keys == stored["held_out"]

@@ -191,3 +191,14 @@ def test_the_command_on_other_backends_devices_and_precisions(backend, tiny_task
         # In images, rounding moves single pixels over a threshold.
         tolerance = {"abs": 0.02} if hasattr(tiny_tasks[name], "image_size") else {"rel": 1e-3}
         assert hornwork.evaluate(tmp_path / name) == pytest.approx(scores, **tolerance), name
+
+
+@every_task
+def test_check_shows_examples_and_keeps_names_as_text(name, tiny_tasks, tmp_path):
+    path = hornwork.check(tiny_tasks[name], tmp_path / "check.html")
+    html = path.read_text(encoding="utf-8")
+    shown = html.partition(" examples</h2>")[2]
+    assert re.search('<img|<td>|class="passage"', shown)
+    assert not re.search("<(i|b|script)>", html)
+    assert str(tiny_tasks[name].data) not in html
+    assert list(tmp_path.iterdir()) == [path]

@@ -36,8 +36,9 @@ def test_aligned_files(save):
     source = save("a.de", "\ufeffeins\u2028zwei\r\n\r\ndrei\r\n\r\n")
     pairs = aligned.read_pairs(source, save("a.en", "one two\n\nthree"), "utf-8", False)
     assert pairs == [["eins\u2028zwei", "one two"], ["drei", "three"]]
-    with pytest.raises(UserError, match=r"a\.de has 3 lines, but .*a\.en has 2"):
-        aligned.read_pairs(source, save("a.en", "one two\nthree"), "utf-8", False)
+    assert aligned.read_pairs(source, save("a.en", "one two\nthree"), "utf-8", False) == pairs
+    with pytest.raises(UserError, match=r"a\.de has 3 lines, but .*a\.en has 1"):
+        aligned.read_pairs(source, save("a.en", "one two"), "utf-8", False)
     with pytest.raises(UserError, match=r"a\.de, line 2: it is blank"):
         aligned.read_pairs(source, save("a.en", "one\ntwo\nthree"), "utf-8", False)
 
