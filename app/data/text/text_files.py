@@ -177,8 +177,16 @@ def find_splits(
     raise UserError(f"{data} has no file with train or val in its name that ends in {endings}.")
 
 
+class Verbatim(str):
+    """An input of `predict` that is the text itself, even if a file has that name."""
+
+    __slots__ = ()
+
+
 def names_file(given: str) -> bool:
     """Return whether an input of `predict` is a file name rather than literal text."""
+    if isinstance(given, Verbatim):
+        return False
     path = os.path.expanduser(given)  # noqa: PTH111, since pathlib raises on some texts.
     if re.search(r"\.\w+$|/", given) and os.path.isfile(path):  # noqa: PTH113
         return True
