@@ -19,7 +19,7 @@ from hornwork.ops.sublayers import sublayers
 from hornwork.training.devices.base import Devices
 from hornwork.training.runtime import Runtime, torchrun_processes
 
-_LAUNCH = "torchrun --nproc_per_node={} -m hornwork train --backend=torch …"
+_LAUNCH = "torchrun --nproc_per_node={} -m -- hornwork train --backend=torch …"
 
 
 class BackendDevices(Devices):

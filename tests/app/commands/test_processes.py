@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,10 +10,12 @@ import time
 
 import pytest
 
+from hornwork.cli.options import TrainOptions
+from hornwork.flags.fields import fields_of
+from hornwork.tasks import registry
+from hornwork.training.runtime import Runtime
 from tests.app.examples import TINY_FLAGS
-from tests.support import environment, free_port, python, torchrun
-
-pytestmark = pytest.mark.slow
+from tests.support import TESTS, code_blocks, environment, free_port, python, torchrun
 
 
 @pytest.fixture
@@ -50,6 +53,7 @@ def two_hosts(*arguments):
             process.communicate()
 
 
+@pytest.mark.slow
 def test_two_hosts_with_split_weights_equal_one_device(flags, tmp_path):
     flags = [*flags, "--epochs=1", "--white_level=65535"]  # Or the count takes in sampled headers.
     with two_hosts(*flags, f"--run_dir={tmp_path / 'two'}", "--model_parallel=2") as hosts:
@@ -63,6 +67,7 @@ def test_two_hosts_with_split_weights_equal_one_device(flags, tmp_path):
     assert json.loads(first) == pytest.approx(json.loads(one), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_dead_peer_ends_the_run_with_an_error(flags, tmp_path):
     with two_hosts(*flags, f"--run_dir={tmp_path}", "--epochs=100000") as (first, second):
         while first.poll() is None and not any(tmp_path.glob("checkpoints/*.npz")):
@@ -73,8 +78,29 @@ def test_a_dead_peer_ends_the_run_with_an_error(flags, tmp_path):
     assert "Lost contact with another process" in error.splitlines()[-2]
 
 
+def manuals_torchrun_arguments():
+    lines = "".join(code_blocks(TESTS.parent / "docs/devices.md", "sh")).splitlines()
+    (line,) = (x for x in lines if x.startswith("torchrun "))
+    return shlex.split(line)[1:]
+
+
+def test_the_manuals_torchrun_line_passes_on_every_flag():
+    parser = pytest.importorskip("torch.distributed.run").get_args_parser()
+    line = manuals_torchrun_arguments()
+    names = {x.name for x in fields_of(TrainOptions, Runtime, *map(registry.find, registry.TASKS))}
+    assert "monitor" in names
+    for name in [*names, "flagfile", "help"]:
+        for flag in [f"--{name}=1"], [f"--{name}", "1"], [f"--no{name}"]:
+            parsed = parser.parse_args([*line, *flag])
+            assert (parsed.module, parsed.training_script) == (True, "hornwork")
+            assert parsed.training_script_args == [*line[line.index("train") :], *flag]
+
+
+@pytest.mark.slow
 def test_torchrun_writes_one_run(flags, tmp_path):
-    result = torchrun(2, "-m", "hornwork", *flags, f"--run_dir={tmp_path}")
+    line = manuals_torchrun_arguments()
+    launch = line[line.index("-m") : line.index("train")]
+    result = torchrun(2, *launch, *flags, f"--run_dir={tmp_path}", "--monitor=")
     scores = json.loads(result.stdout)
     assert scores == json.loads((tmp_path / "metrics.json").read_text())
     last_row = (tmp_path / "history.csv").read_text().splitlines()
