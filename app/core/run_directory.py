@@ -1,6 +1,7 @@
 """The run directory. docs/command-line.md describes its format."""
 
 import contextlib
+import hashlib
 import itertools
 import json
 import shutil
@@ -20,7 +21,9 @@ FORMAT_VERSION = 2
 FORMATS = {"saved_model": "SavedModel", "onnx": "ONNX model", "litert": "LiteRT model"}
 
 # Every file that Hornwork writes into a run. Any other file there belongs to the user.
-SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets/*")
+_SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets/*")
+# Users write warm-up requests too. The file is Hornwork's only while it matches the digest.
+WARM_UP, WARM_UP_DIGEST = "assets.extra/tf_serving_warmup_requests", "warmup.sha256"
 EVENT_FILES = "events.out.tfevents.*.hornwork"
 _OWN_FILES = (
     "metrics.json",
@@ -30,7 +33,6 @@ _OWN_FILES = (
     "samples/epoch-*[0-9].png",
     "model.keras",
     "report.html",
-    *(f"saved_model/{pattern}" for pattern in SAVED_MODEL_FILES),
     "model.onnx",
     "model.tflite",
     # These are removed last, so that a partly cleared directory is still recognized as a run.
@@ -117,7 +119,8 @@ class Run:
             ownership.remove_empty_parents(files, self.path)
 
     def own_files(self) -> list[Path]:
-        return ownership.own_files(self.path, _OWN_FILES)
+        exported = ownership.own_files(self.saved_model, saved_model_files(self.saved_model))
+        return exported + ownership.own_files(self.path, _OWN_FILES)
 
     def refuse_inputs(self, paths: Mapping[str, str]) -> None:
         """Refuse flags that name a file of this run, which a new run here would replace."""
@@ -173,6 +176,19 @@ class Run:
                 f"reads up to {FORMAT_VERSION}. Upgrade Hornwork."
             )
         return record
+
+
+def saved_model_files(folder: Path) -> list[str]:
+    """Return the patterns of the files that Hornwork wrote into the SavedModel at `folder`."""
+    requests, stored = folder / WARM_UP, folder / WARM_UP_DIGEST
+    is_linked = requests.is_symlink() or requests.parent.is_symlink()
+    are_present = requests.is_file() and stored.is_file() and not is_linked
+    is_own = are_present and stored.read_bytes() == digest(requests)
+    return [*_SAVED_MODEL_FILES, *([WARM_UP] if is_own else []), WARM_UP_DIGEST]
+
+
+def digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).hexdigest().encode()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -16,8 +16,8 @@ from hornwork.core import atomic, ownership
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.core.options import refuse_unknown
-from hornwork.core.run_directory import FORMATS, SAVED_MODEL_FILES, Run
-from hornwork.exporting import portable, saved_model
+from hornwork.core.run_directory import FORMATS, Run, saved_model_files
+from hornwork.exporting import portable, saved_model, serving_limits, warm_up
 from hornwork.flags.fields import fields_of
 from hornwork.tasks import registry, stored
 from hornwork.tasks.base import Task
@@ -46,6 +46,7 @@ def export(
         else:
             _write_in_new_process(run, format, flags, draft)
         if format == "saved_model":
+            serving_limits.check(draft)
             difference = saved_model.largest_difference(served, draft)
         else:
             difference = portable.largest_difference(format, served, draft)
@@ -56,13 +57,14 @@ def export(
             )
         if format == "saved_model":
             _copy_user_files(path, draft)
+            warm_up.write(served, draft)
     logger.info(f"The {name} matches the Keras model within {difference:.1e}.")
     return path
 
 
 def _copy_user_files(old: Path, new: Path) -> None:
     """Copy files that the user added to the old export, such as those in assets.extra."""
-    for file in ownership.other_files(old, SAVED_MODEL_FILES):
+    for file in ownership.other_files(old, saved_model_files(old)):
         (copy := new / file.relative_to(old)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(file, copy, follow_symlinks=False)
 
@@ -95,6 +97,7 @@ def _load_for_export(
 def _write(format: str, served: Any, path: Path) -> None:
     if format == "saved_model":
         saved_model.write(served, path)
+        serving_limits.remove_xla(path)
     else:
         portable.write(format, served, path)
 

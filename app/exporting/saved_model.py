@@ -1,9 +1,11 @@
 """Writes the SavedModel, and compares its outputs with the Keras model's."""
 
+import contextlib
 import errno
+import inspect
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hornwork.core.errors import UserError
 from hornwork.tasks.base import Call, Endpoint
 from hornwork.training import devices, inference
 
@@ -23,8 +26,14 @@ def write(endpoints: Mapping[str, Endpoint], path: Path) -> None:
             archive.track(resource)
         function = in_graph(endpoint, traced.get(endpoint.builds_on))
         traced[name] = archive.add_endpoint(name, function, list(endpoint.signature))
-    try:
+    with reporting_a_full_disk():
         archive.write_out(str(path), verbose=False)
+
+
+@contextlib.contextmanager
+def reporting_a_full_disk() -> Iterator[None]:
+    try:
+        yield
     except tf.errors.ResourceExhaustedError:  # TensorFlow raises this for a full disk.
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
 
@@ -45,7 +54,15 @@ def in_graph(endpoint: Endpoint, base: Callable | None = None) -> Callable[..., 
     def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
         return method(layer, x) if method else layer(x, training=False)
 
-    return lambda *request: endpoint.function(base or call, *request)
+    def function(*request: Any) -> Any:
+        return endpoint.function(base or call, *request)
+
+    # Arguments without names that Python allows, as a custom task may have, stay positional.
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [inspect.Parameter(x.name, kind) for x in endpoint.signature]
+        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return function
 
 
 def largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
@@ -54,12 +71,22 @@ def largest_difference(endpoints: Mapping[str, Endpoint], path: Path) -> float:
     with devices.current().scope():
         for name, endpoint in endpoints.items():
             for probe in endpoint.probes:
-                actual = getattr(served, name)(*probe)
+                actual = _answer(served, name, probe)
                 if endpoint.is_compared and not endpoint.builds_on:
                     results = endpoint.function(inference.call, *probe), actual
                     pairs = zip(*map(tf.nest.flatten, results), strict=True)
                     differences += [_difference(endpoint, *pair) for pair in pairs]
     return float(np.max(differences))
+
+
+def _answer(served: Any, name: str, probe: tuple) -> Any:
+    try:
+        return getattr(served, name)(*probe)
+    except tf.errors.OpError as error:  # Some operations have a kernel only under XLA.
+        cause = " ".join(error.message.split())[-300:]
+        raise UserError(
+            f"The SavedModel's {name} fails on a probe, so it was not kept. The cause: {cause}"
+        ) from None
 
 
 def _difference(endpoint: Endpoint, expected: Any, actual: Any) -> float:

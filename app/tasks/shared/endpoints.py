@@ -61,7 +61,8 @@ def _on_16_bits(white_level: int) -> dict[str, Endpoint]:
     def serve_uint16(serve: Callable, values: Any) -> Any:
         return serve(resizing.to_uint8(tf.cast(values, tf.float32) * 255 / white_level))
 
-    signature = [tf.TensorSpec(IMAGES.shape, tf.uint16, name="images")]
+    # TensorFlow Serving's REST API cannot send uint16. NumPy's uint16 arrays convert to int32.
+    signature = [tf.TensorSpec(IMAGES.shape, tf.int32, name="images")]
     probe = (np.full((2, 5, 7, 3), white_level // 2, np.uint16),)
     endpoint = Endpoint(signature, serve_uint16, [probe], is_compared=False, builds_on="serve")
     return {"serve_uint16": endpoint} if white_level else {}

@@ -1,7 +1,8 @@
-"""The functions of a SavedModel that take files, or give names."""
+"""The functions of each task's SavedModel."""
 
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,8 +10,12 @@ import tensorflow as tf
 from PIL import Image
 
 import hornwork
+from hornwork.core.run_directory import Run
+from hornwork.tasks import registry, stored
+from hornwork.training.loading import load
 from tests.app.examples import encoded, noise, served
-from tests.support import assert_close
+from tests.app.exporting.server import answers, assert_needs_no_xla, warm_up_requests
+from tests.support import TESTS, assert_close
 
 IMAGES = [noise(16, 9, 3), noise(7, 20, 3)]
 FILES = tf.constant([encoded(x) for x in IMAGES])
@@ -57,3 +62,39 @@ def test_what_takes_no_input_is_in_a_signature_that_takes_one(name, runs):
     if name == "identify":
         stored = json.loads((runs(name) / "metrics.json").read_text())["threshold"]
         assert answers["threshold"].numpy()[0] == pytest.approx(stored)
+
+
+def names_in_the_manual(task, model):
+    """The arguments of each function of `model` that the manual shows."""
+    page = (TESTS.parent / "docs/serving.md").read_text(encoding="utf-8")
+    request = re.search(rf"^\| `{task}` .*`(\{{.*\}})` \|$", page, re.M)[1]
+    shown = {"serve": list(json.loads(request)["inputs"])}
+    lines = [x for x in page.splitlines() if not x.startswith("| `") or f"`{task}`" in x]
+    for function, names in re.findall(r"`(\w+)\(([\w, ]*)\)`", "\n".join(lines)):
+        if function in model.signatures:
+            shown[function] = re.findall(r"\w+", names)
+    if task == "regress":
+        shown["serve"] += ["atoms", "bonds"]
+    return shown
+
+
+@pytest.mark.parametrize("name", registry.TASKS)
+def test_functions_take_the_manuals_names_and_their_order(name, runs):
+    model, (task, _, metadata) = served(runs(name)), stored.read(Run(runs(name)), "")
+    endpoints, shown = task.serving(load(runs(name)), metadata), names_in_the_manual(name, model)
+    assert {key for key, x in endpoints.items() if x.signature} <= set(shown)
+    for key, names in shown.items():
+        function, endpoint = getattr(model, key), endpoints[key]
+        probe = endpoint.probes[0] if names else ()
+        results = function(*probe), function(**dict(zip(names, probe, strict=True)))
+        for by_order, by_name in zip(*map(tf.nest.flatten, results), strict=True):
+            if endpoint.is_compared:
+                np.testing.assert_equal(by_name.numpy(), by_order.numpy())
+
+
+@pytest.mark.parametrize("name", registry.TASKS)
+def test_a_server_without_xla_can_run_the_warm_up(name, runs):
+    assert_needs_no_xla(path := runs(name) / "saved_model")
+    requests = warm_up_requests(path)
+    assert next(iter(requests)) == "serving_default"
+    assert all(answers(path, requests).values())
