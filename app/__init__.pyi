@@ -1,6 +1,7 @@
 from . import layers, losses, metrics, models, ops, tasks, training
 from .commands import check, enrol, evaluate, export, load, predict, search, train, verify
 from .core.errors import UserError
+from .serving import serve
 
 __version__: str
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "ops",
     "predict",
     "search",
+    "serve",
     "tasks",
     "train",
     "training",

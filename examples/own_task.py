@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from hornwork import training
-from hornwork.tasks import Endpoint, Task, flag
+from hornwork.tasks import Endpoint, Service, Task, flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,9 @@ class Line(Task):
     ) -> Iterator[dict[str, Any]]:
         outputs = training.predict(model, np.array(inputs, "float32")[:, None])
         return ({"x": x, "y": float(y)} for x, (y,) in zip(inputs, outputs, strict=True))
+
+    def service(self, model: keras.Model, metadata: dict) -> Service:
+        return Service(example="0.5", text="an x")
 
     def serving(self, model: keras.Model, metadata: dict) -> dict[str, Endpoint]:
         signature = [tf.TensorSpec((None, 1), tf.float32, "x")]

@@ -22,6 +22,7 @@ COMMANDS = {
     "train": fields_of(options.TrainOptions),
     "evaluate": fields_of(options.EvaluateOptions),
     "predict": fields_of(options.PredictOptions),
+    "serve": fields_of(options.ServeOptions),
     "enrol": fields_of(options.EnrolOptions),
     "verify": fields_of(options.OnRunOptions),
     "export": fields_of(options.ExportOptions),

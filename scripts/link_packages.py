@@ -10,8 +10,8 @@ def link_packages(root: Path, target: Path) -> None:
     project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))
     shutil.rmtree(target / "hornwork", ignore_errors=True)
     for package, folder in project["tool"]["setuptools"]["package-dir"].items():
-        for source in (root / folder).rglob("*.py*"):
-            if source.suffix not in (".py", ".pyi"):
+        for source in (root / folder).rglob("*"):
+            if source.suffix not in (".py", ".pyi", ".html"):
                 continue
             link = target.joinpath(*package.split("."), source.relative_to(root / folder))
             link.parent.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,7 @@ _COMMANDS = {
     "train": actions.train,
     "evaluate": actions.evaluate,
     "predict": actions.predict,
+    "serve": actions.serve,
     "enrol": actions.enrol,
     "verify": actions.verify,
     "export": actions.export,

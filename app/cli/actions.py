@@ -20,6 +20,7 @@ from hornwork.cli.options import (
     OnRunOptions,
     PredictOptions,
     SearchOptions,
+    ServeOptions,
     TaskOptions,
     TrainOptions,
 )
@@ -92,6 +93,13 @@ def predict(arguments: Sequence[str]) -> None:
         return
     records = stream_predictions(options.run_dir, inputs, **flags)
     sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def serve(arguments: Sequence[str]) -> None:
+    if parsed := _parse_for_run("serve", ServeOptions, arguments):
+        options, flags, inputs = parsed
+        parsing.reject_positional(inputs)
+        hornwork.serve(options.run_dir, options.host, options.port, options.token, **flags)
 
 
 def enrol(arguments: Sequence[str]) -> None:
@@ -212,7 +220,7 @@ def _parse_for_run(
 ) -> tuple[Any, dict[str, Any], list[str]] | None:
     """Return (options, flag overrides, inputs), or show the help and return None."""
     task_name, arguments = _explicit_task(arguments), files.expand(arguments, _read_flagfile)
-    kind = "predict" if command in ("enrol", "verify") else command
+    kind = "predict" if command in ("serve", "enrol", "verify") else command
     fields = fields_of(cls) + fields_of(Runtime, command=kind)
     early, _ = parsing.parse(arguments, fields, known_only=True)
     if "run_dir" not in early:

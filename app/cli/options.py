@@ -59,6 +59,19 @@ class PredictOptions(OnRunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ServeOptions(OnRunOptions):
+    host: str = flag(
+        "127.0.0.1", "The address to listen at. Any but this machine's own needs a token."
+    )
+    port: int = flag(8000, "The port to listen at. 0 takes a free one.", at_least=0, at_most=65535)
+    token: str = flag(
+        "",
+        "The bearer token that clients must send. Empty reads the variable HORNWORK_TOKEN, which "
+        "other users of the machine cannot see.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class EnrolOptions(OnRunOptions):
     gallery: str = flag("", "The gallery file of embeddings. It is created if missing.")
     identity: str = flag(

@@ -18,6 +18,7 @@ Hornwork trains, evaluates and exports Keras models on your own files.
   hornwork train    --run_dir=RUN --resume               resume from the latest checkpoint
   hornwork evaluate --run_dir=RUN [--data=PATH] [--output=FILE.csv] [--json]
   hornwork predict  --run_dir=RUN [--output=PATH] INPUT...
+  hornwork serve    --run_dir=RUN [--gallery=FILE] [--host=127.0.0.1] [--port=8000]
   hornwork enrol    --run_dir=RUN --gallery=FILE [--identity=NAME] [--remove=NAME] INPUT...
   hornwork verify   --run_dir=RUN IMAGE IMAGE            test for the same identity
   hornwork export   --run_dir=RUN [--format=saved_model|onnx|litert]

@@ -9,6 +9,10 @@ class BadFile(UserError):
     """An unusable image or audio file, which --skip_bad_files may skip."""
 
 
+class Unavailable(UserError):
+    """A file that a server needs, such as its gallery, cannot be read. No request is at fault."""
+
+
 class PeerError(RuntimeError):
     """Another process of the run has died or stopped responding."""
 

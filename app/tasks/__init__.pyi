@@ -1,4 +1,4 @@
-from .base import Defaults, Endpoint, Evaluation, ExportSpec, Task, TrainingSetup
+from .base import Defaults, Endpoint, Evaluation, ExportSpec, Service, Task, TrainingSetup, Uploads
 from .classify.task import Classify
 from .classify_audio.task import ClassifyAudio
 from .classify_table.task import ClassifyTable
@@ -42,11 +42,13 @@ __all__ = [
     "Regress",
     "Section",
     "Segment",
+    "Service",
     "Stylize",
     "Tag",
     "Task",
     "TrainingSetup",
     "Translate",
     "TranslateImages",
+    "Uploads",
     "flag",
 ]

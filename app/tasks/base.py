@@ -3,7 +3,8 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from hornwork.core.errors import UserError
 from hornwork.core.paths import absolute
@@ -46,6 +47,37 @@ class ExportSpec(NamedTuple):
     size: tuple[int, int]
     output: str  # The output's name in the exported file.
     function: Callable[[Call, Any], Any]
+
+
+class Uploads(NamedTuple):
+    noun: str
+    size_of: Callable[[Path], int]  # A file's pixels or samples, by its header.
+
+
+class Service(NamedTuple):
+    """What a request to `hornwork serve` may hold. `predict` must give one record for each input.
+
+    Attributes:
+        example: an input to warm up with: a file's bytes, a text, or a row as a dict.
+        files: the kind of file that may be uploaded. `predict` gets the paths of the copies.
+        text: what a text is, such as "a prompt". `predict` must never open such an input as a file.
+        columns: the keys of a row.
+        rows: how `predict` gets rows: as "texts" in the order of `columns`, as a JSON file that
+            is a "table" with a record for each row, or as one of "events" with fewer records.
+        is_batched: whether the inputs of several requests may share a call of `predict`.
+        max_inputs: a limit for one request, for inputs that are costly.
+        predict: takes the inputs and the `Outputs`, in place of the task's `predict`. It can keep
+            what the task's would prepare again for each call.
+    """
+
+    example: bytes | str | Mapping[str, Any] | None
+    files: Uploads | None = None
+    text: str = ""
+    columns: Sequence[str] = ()
+    rows: Literal["texts", "table", "events"] = "table"
+    is_batched: bool = True
+    max_inputs: int = 0
+    predict: Callable[[Sequence[str], "Outputs"], Iterable[dict[str, Any]]] | None = None
 
 
 class TrainingSetup(NamedTuple):
@@ -222,6 +254,13 @@ class Task(Recipe, abc.ABC):
         self, model: "keras.Model", inputs: Sequence[str], metadata: Any, files: "Outputs"
     ) -> Iterator[dict[str, Any]]:
         """Yield one record for each input. A record must be JSON."""
+
+    def service(self, model: "keras.Model", metadata: Any) -> Service:
+        """Return what a request to `hornwork serve` may hold."""
+        raise UserError(
+            f"{type(self).__name__} does not say which inputs are safe to serve. Give it a method "
+            "`service`."
+        )
 
     @abc.abstractmethod
     def serving(self, model: "keras.Model", metadata: Any) -> dict[str, Endpoint]:

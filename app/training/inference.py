@@ -54,11 +54,13 @@ def batches(
     members, bar = collections.defaultdict(list), progress(phase, count)
     for row in order:
         members[None if groups is None else groups[row]].append(row)
+    # Where each shape is compiled, small counts are rounded up to a power of two, as in a server.
+    size = min(batch_size, 1 << (count - 1).bit_length() if devices.current().compiles else count)
     for group in map(np.array, members.values()):
         for rows in (group[x] for x in batch_rows(len(group), batch_size)):
             # Repeat rows in the last batch to compile one shape, unless shapes vary anyway.
             is_padded = lengths is not None or groups is not None
-            outputs = function(rows if is_padded else np.resize(rows, min(batch_size, count)))
+            outputs = function(rows if is_padded else np.resize(rows, size))
             if isinstance(outputs, Iterator):
                 outputs = np.fromiter(outputs, object)
             yield rows, first_rows(len(rows), outputs)

@@ -27,12 +27,13 @@ from hornwork.tasks.base import (
     Endpoint,
     Evaluation,
     ExportSpec,
+    Service,
     TrainingSetup,
 )
 from hornwork.tasks.classify import distortions, mixing
 from hornwork.tasks.options.folders import Classifier
 from hornwork.tasks.options.images import LabeledImages
-from hornwork.tasks.shared import classification, endpoints, labeled_images, recipes
+from hornwork.tasks.shared import classification, endpoints, labeled_images, recipes, services
 from hornwork.tasks.shared.classification import Logits, Metadata
 from hornwork.tasks.shared.labeled_images import local_pixels, warn_if_frozen
 from hornwork.training import inference, state
@@ -193,6 +194,9 @@ class Classify(Augmentation, LabeledImages, Classifier):
             return tf.exp(tree.log_probabilities(self._forward(call, model, pixels)))
 
         return ExportSpec(sides(self.image_size), "probabilities", probabilities)
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return services.of_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         classify = self.export_spec(model, metadata).function

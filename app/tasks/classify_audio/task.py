@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, final
@@ -11,6 +12,7 @@ import matplotlib
 import numpy as np
 import tensorflow as tf
 from PIL import Image
+from scipy.io import wavfile
 
 from hornwork.core.outputs import Outputs
 from hornwork.data import folders, splits
@@ -23,7 +25,7 @@ from hornwork.models.backbones.sound_network import log_mel, sound_features
 from hornwork.report import previews
 from hornwork.report.classes import Predictions
 from hornwork.report.sections import Section, card, cards, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Service, Uploads
 from hornwork.tasks.classify_audio import sounds
 from hornwork.tasks.options.folders import Classifier
 from hornwork.tasks.shared import classification, endpoints
@@ -186,6 +188,11 @@ class ClassifyAudio(Classifier):
     ) -> Iterator[dict[str, Any]]:
         examples = self._load(folders.list_inputs(inputs, sounds.SOUNDS))
         return classification.records(self, self._logits(model, examples), examples, metadata)
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        file = io.BytesIO()
+        wavfile.write(file, self.sampling_rate, np.zeros(self._size, np.int16))
+        return Service(file.getvalue(), files=Uploads("sound", sounds.samples_in))
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         tree = classification.tree_of(metadata)

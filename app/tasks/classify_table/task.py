@@ -20,7 +20,7 @@ from hornwork.data.tables.table import Table
 from hornwork.flags.fields import LATER, PREDICT, flag
 from hornwork.report import classes, previews
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Defaults, Endpoint, Evaluation, TrainingSetup
+from hornwork.tasks.base import Defaults, Endpoint, Evaluation, Service, TrainingSetup
 from hornwork.tasks.options.rows import TargetTask
 from hornwork.tasks.shared import endpoints, importance, recipes, scores, table_rows, tables
 from hornwork.tasks.shared.table_rows import Forward, Rows, TableMetadata
@@ -181,6 +181,9 @@ class ClassifyTable(TargetTask):
 
         names, weights = metadata["class_names"], self._class_weights(metadata)
         return table_rows.predict(self, _probabilities(model), inputs, metadata, describe)
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return table_rows.service(self, metadata)
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         served = table_rows.serving(self, _probabilities(model), metadata)

@@ -26,7 +26,7 @@ from hornwork.networks import text_encoder
 from hornwork.networks.text_encoder import INPUTS, token_inputs
 from hornwork.report import previews
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, Record, TrainingSetup
+from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, Record, Service, TrainingSetup
 from hornwork.tasks.classify_text import distillation, pictures
 from hornwork.tasks.options.rows import SplitColumns
 from hornwork.tasks.options.texts import EncoderTask
@@ -319,6 +319,11 @@ class ClassifyText(SplitColumns, EncoderTask):
         for start in range(0, len(found), size):
             texts = [text for text, _ in found[start : start + size]]
             yield texts, found[start][1] or list(zip(names, texts, strict=False))
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        columns = list(self._text_columns.values())
+        text = "" if metadata["is_pair"] else "a text"
+        return Service(dict.fromkeys(columns, "A first text."), None, text, columns, "texts")
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         signature = [strings(x) for x in ("texts", "pairs")[: 1 + metadata["is_pair"]]]

@@ -27,14 +27,14 @@ from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
 from hornwork.report import previews
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Service, Task
 from hornwork.tasks.detect_text import icdar, pictures, text_regions
 from hornwork.tasks.detect_text.loss import binarization_loss
 from hornwork.tasks.detect_text.text_regions import CORE, Detections
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask, InferenceOptions
 from hornwork.tasks.options.text_files import Encoding
-from hornwork.tasks.shared import endpoints, whole_images
+from hornwork.tasks.shared import endpoints, services, whole_images
 from hornwork.tasks.shared.scores import f1_scores
 from hornwork.training import inference
 from hornwork.training.headline import Headline, bootstrap
@@ -202,6 +202,9 @@ class DetectText(Encoding, InferenceOptions, Backbone, Augmentation, ImageTask, 
                 ],
                 "overlay": files.save_image(Path(entry.name).stem, "boxes", picture),
             }
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return services.of_images()
 
     def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
         return {

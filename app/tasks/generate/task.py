@@ -26,7 +26,7 @@ from hornwork.models.images import image_gan
 from hornwork.networks import backbone
 from hornwork.report import previews
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Service, Task, TrainingSetup
 from hornwork.tasks.generate import pictures
 from hornwork.tasks.generate.scores import sample_scores
 from hornwork.tasks.options.folders import FolderTask
@@ -202,6 +202,11 @@ class Generate(ImageTask):
             numbered = enumerate((Image.fromarray(x) for batch in batches for x in batch), 1)
             paths = [files.save_image(name, str(number), image) for number, image in numbered]
             yield {"input": name, "images": paths}
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        if not self.conditional:
+            return Service(None)
+        return Service(metadata["class_names"][0], text="the name of a class", max_inputs=16)
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         rng, arity = np.random.default_rng(0), 1 + self.conditional

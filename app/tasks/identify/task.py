@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, NotRequired, final
 
 import keras
@@ -14,6 +15,7 @@ from hornwork.core.errors import UserError
 from hornwork.core.outputs import Outputs
 from hornwork.core.paths import BUILT_IN, absolute
 from hornwork.data import folders, splits
+from hornwork.data.entries import Entry
 from hornwork.data.images import augment, layouts
 from hornwork.data.images.augment import ORIENTATIONS, Augmentation
 from hornwork.data.images.image_set import ImageSet
@@ -27,20 +29,30 @@ from hornwork.networks import backbone, fine_tuning
 from hornwork.networks.backbone import Backbone
 from hornwork.report import previews
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Defaults, Endpoint, Evaluation, ExportSpec, TrainingSetup
+from hornwork.tasks.base import (
+    WHOLE,
+    Defaults,
+    Endpoint,
+    Evaluation,
+    ExportSpec,
+    Service,
+    TrainingSetup,
+)
 from hornwork.tasks.identify import (
     benchmarks,
     embedding,
     enrolment,
     head,
+    matching,
     pictures,
     protocols,
     scores,
     strangers,
 )
+from hornwork.tasks.identify.gallery import Gallery, fingerprint
 from hornwork.tasks.identify.protocols import Pairs, Retrieval
 from hornwork.tasks.options.images import LabeledImages
-from hornwork.tasks.shared import endpoints, labeled_images, recipes
+from hornwork.tasks.shared import endpoints, labeled_images, recipes, services
 from hornwork.tasks.shared.class_folders import ClassMetadata, read_classes
 from hornwork.tasks.shared.labeled_images import warn_if_frozen
 from hornwork.training import inference
@@ -335,20 +347,43 @@ class Identify(Augmentation, LabeledImages):
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         entries = folders.list_inputs(inputs, layouts.IMAGES)
-        if self.gallery and threshold_of(self, metadata) is None:
+        if not self.gallery:
+            return self._records(model, entries, None)
+        threshold_for = self._threshold_rule(metadata)
+        enrolled = enrolment.open_gallery(self, model, self.gallery)
+        return self._records(model, entries, matching.Matcher(enrolled, threshold_for(enrolled)))
+
+    def _threshold_rule(self, metadata: Metadata) -> Callable[[Gallery], float]:
+        if (for_pairs := threshold_of(self, metadata)) is None:
             raise UserError(NO_THRESHOLD)
-        gallery = enrolment.open_gallery(self, model, self.gallery) if self.gallery else None
+
+        def threshold_for(enrolled: Gallery) -> float:
+            if self.threshold or not enrolled.images:
+                return for_pairs
+            rate = self.false_identification_rate
+            return strangers.gallery_threshold(enrolled, rate, for_pairs, self.false_accept_rate)
+
+        return threshold_for
+
+    def _records(
+        self, model: keras.Model, entries: Sequence[Entry], matcher: matching.Matcher | None
+    ) -> Iterator[dict[str, Any]]:
         rows, embeddings = embedding.embed_readable(self, model, entries)
-        if gallery is None:
-            for row, vector in zip(rows, embeddings, strict=True):
-                yield {"input": entries[row].name, "embedding": vector.tolist()}
-            return
-        threshold = self.threshold or strangers.gallery_threshold(
-            gallery, self.false_identification_rate, metadata["threshold"], self.false_accept_rate
+        vectors = ({"embedding": x.tolist()} for x in embeddings)
+        results = matcher.verdicts(embeddings, self.top_k) if matcher else vectors
+        for row, result in zip(rows, results, strict=True):
+            yield {"input": entries[row].name, **result}
+
+    def service(self, model: keras.Model, metadata: Metadata) -> Service:
+        if not self.gallery:
+            return services.of_images()
+        threshold_for, path = self._threshold_rule(metadata), Path(absolute(self.gallery))
+        watched = matching.WatchedGallery(path, fingerprint(self, model), threshold_for)
+        return services.of_images()._replace(
+            predict=lambda inputs, _: self._records(
+                model, folders.list_inputs(inputs, layouts.IMAGES), watched.current()
+            )
         )
-        for row, matches in zip(rows, gallery.matches(embeddings, self.top_k), strict=True):
-            verdict = _verdict(matches[0], threshold)
-            yield {"input": entries[row].name, **verdict, "matches": matches}
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         embed = self.export_spec(model, metadata).function
@@ -379,9 +414,3 @@ def _call_head(head: keras.Layer, arguments: tuple) -> Any:
 
 def threshold_of(task: Identify, metadata: Metadata) -> float | None:
     return task.threshold or metadata.get("threshold")
-
-
-def _verdict(nearest: dict[str, Any], threshold: float) -> dict[str, Any]:
-    is_unknown = nearest["similarity"] < threshold
-    identity = None if is_unknown else nearest["identity"]
-    return {"identity": identity, "unknown": is_unknown, "threshold": threshold}

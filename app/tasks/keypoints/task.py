@@ -29,13 +29,22 @@ from hornwork.networks import backbone
 from hornwork.networks.backbone import Backbone
 from hornwork.report import previews
 from hornwork.report.sections import Section
-from hornwork.tasks.base import WHOLE, Call, Defaults, Endpoint, Evaluation, ExportSpec, Task
+from hornwork.tasks.base import (
+    WHOLE,
+    Call,
+    Defaults,
+    Endpoint,
+    Evaluation,
+    ExportSpec,
+    Service,
+    Task,
+)
 from hornwork.tasks.keypoints import instances, pictures, scores
 from hornwork.tasks.keypoints.heatmaps import DrawnTargets, Heatmaps
 from hornwork.tasks.keypoints.poses import PoseSet, into_crops, mirror_order
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask
-from hornwork.tasks.shared import endpoints, recipes
+from hornwork.tasks.shared import endpoints, recipes, services
 from hornwork.training import inference
 
 
@@ -263,6 +272,9 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
                 "picture": files.save_image(photo.image.stem, "skeleton", picture),
             }
         logger.info(f"Wrote COCO results to {files.save_json('results', results)}.")
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return services.of_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         in_boxes = functools.partial(

@@ -20,7 +20,7 @@ from hornwork.models.text import continuation
 from hornwork.models.text.transformer_xl import CarriedMemory, TransformerXL
 from hornwork.report import previews
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Service, Task, TrainingSetup
 from hornwork.tasks.language_model import pictures
 from hornwork.tasks.language_model.sampling import LONGEST, build_sampler, stop_id
 from hornwork.tasks.options.texts import TokenTask
@@ -175,7 +175,7 @@ class LanguageModel(TokenTask):
             bits[memory] = scores["bits_per_character"]
         prompts = [text[n * len(text) // 3 :][:100] for n in range(3)]
         sampling = dataclasses.replace(self, sampler="top_p", max_tokens=min(self.max_tokens, 300))
-        answers = [x["text"] for x in sampling._records(model, prompts, tokenizer_of(metadata))]
+        answers = [x["text"] for x in sampling._predictor(model, metadata)(prompts)]
         return [pictures.memory(bits, len(text)), pictures.continuations(prompts, answers)]
 
     @property
@@ -203,27 +203,47 @@ class LanguageModel(TokenTask):
 
         return generate
 
-    def _records(
-        self, model: keras.Model, prompts: list[str], tokenizer: tokens.Tokenizer
-    ) -> Iterator[dict[str, Any]]:
-        longest = max(map(len, tokens.encode_all(tokenizer, prompts)))
-        if longest + self.max_tokens > LONGEST:
-            raise UserError(
-                f"A prompt of {longest:,} tokens and --max_tokens={self.max_tokens} are together "
-                f"over the limit of {LONGEST:,}."
-            )
+    def _predictor(
+        self, model: keras.Model, metadata: TokenMetadata
+    ) -> Callable[[Sequence[str]], Iterator[dict[str, Any]]]:
+        """Return a function from prompts to records, whose calls share one compiled decoder."""
+        tokenizer = tokenizer_of(metadata)
         generate = self._generator(model, tokenizer)
-        for number, rows in enumerate(inference.batch_rows(len(prompts), self.batch_size)):
-            outputs = generate(inference.call, [prompts[n] for n in rows], number)
-            columns = rows, outputs["text"].numpy(), outputs["log_probability"]
-            for n, text, score in zip(*columns, strict=True):
-                yield {"input": prompts[n], "text": text.decode(), "log_probability": float(score)}
+
+        def records(prompts: Sequence[str]) -> Iterator[dict[str, Any]]:
+            longest = max(map(len, tokens.encode_all(tokenizer, prompts)))
+            if longest + self.max_tokens > LONGEST:
+                raise UserError(
+                    f"A prompt of {longest:,} tokens and --max_tokens={self.max_tokens} are "
+                    f"together over the limit of {LONGEST:,}."
+                )
+            for number, rows in enumerate(inference.batch_rows(len(prompts), self.batch_size)):
+                outputs = generate(inference.call, [prompts[n] for n in rows], number)
+                columns = rows, outputs["text"].numpy(), outputs["log_probability"]
+                for n, text, score in zip(*columns, strict=True):
+                    yield {
+                        "input": prompts[n],
+                        "text": text.decode(),
+                        "log_probability": float(score),
+                    }
+
+        return records
 
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: TokenMetadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
         prompts = texts_in(inputs, lambda path: [self._read(path)])
-        return self._records(model, prompts, tokenizer_of(metadata))
+        return self._predictor(model, metadata)(prompts)
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        records = self._predictor(model, metadata)
+        return Service(
+            "A",
+            text="a prompt",
+            is_batched=self.sampler in ("greedy", "beam"),  # Random draws depend on the batch.
+            max_inputs=8,
+            predict=lambda prompts, _: records(prompts),
+        )
 
     def serving(self, model: keras.Model, metadata: TokenMetadata) -> dict[str, Endpoint]:
         tokenizer = tokenizer_of(metadata)

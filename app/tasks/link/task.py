@@ -19,7 +19,7 @@ from hornwork.data.text import text_files
 from hornwork.flags.fields import LATER, PREDICT, flag, with_default
 from hornwork.report import previews, texts
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Service, Task, TrainingSetup
 from hornwork.tasks.link import relations, spider, sql
 from hornwork.tasks.link.network import linker
 from hornwork.tasks.link.spider import Question, Schema
@@ -219,6 +219,9 @@ class Link(TextTask):
                 raise UserError("Name the questions' database with --database.")
             schema = spider.find_schema(self._schemas(Path(self.data)), self.database, "--database")
             questions = [Question(x, schema) if isinstance(x, str) else x for x in questions]
+        return self._records(model, questions)
+
+    def _records(self, model: keras.Model, questions: list[Question]) -> Iterator[dict[str, Any]]:
         probabilities = self._probabilities(model, questions)
         for (text, schema, _), scores in zip(questions, probabilities, strict=True):
             ranked = sorted(schema.items(), key=lambda item: -scores[item[0]])
@@ -228,6 +231,20 @@ class Link(TextTask):
                 "needed": [name for index, name in ranked if scores[index] > 0.5],
                 "probabilities": {name: float(scores[index]) for index, name in schema.items()},
             }
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        schemas = self._schemas(Path(self.data))
+
+        def predict(inputs: Sequence[str], _: Outputs) -> Iterator[dict[str, Any]]:
+            texts = inputs if self.database else inputs[::2]
+            names = [self.database] * len(texts) if self.database else inputs[1::2]
+            found = (spider.find_schema(schemas, x, "The request") for x in names)
+            return self._records(model, list(map(Question, texts, found)))
+
+        if self.database:
+            return Service("Which?", text="a question", predict=predict)
+        row = {"question": "Which?", "db_id": min(schemas, key=lambda x: len(schemas[x].columns))}
+        return Service(row, columns=list(row), rows="texts", predict=predict)
 
     def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
         signature = [

@@ -24,7 +24,7 @@ from hornwork.flags.fields import LATER, PREDICT, RESUME, flag
 from hornwork.models.tabular.deep_match import DeepMatch
 from hornwork.report import previews, texts
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Service, Task, TrainingSetup
 from hornwork.tasks.options.rows import DateOrder, UsersAndItems
 from hornwork.tasks.options.text_files import Encoding
 from hornwork.tasks.recommend_next import events, pictures
@@ -220,12 +220,13 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
     def predict(
         self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, files: Outputs
     ) -> Iterator[dict[str, Any]]:
+        return self._records(model, inputs, metadata, _stored_histories(model, metadata))
+
+    def _records(
+        self, model: keras.Model, inputs: Sequence[str], metadata: Metadata, by_user: Histories
+    ) -> Iterator[dict[str, Any]]:
         if not inputs:
             raise UserError("Give users, or a table of their events.")
-        stored_histories = np.split(
-            read_buffer(model, "events"), np.cumsum(read_buffer(model, "lengths"))[:-1]
-        )
-        by_user = dict(zip(metadata["users"], stored_histories, strict=True))
         queries: list[tuple[str, np.ndarray]] = []
         for given in inputs:
             if text_files.names_file(given):
@@ -254,6 +255,16 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
         for _, batch in inference.batches(predict_batch, len(queries), self.batch_size):
             yield from batch
 
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        by_user = _stored_histories(model, metadata)
+        return Service(
+            metadata["users"][0],
+            text="a user",
+            columns=[self.user_column, self.item_column, self.time_column],
+            rows="events",
+            predict=lambda inputs, _: self._records(model, inputs, metadata, by_user),
+        )
+
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         items, users, ranker = metadata["items"], metadata["users"], self._ranker(model)
 
@@ -279,6 +290,11 @@ class RecommendNext(DateOrder, UsersAndItems, Encoding, Task):
             **(by_name if self.export_histories else {}),
             "match": Endpoint([histories, strings("items", 2)], match, [(x, x) for x in probes]),
         }
+
+
+def _stored_histories(model: keras.Model, metadata: Metadata) -> Histories:
+    ends = np.cumsum(read_buffer(model, "lengths"))[:-1]
+    return dict(zip(metadata["users"], np.split(read_buffer(model, "events"), ends), strict=True))
 
 
 def _as_ids(named: dict[str, list[str]], vocabulary: list[str]) -> Histories:

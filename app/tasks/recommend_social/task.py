@@ -23,7 +23,7 @@ from hornwork.flags.fields import LATER, RESUME, flag, with_default
 from hornwork.models.tabular.diffnet import DiffNet
 from hornwork.report import previews, texts, values
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Service, Task, TrainingSetup
 from hornwork.tasks.options.rows import TableTask, UsersAndItems
 from hornwork.tasks.recommend_social import sources
 from hornwork.tasks.shared.endpoints import strings
@@ -263,6 +263,10 @@ class RecommendSocial(UsersAndItems, TableTask):
             record = dict(zip(("user", "item"), names[row], strict=True))
             unknown = [kind for kind, index in zip(record, pairs[row], strict=True) if not index]
             yield {**record, "prediction": float(rating), "unknown": unknown}
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        row = {self.user_column: metadata["users"][0], self.item_column: metadata["items"][0]}
+        return Service(row, columns=list(row), rows="texts")
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         factors = model.without_edges()

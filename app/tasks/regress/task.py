@@ -19,7 +19,7 @@ from hornwork.data.tables.table import Table
 from hornwork.flags.fields import flag
 from hornwork.report import previews, texts, values
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, TrainingSetup
+from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, Service, TrainingSetup
 from hornwork.tasks.options.rows import TargetTask
 from hornwork.tasks.shared import importance, recipes, table_rows, tables
 from hornwork.tasks.shared.scores import r2_headline, value_scores
@@ -154,6 +154,9 @@ class Regress(TargetTask):
         return table_rows.predict(
             self, forward, inputs, metadata, lambda value: {"prediction": float(value)}
         )
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return table_rows.service(self, metadata)
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         return table_rows.serving(self, _in_units(model, metadata["target"]), metadata)

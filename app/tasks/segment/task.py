@@ -36,6 +36,7 @@ from hornwork.tasks.base import (
     Endpoint,
     Evaluation,
     ExportSpec,
+    Service,
     Task,
     TrainingSetup,
 )
@@ -45,7 +46,7 @@ from hornwork.tasks.segment import head, mask_classes, masks, pictures
 from hornwork.tasks.segment.loss import class_weights, pixel_loss
 from hornwork.tasks.segment.masks import MaskSet
 from hornwork.tasks.segment.scores import TOTALS, PixelTally, by_image
-from hornwork.tasks.shared import endpoints, recipes, whole_images
+from hornwork.tasks.shared import endpoints, recipes, services, whole_images
 from hornwork.tasks.shared.labeled_images import warn_if_frozen
 from hornwork.training import inference
 
@@ -357,6 +358,9 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
                 "overlay": files.save_image(stem, "overlay", overlay),
                 "shares": {name: float(fraction) for name, fraction in fractions if fraction},
             }
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return services.of_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         def ids(probabilities: Any) -> Any:

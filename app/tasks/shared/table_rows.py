@@ -19,7 +19,7 @@ from hornwork.data.tables.table import Table, plain
 from hornwork.data.text import text_files
 from hornwork.networks import boosting, table_network
 from hornwork.report import previews
-from hornwork.tasks.base import Call, Endpoint, Record, TrainingSetup
+from hornwork.tasks.base import Call, Endpoint, Record, Service, TrainingSetup
 from hornwork.tasks.options.rows import TargetTask
 from hornwork.tasks.shared import endpoints, molecules, tables
 from hornwork.training import inference, state
@@ -48,7 +48,7 @@ class Rows:
     targets: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self.targets)
 
     def inputs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         graphs = molecules.batch([self.graphs[n] for n in rows]) if self.graphs else {}
@@ -199,19 +199,40 @@ def predict(
     first, *others = input_names(task, columns)
     if not inputs:
         raise UserError("Give a table to predict for.")
-    for given in inputs:
+
+    def read(given: str) -> Rows:
         if task.smiles_column and not (others or text_files.names_file(given)):
-            output = np.asarray(forward(inference.call, molecule_arrays([given])))[0]
-            yield {"input": given, **describe(output)}
-            continue
-        table = _read_table(task, Path(given).expanduser(), {"": first})
+            table = Table.of(Path(), "", [first], [(0, [given])])  # Line 0 marks a bare SMILES.
+            return Rows(table, columns, {}, [molecules.parse(given)], np.zeros(1))
+        if (path := Path(given).expanduser()).suffix == ".json":  # A program wrote it: no totals.
+            table = table_files.read_named_table(
+                path, {"": first}, task.encoding, task.skip_bad_rows
+            )
+        else:
+            table = _read_table(task, path, {"": first})
         if not len(table):
             raise UserError(f"{given} has no rows.")
-        outputs = outputs_for(task, forward, rows_of(task, table, columns, np.empty(0)))
-        for row, (line, output) in enumerate(zip(table.lines, outputs, strict=True)):
-            yield Record(
-                {"input": given, "line": int(line), **describe(output)}, table.named_cells(row)
-            )
+        return rows_of(task, table, columns, np.zeros(len(table)))
+
+    # Each table is parsed on its own, and then all share the model's batches.
+    parts = list(map(read, inputs))
+    joined = dataclasses.replace(
+        parts[0],
+        cells={name: np.concatenate([x.cells[name] for x in parts]) for name in parts[0].cells},
+        graphs=[graph for x in parts for graph in x.graphs],
+        targets=np.concatenate([x.targets for x in parts]),
+    )
+    results = map(describe, outputs_for(task, forward, joined))
+    for given, part in zip(inputs, parts, strict=True):
+        for row, line in enumerate(part.table.lines.tolist()):
+            record = {"input": given, **({"line": line} if line else {}), **next(results)}
+            yield Record(record, part.table.named_cells(row)) if line else record
+
+
+def service(task: TargetTask, metadata: TableMetadata) -> Service:
+    names = input_names(task, Columns(metadata["columns"]))
+    row = {x: "C" if x == task.smiles_column else None for x in names}
+    return Service(row, text="a SMILES" if names == [task.smiles_column] else "", columns=names)
 
 
 def serving(task: TargetTask, forward: Forward, metadata: TableMetadata) -> dict[str, Endpoint]:

@@ -32,10 +32,10 @@ from hornwork.networks.backbone import Backbone
 from hornwork.report import previews
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Service, Task
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask
-from hornwork.tasks.shared import endpoints
+from hornwork.tasks.shared import endpoints, services
 from hornwork.training import inference
 from hornwork.training.headline import Baseline, Headline, bootstrap
 
@@ -175,6 +175,9 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
             image = Image.fromarray(_paint(model, inference.call, pixels[None])[0].numpy())
             path = files.save_image(Path(entry.name).stem, "stylized", image)
             yield {"input": entry.name, "image": path}
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return services.of_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         paint = functools.partial(_paint, model)

@@ -20,7 +20,7 @@ from hornwork.networks import text_encoder
 from hornwork.networks.text_encoder import token_inputs
 from hornwork.report import classes, previews
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, TrainingSetup
+from hornwork.tasks.base import Call, Defaults, Endpoint, Evaluation, Service, TrainingSetup
 from hornwork.tasks.options.text_files import BadRows
 from hornwork.tasks.options.texts import EncoderTask
 from hornwork.tasks.shared import endpoints, packing, recipes
@@ -238,6 +238,9 @@ class Tag(BadRows, EncoderTask):
 
         lengths = list(map(len, texts))
         return iter(inference.collect(predict_batch, len(texts), self.batch_size, lengths=lengths))
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return Service("A first text.", text="a text")
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         serve = Endpoint(

@@ -23,7 +23,7 @@ from hornwork.flags.fields import LATER, flag, with_default
 from hornwork.models.text.translator import Search, SmoothedLosses, Translator
 from hornwork.report import previews, texts
 from hornwork.report.sections import Section
-from hornwork.tasks.base import Call, Endpoint, Evaluation, Task, TrainingSetup
+from hornwork.tasks.base import Call, Endpoint, Evaluation, Service, Task, TrainingSetup
 from hornwork.tasks.options.text_files import BadRows
 from hornwork.tasks.options.texts import TokenTask
 from hornwork.tasks.shared.endpoints import TEXT_PROBES, strings
@@ -226,6 +226,9 @@ class Translate(BadRows, TokenTask):
             return text_files.read_lines(path, self.encoding)
 
         return iter(self._records(model, texts_in(inputs, read), tokenizer_of(metadata)))
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return Service("A", text="a sentence", max_inputs=64)
 
     def serving(self, model: keras.Model, metadata: TokenMetadata) -> dict[str, Endpoint]:
         tokenizer = tokenizer_of(metadata)

@@ -27,10 +27,10 @@ from hornwork.networks import backbone
 from hornwork.report import previews
 from hornwork.report.samples import beside_inputs
 from hornwork.report.sections import Section, spaced
-from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Task
+from hornwork.tasks.base import WHOLE, Call, Endpoint, Evaluation, Service, Task
 from hornwork.tasks.options.folders import FolderTask
 from hornwork.tasks.options.images import ImageTask
-from hornwork.tasks.shared import endpoints
+from hornwork.tasks.shared import endpoints, services
 from hornwork.tasks.translate_images.domains import DOMAINS, FORMAT
 from hornwork.tasks.translate_images.scores import (
     edge_correlations,
@@ -189,6 +189,9 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
             result = self._translate(model, DOMAINS.index(self.to), inference.call, pixels[None])
             image, stem = Image.fromarray(result[0].numpy()), Path(entry.name).stem
             yield {"input": entry.name, "image": files.save_image(stem, f"to_{self.to}", image)}
+
+    def service(self, model: keras.Model, metadata: Any) -> Service:
+        return services.of_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         def endpoint(to: int) -> Endpoint:

@@ -1,0 +1,180 @@
+"""A loaded run that answers jobs, batching those that are waiting together."""
+
+import base64
+import io
+import itertools
+import logging
+import queue
+import re
+import tempfile
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Self
+
+from PIL import Image
+
+from hornwork.core import console
+from hornwork.core.errors import Unavailable, UserError
+from hornwork.core.outputs import Outputs
+from hornwork.flags.fields import paths_of
+from hornwork.serving import jobs, limits
+from hornwork.serving.jobs import Job
+from hornwork.serving.limits import Refusal
+from hornwork.tasks.base import Service, Task
+from hornwork.training.devices import Devices
+from hornwork.training.loading import load
+
+_BATCH_INPUTS = 64  # A batch takes no further job once it has this many inputs.
+_FLAG_HINT = re.compile(r" --skip_bad_\w+ skips such \w+\.")
+_server_log = logging.getLogger("uvicorn.error")  # Hornwork's own logger is silenced in a batch.
+
+
+class _InlineOutputs(Outputs):
+    """Gives pictures as data URLs, and writes nothing."""
+
+    def __init__(self) -> None:
+        pass
+
+    def save_image(self, stem: str, kind: str, image: Image.Image) -> str:
+        image.save(png := io.BytesIO(), "png")
+        return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+
+    def save_json(self, stem: str, value: Any) -> str:
+        return ""
+
+
+class Predictor:
+    """Owns the model, which one thread runs. Entering it loads and warms up the model."""
+
+    service: Service
+
+    def __init__(self, run_dir: str | Path, task: Task, metadata: Any, devices: Devices) -> None:
+        self._run_dir, self._task, self._metadata, self._devices = run_dir, task, metadata, devices
+        self._waiting: queue.SimpleQueue[tuple[Job, Future] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="hornwork-model", daemon=True)
+
+    def __enter__(self) -> Self:
+        with self._devices.scope():
+            self._model = load(self._run_dir)
+            self.service = self._task.service(self._model, self._metadata)
+        self._scratch = tempfile.TemporaryDirectory(prefix="hornwork-serve-")
+        self.folder = Path(self._scratch.name)
+        self._thread.start()
+        self._warm_up()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._waiting.put(None)
+        self._thread.join()
+        self._scratch.cleanup()
+
+    def submit(self, job: Job) -> Future[list[dict[str, Any]]]:
+        """Queue a job. Its future gives the records, or raises a `Refusal`."""
+        future: Future = Future()
+        future.add_done_callback(lambda _: job.remove_files())
+        self._waiting.put((job, future))
+        return future
+
+    def _warm_up(self) -> None:
+        """Run each size of batch that the backend would otherwise compile during a request."""
+        service, is_compiled = self.service, self._devices.compiles and self.service.is_batched
+        sizes = [2**n for n in range(_BATCH_INPUTS.bit_length() if is_compiled else 2)]
+        for size in (x for x in sizes if x < 2 * self._task.batch_size):
+            if isinstance(example := service.example, bytes):
+                job = jobs.of_files(service, [("example", example)] * size, self.folder)
+            else:
+                inputs = (
+                    [] if example is None else [example] * min(size, service.max_inputs or size)
+                )
+                job = jobs.of_json(service, inputs, self.folder)
+            if error := self.submit(job).exception():
+                self.__exit__()
+                raise UserError(f"The run cannot answer a first request: {error}")
+
+    def _work(self) -> None:
+        with self._devices.scope():
+            while first := self._waiting.get():
+                batch = [first]
+                while (
+                    not self._waiting.empty()
+                    and sum(len(x.inputs) for x, _ in batch) < _BATCH_INPUTS
+                ):
+                    if (item := self._waiting.get()) is None:
+                        self._waiting.put(None)
+                        break
+                    batch.append(item)
+                batch = [x for x in batch if x[1].set_running_or_notify_cancel()]
+                self._answer([x for x in batch if x[0].count is not None])
+                for item in (x for x in batch if x[0].count is None):
+                    self._answer([item])
+
+    def _answer(self, batch: Sequence[tuple[Job, Future]]) -> None:
+        """Answer the jobs together. On an error, halve them until the bad one stands alone."""
+        try:
+            answers = self._predict([job for job, _ in batch]) if batch else []
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0][1].set_exception(self._refusal(error, batch[0][0]))
+                return
+            answers = None
+        if answers is None:
+            self._answer(batch[: len(batch) // 2])
+            self._answer(batch[len(batch) // 2 :])
+        for (_, future), records in zip(batch, answers or (), strict=False):
+            future.set_result(records)
+
+    def _predict(self, batch: Sequence[Job]) -> list[list[dict[str, Any]]]:
+        inputs, outputs = [x for job in batch for x in job.inputs], _InlineOutputs()
+        with console.silenced():
+            for job in batch:
+                self._check_size(job)
+            if self.service.predict:
+                records = list(self.service.predict(inputs, outputs))
+            else:
+                records = list(self._task.predict(self._model, inputs, self._metadata, outputs))
+        counts = [len(records) if job.count is None else job.count for job in batch]
+        if sum(counts) != len(records):
+            raise UserError("A row only repeats the names of the columns. Leave it out.")
+        remaining = iter(records)
+        return [
+            [_with_name(x, job.names) for x in itertools.islice(remaining, count)]
+            for job, count in zip(batch, counts, strict=True)
+        ]
+
+    def _check_size(self, job: Job) -> None:
+        uploads = self.service.files
+        sizes = (uploads.size_of(Path(x)) for x in job.names) if uploads else ()
+        if (total := sum(sizes)) > limits.MAX_DECODED_VALUES:
+            raise Refusal(
+                413,
+                f"The files hold {total:,} pixels or samples, over the limit of "
+                f"{limits.MAX_DECODED_VALUES:,} for one request.",
+            )
+
+    def _refusal(self, error: Exception, job: Job) -> Refusal:
+        if isinstance(error, Refusal):
+            return error
+        if isinstance(error, Unavailable):
+            _server_log.error(console.printable(str(error)))
+            return Refusal(503, "A file of the server's cannot be read. Its log has the cause.")
+        if not isinstance(error, UserError):
+            _server_log.error("A request failed.", exc_info=error)
+            return Refusal(500, "The request failed. The server's log has the cause.")
+        message = _FLAG_HINT.sub("", str(error))
+        own_paths = {
+            x: Path(x).name
+            for x in [str(self._run_dir), *paths_of(self._task).values()]
+            if "/" in x
+        }
+        for path, name in (job.names | own_paths).items():
+            message = message.replace(path, name)
+        return Refusal(400, message)
+
+
+def _with_name(record: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    given = record.get("input")
+    return (
+        {**record, "input": names[given]} if isinstance(given, str) and given in names else record
+    )
