@@ -92,15 +92,7 @@ def find_subfolders(data: str) -> splits.Splits[Path]:
 def _find_class_folders(data: str, file_type: FileType) -> splits.Splits[Path]:
     root = existing_folder(data)
     base = unwrapped(root, file_type)
-    roles = split_folders(base)
-
-    def named(words: Collection[str]) -> Path | None:
-        # As for every task, a dev split does not validate.
-        role = splits.SPLIT_NAMES[min(words)]
-        alike = {x.name.lower() for x in roles if roles[x] == role} - set(splits.DEV)
-        return subfolder(base, alike & set(words) or alike) if alike else None
-
-    found = splits.find(named)
+    roles, found = split_folders(base), splits.find(functools.partial(split_folder, base))
     used = list(filter(None, found))
     others = (
         [x for x in subfolders(base) if x not in used and roles.get(x) != "test"] if used else []
@@ -135,6 +127,13 @@ def split_folders(root: Path) -> dict[Path, str]:
     """Return the split of each subfolder that is named as one."""
     roles = splits.roles_among(x.name for x in _listed(root) if x.is_dir())
     return {root / x: role for x, role in roles.items() if not _holds_only_runs(root / x)}
+
+
+def split_folder(root: Path, words: Collection[str]) -> Path | None:
+    """Return the folder of the split that `words` name. As for every task, dev is not one."""
+    role = splits.SPLIT_NAMES[min(words)]
+    alike = {x.name.lower() for x, y in split_folders(root).items() if y == role} - set(splits.DEV)
+    return subfolder(root, alike & set(words) or alike) if alike else None
 
 
 def subfolders(folder: Path) -> list[Path]:

@@ -21,9 +21,8 @@ _LABELMAP_LINE = re.compile(r"(.+?): *(?:(\d+) *, *(\d+) *, *(\d+))? *(?::.*)?")
 
 def file_in(root: Path, names: Collection[str]) -> Path | None:
     """Find a file with one of `names` in `root`, or else in its train or labels folder."""
-    inner = [
-        x for x in folders.children(root) if x.is_dir() and x.name.lower() in ("train", "labels")
-    ]
+    inner = [x for x in folders.subfolders(root) if x.name.lower() in ("train", "labels")]
+    inner += root.glob("labels/train/")
     files = (x for folder in [root, *inner] for x in folders.children(folder))
     return next((x for x in files if x.name.lower() in names), None)
 

@@ -17,14 +17,17 @@ from hornwork.data.text.text_files import read_text
 
 
 def json_files(root: Path) -> list[Path]:
-    """Return the JSON files in `root` and its annotations folder, or else in its split folders."""
+    """Return the JSON files in `root` and its annotations folder, or else in its split folders.
 
-    def inside(places: list[Path]) -> list[Path]:
-        return [x for each in places for x in pairing.ending_in(".json")(folders.children(each))]
-
+    Files that start as COCO come before any others.
+    """
     top = [*filter(None, [root, folders.subfolder(root, ("annotations",))])]
-    split_dirs = [x for x in folders.children(root) if x.is_dir() and splits.split_of(f"{x.name}/")]
-    return inside(top) or inside(split_dirs)
+    split_dirs = [x for x in folders.subfolders(root) if splits.split_of(f"{x.name}/")]
+    outer, inner = (
+        pairing.ending_in(".json")([x for folder in places for x in folders.children(folder)])
+        for places in (top, split_dirs)
+    )
+    return [*filter(starts_as_coco, outer)] or [*filter(starts_as_coco, inner)] or outer or inner
 
 
 def starts_as_coco(path: Path) -> bool:
@@ -35,7 +38,6 @@ def starts_as_coco(path: Path) -> bool:
 def dataset(data: Path, challenge: str) -> LabeledDataset:
     """Find each split's COCO file, preferring names with `challenge`. A lone file trains."""
     files = [data] if data.is_file() else json_files(data)
-    files = list(filter(starts_as_coco, files)) or files
     files = [x for x in files if challenge in x.name.lower()] or files
     error = UserError(
         f"{data} needs one COCO file, or one named train and one named val. It has "
@@ -132,29 +134,35 @@ def locate(path: Path, names: Sequence[str], split: str = "") -> list[tuple[str,
     The folders of the machine that did the labeling are dropped from the names if need be.
     """
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    split, keys = (
-        (split or path.stem.rpartition("_")[2]).lower(),
-        [x.replace("\\", "/") for x in names],
-    )
-    words = next((x for x in (splits.TRAIN, splits.VALIDATION) if split in x), (split,))
-    image_dir, split_dir = (
-        pairing.first_folder(root, pairing.IMAGE_FOLDERS),
-        folders.subfolder(root, words),
-    )
-    nested = (
-        split_dir and folders.subfolder(split_dir, ("images",)),
-        image_dir and folders.subfolder(image_dir, words),
-    )
+    keys, places = [x.replace("\\", "/") for x in names], _image_folders(root, split or path.stem)
     bare = [PurePosixPath(key).name for key in keys]
     for spellings in [keys, *[bare] * (len(set(bare)) == len(set(keys)))]:
-        for folder in filter(None, [split_dir, *nested, image_dir, root]):
+        for folder in places:
             if any(_spelling_on_disk(folder, key).is_file() for key in spellings):
                 return [(key, _spelling_on_disk(folder, key)) for key in spellings]
     raise UserError(
-        f"{path} names {keys[0]}, which is not in {root} or its {split} or images folder."
+        f"{path} names {keys[0]}, which is not in {root}, its images folder or the split's folder."
     )
+
+
+def _image_folders(root: Path, name: str) -> list[Path]:
+    """Return the folders that may hold the images of the split `name`, the likeliest first."""
+    last_word, role = name.lower().rpartition("_")[2], splits.role_of(name)
+
+    def of_split(folder: Path) -> list[Path]:
+        inner, exact = folders.subfolders(folder), (name.lower(), last_word)
+        alike = [x for x in inner if splits.roles_among([x.name]).get(x.name) == role]
+        return [x for x in inner if x.name.lower() in exact] + alike
+
+    places = [y for x in of_split(root) for y in (x, folders.subfolder(x, ("images",))) if y]
+    if image_dir := pairing.first_folder(root, pairing.IMAGE_FOLDERS):
+        places += [*of_split(image_dir), image_dir]
+    return [*places, root]
 
 
 def _spelling_on_disk(folder: Path, key: str) -> Path:
     decomposed = folder / unicodedata.normalize("NFD", key)  # As macOS names files.
-    return decomposed if not key.isascii() and decomposed.exists() else folder / key
+    if not key.isascii() and decomposed.exists():
+        return decomposed
+    frames = (folder / f"{key}.{x}" for x in ("PNG", "png", "jpg") if "." not in key)
+    return next(filter(Path.is_file, frames), folder / key)  # CVAT omits a frame's extension.

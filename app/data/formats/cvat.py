@@ -13,7 +13,11 @@ from hornwork.data.formats import coco, record
 from hornwork.data.formats.record import Bitmap, Category, LabeledDataset, LabeledImage, Shape
 from hornwork.data.images.decoding import MAX_PIXELS
 
-FILE_NAME = "annotations.xml"
+
+def file_in(root: Path) -> Path | None:
+    """Return annotations.xml, or else the folder's only XML file."""
+    files = [*root.glob("annotations.xml")] or [*root.glob("[!.]*.xml")]
+    return files[0] if len(files) == 1 else None
 
 
 def dataset(path: Path) -> LabeledDataset:
@@ -31,7 +35,7 @@ def dataset(path: Path) -> LabeledDataset:
             by_subset.setdefault(image.get("subset", ""), []).append(image)
         by_split: dict[str, list[LabeledImage]] = {}
         for subset, images in by_subset.items():
-            if (split := splits.split_of(f"{subset}/") or "train") != "test" or len(by_subset) == 1:
+            if (split := splits.role_of(subset) or "train") != "test" or len(by_subset) == 1:
                 by_split.setdefault(split, []).extend(_records(path, subset, images, categories))
     found = splits.Splits(by_split.get("train") or by_split.get("test"), by_split.get("val"))
     return LabeledDataset("CVAT XML", found, list)

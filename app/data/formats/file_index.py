@@ -11,10 +11,19 @@ _IN_OBJECT = re.compile(r'\{.*?"(?:image|audio|path)":\s*"([^"]+)".*', re.DOTALL
 _UPLOAD_PREFIX = re.compile(r"(?:^|.*/)[0-9a-f]{8}-|.*\?d=")
 
 
-def _normalized(name: str) -> str:
-    """Normalize a file name for matching. Leading zeros go, since spreadsheets drop them."""
-    name = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").removeprefix("./")
-    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)
+def normalized(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold()
+
+
+def tails(path: str) -> list[str]:
+    """Return `path` without ever more of its folders, which may be those of another machine."""
+    parts = [x for x in path.strip().replace("\\", "/").split("/") if x not in ("", ".", "..")]
+    return ["/".join(parts[n:]) for n in range(len(parts))]
+
+
+def _key(name: str) -> str:
+    """Leading zeros go, since spreadsheets drop them."""
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", normalized(name))
 
 
 class FileIndex:
@@ -23,9 +32,7 @@ class FileIndex:
     def __init__(self, files: Collection[str]) -> None:
         self._by_suffix = collections.defaultdict(list)
         for file in files:
-            segments = file.split("/")
-            suffixes = ["/".join(segments[n:]) for n in range(len(segments))]
-            for key in {_normalized(x) for end in suffixes for x in (end, end.rpartition(".")[0])}:
+            for key in {_key(x) for tail in tails(file) for x in (tail, tail.rpartition(".")[0])}:
                 self._by_suffix[key].append(file)
 
     def find(self, cell: str) -> list[str]:
@@ -38,7 +45,4 @@ class FileIndex:
         return self._find(path) or self._find(_UPLOAD_PREFIX.sub("", path, count=1))
 
     def _find(self, path: str) -> list[str]:
-        """Look up a path, ignoring any outdated leading folders."""
-        segments = _normalized(path).split("/")
-        suffixes = ("/".join(segments[n:]) for n in range(len(segments)))
-        return next(filter(None, map(self._by_suffix.get, suffixes)), [])
+        return next(filter(None, (self._by_suffix.get(_key(x)) for x in tails(path))), [])

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,22 +11,16 @@ import numpy as np
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data import splits
-from hornwork.data.formats import file_lists, split_columns
+from hornwork.data.formats import file_lists
 from hornwork.data.formats.file_index import FileIndex
+from hornwork.data.tables import split_column
 from hornwork.data.tables.class_cells import class_of
 from hornwork.data.tables.source import TableFile
 from hornwork.data.tables.table import Nested, Table, plain
 
 _FILE_COLUMNS = (
-    "filename",
-    "file name",
-    "fname",
-    "file",
-    "path",
-    "image",
-    "image id",
-    "data",
-    "id",
+    *("filename", "file name", "fname", "file", "path"),
+    *("image", "image id", "data", "id"),
 )
 _LABEL_COLUMNS = ("label", "labels", "class", "class name", "category", "identity", "target")
 _LABEL_STUDIO_COLUMNS = ("choice", "annotations")
@@ -56,19 +50,21 @@ class Reader:
 
     def __init__(self, root: Path, files: list[str], paths: list[Path], options: Options) -> None:
         self._root, self._index, self._options = root, FileIndex(files), options
-        self.tables = _found(_read(x, self._index, options) for x in paths)
+        self.tables = [x for path in paths if (x := _read(path, self._index, options))]
         self.has_lists = not self.tables
         if self.has_lists:
             lists = file_lists.lists_among(paths)
-            self.tables = _found(file_lists.read(x, self._index, options.encoding) for x in lists)
+            self.tables = [
+                x for y in lists if (x := file_lists.read(y, self._index, options.encoding))
+            ]
 
     def labeled_rows(self, must_exist: bool, classes: Collection[str] = ()) -> list[Row]:
         """Return the rows that have a class. Known `classes` help to find the class column."""
         options, rows = self._options, list[Row]()
         for table in self.tables:
-            split_column, row_splits = self._splits(table)
+            split_name, row_splits = self._splits(table)
             file_column = _file_column(table, self._index, options.file_column)
-            taken = [file_column, split_column, options.group_column, "split"]
+            taken = [file_column, split_name, options.group_column, "split"]
             is_test = self._split_of(table) == "test"
             labels = _labels(table, taken, options.label_column, is_test, classes)
             if labels is None:
@@ -97,8 +93,8 @@ class Reader:
 
     def _splits(self, table: Table) -> tuple[str, list[str]]:
         names = [x for x in table.header if plain(x) != plain(self._options.label_column)]
-        name, cells = split_columns.find(table.path, names, table.column) or ("", [""] * len(table))
-        table_split = self._split_of(table)
+        found = split_column.of_files(table.path, names, table.column)
+        (name, cells), table_split = found or ("", [""] * len(table)), self._split_of(table)
         return name, [x or table_split for x in cells]
 
     def _files(
@@ -108,10 +104,6 @@ class Reader:
         found = [*map(_prefer_split, map(self._index.find, cells), row_splits)]
         _check_found(table, cells, found, self._root, is_strict)
         return [x[0] if x else "" for x in found]
-
-
-def _found(tables: Iterable[Table | None]) -> list[Table]:
-    return [x for x in tables if x is not None]
 
 
 def _read(path: Path, index: FileIndex, options: Options) -> Table | None:
@@ -151,9 +143,9 @@ def _file_column(table: Table, index: FileIndex, given: str) -> str:
     named = [x for x in table.header if x]
     counts = {x: sum(bool(index.find(cell)) for cell in set(table.column(x)) - {""}) for x in named}
     best = [x for x in named if counts[x] == max(counts.values())]
-    if len(best) > 1 and not (best := [x for x in [_named(_FILE_COLUMNS, best)] if x]):
+    if not (column := _named(_FILE_COLUMNS, best) if best[1:] else best[0]):
         raise UserError(f"Several columns of {table.path} name files. Set --file_column.")
-    return best[0]
+    return column
 
 
 def _labels(

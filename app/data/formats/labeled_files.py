@@ -52,7 +52,10 @@ class _Folder:
 
     def find(self, other: splits.DatasetFormat) -> splits.Splits:
         has_classes = all(map(self._has_classes, {self.root, self._base}))
-        if (self._is_given or not has_classes) and (files := self._files(self.root)):
+        names_column = self._is_run_data and self.options.label_column and self._tables
+        if (self._is_given or names_column or not has_classes) and (
+            files := self._files(self.root)
+        ):
             rows = self._labeled_rows(files)
             found = self._to_splits(files, rows)
             if found.training or (found.validation and not has_classes):
@@ -224,4 +227,6 @@ class _Folder:
 
 
 def _is_generic(name: str) -> bool:
-    return bool(words := splits.words_of(name)) and _GENERIC_WORDS.issuperset(words)
+    words = splits.words_of(name)
+    is_part = words[-2:] == ["images", "part"]  # As in HAM10000_images_part_1.
+    return is_part or (bool(words) and _GENERIC_WORDS.issuperset(words))

@@ -50,5 +50,5 @@ def _shape(listed: dict, where: str) -> Shape:
     if kind == "rectangle":
         box = record.box_around(points)
         return shape._replace(regions=[record.corners_of(box)], box=box)
-    is_area = kind == "polygon" or kind.endswith(("rectangle", "rotation"))
+    is_area = kind in ("polygon", "quadrilateral") or kind.endswith(("rectangle", "rotation"))
     return shape._replace(regions=[points] * (is_area and len(points) > 2))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from hornwork.core.errors import UserError
 from hornwork.data import folders
 from hornwork.data.formats import class_lists, pairing
 from hornwork.data.formats.record import Classes, LabeledDataset
@@ -12,7 +13,7 @@ from hornwork.data.images.layouts import IMAGES
 
 _FOLDERS = ("masks", "mask", "labels", "annotations", "annot", "ann_dir", "gt", "ground_truth")
 _SUFFIX = r"[-_. ](masks?|labels?|gt|seg|segmentation)"
-_MASK_PATH = re.compile(rf"(^|/|_|train|val|test)({'|'.join(_FOLDERS)})/|{_SUFFIX}\.\w+$", re.I)
+_MASK_PATH = re.compile(rf"(^|/|_|train|val|test)({'|'.join(_FOLDERS)})/", re.I)
 _VOC_PATH = re.compile(r"(?i)(.*/|)(segmentationclass(?:png)?)/")
 _CITYSCAPES_PATH = re.compile(r"(?i)(.*/|)gtfine/.*_gtfine_(label(?:train)?ids)\.png")
 # The 19 classes that the benchmark scores (Cordts et al., 2016), with their values in labelIds.
@@ -31,7 +32,9 @@ def dataset(root: Path, files: Sequence[str]) -> LabeledDataset | None:
         return _voc(root / match[1], match[2].lower())
     if match := next(filter(None, map(_CITYSCAPES_PATH.match, images)), None):
         return _cityscapes(root / match[1], match[2].lower())
-    if not any(map(_MASK_PATH.search, images)):
+    stems = {Path(x).stem.lower() for x in images}
+    annotated = (match[1] for x in stems if (match := re.fullmatch(f"(.*){_SUFFIX}", x)))
+    if stems.isdisjoint(annotated) and not any(map(_MASK_PATH.search, images)):
         return None
     masks = pairing.Annotations(_FOLDERS, "mask", IMAGES.among, "", _SUFFIX, may_lie_beside=True)
     found = masks.dataset("images and masks", root, folders.subfolder(root, ("splits",)))
@@ -52,6 +55,8 @@ def _cityscapes(root: Path, kind: str) -> LabeledDataset:
     def among(files: list[Path]) -> list[Path]:
         return [x for x in files if x.stem.lower().endswith(suffix)]
 
+    if not pairing.first_folder(root, pairing.IMAGE_FOLDERS):
+        raise UserError(f"{root} has gtFine but no images. Move leftImg8bit into that folder.")
     found = pairing.Annotations(("gtfine",), "mask", among, "", suffix).dataset("Cityscapes", root)
     values = tuple(_CITYSCAPES_CLASSES.values()) if kind == "labelids" else ()
     found = pairing.parsed(found, lambda x: dataclasses.replace(x, mask_values=values))

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,15 +9,12 @@ from typing import NamedTuple
 from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
+from hornwork.data.formats.file_index import normalized, tails
 from hornwork.data.formats.record import LabeledDataset, LabeledImage
 from hornwork.data.images.layouts import IMAGES
 from hornwork.data.text.text_files import lines_of
 
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "img_dir", "leftimg8bit", "data")
-
-
-def normalized(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold()
 
 
 def ending_in(*endings: str) -> Callable[[list[Path]], list[Path]]:
@@ -33,13 +29,6 @@ def endings_named_as_images(files: Sequence[str]) -> set[str]:
 def first_folder(root: Path, names: Iterable[str]) -> Path | None:
     present = {x.name.lower() for x in folders.children(root) if x.is_dir()}
     return next((folders.subfolder(root, (x,)) for x in names if x in present), None)
-
-
-def split_folder(root: Path, words: Collection[str]) -> Path | None:
-    """Return the folder that one of `words` names, with a year or without, as in val2017."""
-    names = [x.name.lower() for x in folders.children(root)]
-    dated = [x for x in names if x.rstrip("0123456789_-") in words]
-    return folders.subfolder(root, words) or folders.subfolder(root, dated)
 
 
 class Annotations(NamedTuple):
@@ -74,7 +63,10 @@ class Annotations(NamedTuple):
             files = ending_in(".txt")(folders.children(lists or root))
             return next((x for x in files if x.stem.lower() in words and lines_of(x, "")), None)
 
-        if by_folders.validation or not (listings := splits.find(listing)).training:
+        listings = splits.find(listing)
+        if listings.training and any(root.glob("obj_*_data")):  # Darknet's lists give its splits.
+            by_folders = splits.Splits(self._folder_pair(root), None)
+        if by_folders.validation or not listings.training:
             return LabeledDataset(format_name, by_folders, pairs)
         return LabeledDataset(
             format_name, listings, lambda x: _listed(x, pairs(by_folders.training))
@@ -84,13 +76,14 @@ class Annotations(NamedTuple):
         """Find each split's (images, annotations) folders, as in train/images or images/train."""
 
         def split_first(words: Collection[str]) -> tuple[Path, Path] | None:
-            folder = split_folder(root, words)
             image_dir, annotation_dir = (
                 first_folder(root, [f"{y}{z}{x}" for x in names for y in words for z in ("_", "")])
                 for names in (IMAGE_FOLDERS, self.folders)
             )
-            if annotation_dir and (image_dir := image_dir or folder):
-                return image_dir, annotation_dir  # As in train_images and train_masks.
+            if annotation_dir and image_dir:  # As in train_images and train_masks.
+                return image_dir, annotation_dir
+            if (folder := folders.split_folder(root, words)) and annotation_dir:
+                return None if folder == annotation_dir else (folder, annotation_dir)
             return self._folder_pair(folder) if folder else None
 
         if not folders.subfolder(root, ("images",)) and any(split_dirs := splits.find(split_first)):
@@ -98,9 +91,9 @@ class Annotations(NamedTuple):
         image_dir, annotation_dir = self._folder_pair(root)
 
         def split_last(words: Collection[str]) -> tuple[Path, Path] | None:
-            if not (folder := split_folder(image_dir, words)):
+            if not (folder := folders.split_folder(image_dir, words)):
                 return None
-            return folder, split_folder(annotation_dir, words) or annotation_dir
+            return folder, folders.split_folder(annotation_dir, words) or annotation_dir
 
         return splits.find(split_last, whole=(image_dir, annotation_dir))
 
@@ -162,8 +155,7 @@ def _listed(listing: Path, records: Sequence[LabeledImage]) -> list[LabeledImage
     for line in lines_of(listing, ""):
         path = normalized(re.sub(r"(?i)\.(jpe?g|png|bmp|tiff?|webp)\s.*", "", line))
         path = path.rpartition(".")[0] if IMAGES.holds(path) else path
-        endings = (path.split("/", n)[-1] for n in range(path.count("/") + 1))
-        if (record := next(filter(None, map(by_name.get, endings)), None)) is None:
+        if (record := next(filter(None, map(by_name.get, tails(path))), None)) is None:
             raise UserError(f"{listing} names {line!r}, which has no image or no labels.")
         found[record.key] = record
     return list(found.values())

@@ -154,15 +154,13 @@ def join_groups(shapes: Iterable[tuple[str, Shape]]) -> list[Shape]:
     for group, shape in shapes:
         groups.setdefault(group, []).append(shape)
     joined = []
-    for members in groups.values():
-        posed, boxes = (
-            [x for x in members if len(x.keypoints)],
-            [x for x in members if x.box is not None],
-        )
-        is_framed = bool(posed) and len(boxes) == 1  # The rectangle is then a box, and no area.
-        joined += [
-            x for x in members if not (len(x.keypoints) or (is_framed and x.box is not None))
-        ]
+    for group, members in groups.items():
+        posed = [x for x in members if len(x.keypoints)]
+        boxes = [x for x in members if x.box is not None]
+        others = [x for x in members if not len(x.keypoints)]
+        # A lone rectangle is the keypoints' box and no area, except among ungrouped outlines.
+        is_framed = bool(posed) and len(boxes) == 1 and not (group == id_of(None) and others[1:])
+        joined += [x for x in others if not (is_framed and x.box is not None)]
         if posed:
             names = tuple(name for x in posed for name in x.category.keypoint_names)
             category = (boxes or posed)[0].category._replace(keypoint_names=names)

@@ -1,6 +1,7 @@
 """YOLO's files: one text file for each image, with coordinates as fractions of its sides."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from hornwork.core.console import logger
 from hornwork.core.errors import UserError
 from hornwork.data import folders, splits
 from hornwork.data.formats import class_lists, pairing, record
+from hornwork.data.formats.file_index import normalized, tails
 from hornwork.data.formats.record import Category, LabeledDataset, LabeledImage, Shape
 from hornwork.data.images.layouts import IMAGES
 from hornwork.data.text.text_files import lines_of, numbered_lines, read_text
@@ -27,6 +29,9 @@ def dataset(data: Path) -> LabeledDataset:
     """Read a folder or its YAML file. The splits that the file declares precede folder names."""
     root = data.parent if data.is_file() else data
     path, settings = _settings([data] if data.is_file() else folders.children(root))
+    home = Path(os.path.normpath(root / str(settings.get("path", ""))))
+    if data.is_file() and home.is_dir() and not any(folders.holding(root, IMAGES)):
+        root = home  # The file is kept apart from its dataset.
     declared = _declared_splits(root, path, settings)
     if not settings and splits.split_of(f"{root.name}/"):  # One split of a larger dataset.
         path, settings = _settings(folders.children(root.parent))
@@ -40,7 +45,9 @@ def dataset(data: Path) -> LabeledDataset:
 
     if declared.training:
         return pairing.parsed(LabeledDataset("YOLO", declared, lambda x: _pairs(root, x)), parse)
-    return pairing.parsed(_FILES.dataset("YOLO", root), parse)
+    has_annotations = any(root.glob("annotations/**/*.txt"))  # As supervision may name the folder.
+    files = _FILES._replace(folders=("labels", "annotations")) if has_annotations else _FILES
+    return pairing.parsed(files.dataset("YOLO", root), parse)
 
 
 def _settings(files: Sequence[Path]) -> tuple[Path, dict]:
@@ -57,9 +64,13 @@ def _settings(files: Sequence[Path]) -> tuple[Path, dict]:
 
 def _under(root: Path, name: str) -> Path | None:
     """Find a path in `root`, dropping the leading folders of the machine that wrote it."""
-    parts = [x for x in name.strip().replace("\\", "/").split("/") if x not in ("", ".", "..")]
-    endings = (root.joinpath(*parts[n:]) for n in range(len(parts)))
-    return next((x for x in endings if x.exists()), None)
+    for tail in tails(name):
+        if (root / tail).exists():
+            return root / tail
+        split, _, rest = tail.lower().partition("/")
+        if split in splits.SPLIT_NAMES and rest == "images":  # The bare folder has all splits.
+            break
+    return None
 
 
 def _declared_splits(root: Path, path: Path, settings: dict) -> splits.Splits[list[Path]]:
@@ -74,7 +85,10 @@ def _declared_splits(root: Path, path: Path, settings: dict) -> splits.Splits[li
             else:
                 logger.info(f"Not using {name}, which {path} names: it is not in {root}.")
     training, validation = by_split.values()
-    if validation and set(validation) <= set(training):
+    if not validation and (by_name := _FILES.find(root)).validation and by_name.training:
+        if training == [by_name.training[0]]:
+            validation = [by_name.validation[0]]
+    elif validation and set(validation) <= set(training):
         logger.info(f"Holding out validation images, since {path} validates on training images.")
         validation = []
     return splits.Splits(training or None, validation or None)
@@ -88,13 +102,18 @@ def _pairs(root: Path, places: Sequence[Path]) -> list[LabeledImage]:
         above, is_nested, below = stem.rpartition("/images/")
         label = root / f"{above}/labels/{below}.txt".lstrip("/")
         label = label if is_nested and label.exists() else image.with_suffix(".txt")
-        split, _, rest = (key := pairing.normalized(below.lstrip("/"))).partition("/")
+        split, _, rest = (key := normalized(below.lstrip("/"))).partition("/")
         key = rest if split in splits.TRAIN + splits.VALIDATION and rest else key
         key = stem if key in found else key
         found[key] = LabeledImage(key, image, label, len(found) + 1)
     if not found:
         raise UserError(f"{places[0]} holds no images.")
-    if bare := [x.image for x in found.values() if not x.annotation.exists()]:
+    bare = [x.image for x in found.values() if not x.annotation.exists()]
+    if len(bare) == len(found):
+        raise UserError(
+            f"No image of {places[0]} has a label file, as labels/NAME.txt for images/NAME.jpg."
+        )
+    if bare:
         logger.info(
             f"Using as background {len(bare):,} image(s) with no labels, such as {bare[0]}."
         )
@@ -104,7 +123,7 @@ def _pairs(root: Path, places: Sequence[Path]) -> list[LabeledImage]:
 def _images_in(root: Path, place: Path) -> list[Path]:
     if place.is_dir():
         files = filter(IMAGES.holds, folders.files_under(place))
-        return sorted(files, key=lambda x: pairing.normalized(x.with_suffix("").as_posix()))
+        return sorted(files, key=lambda x: normalized(x.with_suffix("").as_posix()))
     images = {x: _under(place.parent, x) or _under(root, x) for x in lines_of(place, "")}
     if missing := [name for name, image in images.items() if not image]:
         raise UserError(f"{place} names {missing[0]!r}, which is not in {root}.")
@@ -114,7 +133,11 @@ def _images_in(root: Path, place: Path) -> list[Path]:
 def _categories(root: Path, path: Path, settings: dict) -> tuple[list[Category], int]:
     """Return the classes, and the number of values per keypoint, which is 0 without keypoints."""
     names = settings.get("names")
-    if not names and (listing := class_lists.file_in(root, ("classes.txt", "obj.names"))):
+    if names and isinstance(names, str):
+        if not (listing := _under(root, names)) or not listing.is_file():
+            raise UserError(f"In {path}, `names` must be a list, as in [cat, dog], or a file.")
+        names = class_lists.read_names(listing)
+    elif not names and (listing := class_lists.file_in(root, ("classes.txt", "obj.names"))):
         names = class_lists.read_names(listing)
     with record.parsing(path, "YOLO dataset"):
         if isinstance(names, dict) and set(names) != set(map(str, range(len(names)))):
@@ -122,7 +145,7 @@ def _categories(root: Path, path: Path, settings: dict) -> tuple[list[Category],
         names = [names[str(n)] for n in range(len(names))] if isinstance(names, dict) else names
         count, columns = map(int, settings.get("kpt_shape", (0, 0)))
         categories = [
-            Category(record.name_of(name), n, _keypoint_names(settings, n, count))
+            Category(record.name_of(name), n, _keypoint_names(settings, n, name, count))
             for n, name in enumerate(names or ["0"] * bool(count))
         ]
         if count and (
@@ -135,11 +158,13 @@ def _categories(root: Path, path: Path, settings: dict) -> tuple[list[Category],
     return categories, columns
 
 
-def _keypoint_names(settings: dict, class_id: int, count: int) -> tuple[str, ...]:
+def _keypoint_names(settings: dict, class_id: int, name: str, count: int) -> tuple[str, ...]:
     """Without names, a pair that `flip_idx` swaps becomes N_l and N_r, so that a flip swaps it."""
     named: Any = settings.get("kpt_names") if count else None
+    if named and isinstance(named, dict):
+        return tuple(named.get(str(class_id)) or named.get(name) or named["0"])
     if named:
-        return tuple((named.get(str(class_id)) or named["0"]) if isinstance(named, dict) else named)
+        return tuple(named)
     partners = map(int, settings.get("flip_idx") or range(count)) if count else ()
     return tuple(
         str(n) if n == other else f"{min(n, other)}_{'l' if n < other else 'r'}"

@@ -18,6 +18,8 @@ EXTENSIONS = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),
     *(".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 )
+# Pillow knows more, and would run Ghostscript on an EPS file whatever its name.
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "PPM")
 MAX_PIXELS = 80_000_000
 
 # MAX_PIXELS is below the size that Pillow warns of, and our error is more informative.
@@ -97,7 +99,7 @@ def opened(name: str, open_file: Callable[[], BinaryIO]) -> Iterator[Image.Image
 def _open(file: BinaryIO) -> Image.Image:
     is_tiff = file.read(4) in tiff.SIGNATURES
     file.seek(0)
-    return tiff.TiffImage(file) if is_tiff else Image.open(file)
+    return tiff.TiffImage(file) if is_tiff else Image.open(file, formats=_FORMATS)
 
 
 def _warn_of_pages(name: str) -> None:

@@ -23,9 +23,8 @@ from pyarrow import parquet
 
 from hornwork.core.console import listed
 from hornwork.core.errors import UserError
-from hornwork.data.formats import split_columns
 from hornwork.data.images.decoding import EXTENSIONS
-from hornwork.data.tables import hugging_face
+from hornwork.data.tables import hugging_face, split_column
 from hornwork.data.tables.class_cells import class_of
 
 _LABELS = ("cls", "label", "labels", "class", "fine_label", "identity")
@@ -260,7 +259,7 @@ class Parquet(Format):
         # `records` reports a damaged file.
         with contextlib.suppress(ValueError, OSError), parquet.ParquetFile(path) as file:
             names = [x for x in file.schema_arrow.names if x != self.columns.label]
-            return (split_columns.find(path, names, column) or ("", []))[1]
+            return (split_column.of_files(path, names, column) or ("", []))[1]
         return []
 
     def _image_column(self, file: Any, path: Path) -> str:

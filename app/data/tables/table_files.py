@@ -19,8 +19,15 @@ ENDINGS = (*DELIMITED, ".dat", *typed_files.ENDINGS)
 
 
 def endings_in(folder: Path, usual: Collection[str]) -> Collection[str]:
-    """Return the `usual` extensions if `folder` has such a file, or else all table extensions."""
-    return usual if text_files.files_in(folder, usual) else tuple(dict.fromkeys([*usual, *ENDINGS]))
+    """Return the `usual` extensions if `folder` has such a file, or else all table extensions.
+
+    A file such as labels.txt does not count beside a training table of another format.
+    """
+    found, every = text_files.files_in(folder, usual), tuple(dict.fromkeys([*usual, *ENDINGS]))
+    if found and all(x.suffix == ".txt" and not splits.role_of(x.stem) for x in found):
+        tables = (x for y in (folder, folder / "data") for x in text_files.files_in(y, every))
+        return {text_files.ending(x) for x in tables if splits.role_of(x.stem) == "train"} or usual
+    return usual if found else every
 
 
 def find_splits(
@@ -52,25 +59,11 @@ def read_table(path: Path, columns: Sequence[str]) -> Rows:
     ]
 
 
-def read_columns(
-    path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
-) -> Rows:
-    """Return the rows of `columns`, as in `read_full_table`. An empty cell makes a bad row."""
-    return read_filled_table(path, columns, encoding, skips).rows(list(columns.values()))
-
-
 def read_named_table(
     path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
 ) -> Table:
     """Return the table as `read_full_table` does, but with any rows of totals."""
     return _with_columns(TableFile(path, encoding, skips), columns)
-
-
-def read_filled_table(
-    path: Path, columns: dict[str, str], encoding: str, skips: bool | None = None
-) -> Table:
-    """Return the whole table, without the rows that `read_columns` finds bad."""
-    return read_named_table(path, columns, encoding, skips).filled(*columns.values())
 
 
 def read_full_table(

@@ -45,6 +45,15 @@ def decode(path: Path) -> tuple[np.ndarray, int]:
     return samples, rate
 
 
+def samples_in(path: Path) -> int:
+    """Return the samples of all channels, by the header. Decoding reports an unreadable file."""
+    soundfile = extras.require("soundfile", "audio", "classify_audio")
+    with contextlib.suppress(soundfile.LibsndfileError):
+        header = soundfile.info(path)
+        return min(header.frames, MAX_SECONDS * header.samplerate) * header.channels
+    return 0
+
+
 def _as_stream(soundfile: Any) -> type:
     """Return a SoundFile class that never seeks, as a header's length may be missing or wrong."""
     return type("Stream", (soundfile.SoundFile,), {"seekable": lambda _: False})
@@ -90,7 +99,8 @@ def _finished_wav(file: BinaryIO) -> BinaryIO | None:
     else:
         return None
     end = start + (int.from_bytes(head[28:], "little") if head.startswith(b"RF64") else size)
-    if end <= length and _ends_samples(file, end, length):
+    # A short tail is padding or an unknown tag.
+    if end <= length and (4 * (length - end) < end - start or _ends_samples(file, end, length)):
         return None
     file.seek(0)
     content = bytearray(file.read(min(length, start + (MAX_SECONDS + 60) * byte_rate, 2**32 - 1)))
