@@ -96,7 +96,8 @@ def compare(run: str, given: str, port: int) -> None:
             rate = count / seconds_of(lambda: send(port, request, CLIENTS, count))
             print(
                 f"One input: predict {1e3 * own:.1f} ms, served {1e3 * served:.1f} ms. Inputs a "
-                f"second: predict {batched:.0f}, {CLIENTS} clients {rate:.0f} ({rate / batched:.0%})."
+                f"second: predict {batched:.0f}, {CLIENTS} clients {rate:.0f} "
+                f"({rate / batched:.0%})."
             )
 
 

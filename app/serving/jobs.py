@@ -63,7 +63,7 @@ def of_files(service: Service, files: Sequence[tuple[str, bytes]], folder: Path)
     return job
 
 
-def of_json(service: Service, inputs: Any, folder: Path) -> Job:
+def of_json(service: Service, inputs: Any, folder: Path, encoding: str = "utf-8") -> Job:
     if not isinstance(inputs, list):
         raise Refusal(400, f'Send an object such as {{"inputs": [...]}}. {describe(service)}')
     if len(inputs) > (most := min(service.max_inputs or limits.MAX_INPUTS, limits.MAX_INPUTS)):
@@ -80,7 +80,7 @@ def of_json(service: Service, inputs: Any, folder: Path) -> Job:
     if service.rows == "texts":
         return Job([x for n, row in enumerate(inputs, 1) for x in _cells(service, row, n)], count)
     job = Job([], count if service.rows == "table" else None)
-    job.add_file(folder, "inputs", json.dumps(inputs).encode(), ".json")
+    job.add_file(folder, "inputs", json.dumps(inputs).encode(encoding), ".json")
     return job
 
 

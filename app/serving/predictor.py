@@ -1,6 +1,7 @@
 """A loaded run that answers jobs, batching those that are waiting together."""
 
 import base64
+import contextlib
 import io
 import itertools
 import logging
@@ -8,6 +9,7 @@ import queue
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -23,10 +25,12 @@ from hornwork.serving import jobs, limits
 from hornwork.serving.jobs import Job
 from hornwork.serving.limits import Refusal
 from hornwork.tasks.base import Service, Task
+from hornwork.training import inference
 from hornwork.training.devices import Devices
 from hornwork.training.loading import load
 
 _BATCH_INPUTS = 64  # A batch takes no further job once it has this many inputs.
+_WAIT_SHARE, _LONGEST_WAIT = 0.5, 0.05  # Of the last batch's time, and in seconds.
 _FLAG_HINT = re.compile(r" --skip_bad_\w+ skips such \w+\.")
 _server_log = logging.getLogger("uvicorn.error")  # Hornwork's own logger is silenced in a batch.
 
@@ -52,6 +56,7 @@ class Predictor:
 
     def __init__(self, run_dir: str | Path, task: Task, metadata: Any, devices: Devices) -> None:
         self._run_dir, self._task, self._metadata, self._devices = run_dir, task, metadata, devices
+        self.encoding = getattr(task, "encoding", "utf-8")  # In which `predict` reads a table.
         self._waiting: queue.SimpleQueue[tuple[Job, Future] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="hornwork-model", daemon=True)
 
@@ -78,37 +83,49 @@ class Predictor:
         return future
 
     def _warm_up(self) -> None:
-        """Run each size of batch that the backend would otherwise compile during a request."""
-        service, is_compiled = self.service, self._devices.compiles and self.service.is_batched
-        sizes = [2**n for n in range(_BATCH_INPUTS.bit_length() if is_compiled else 2)]
-        for size in (x for x in sizes if x < 2 * self._task.batch_size):
+        """Run each size of batch that the backend would otherwise prepare during a request."""
+        service = self.service
+        most = min(_BATCH_INPUTS, self._task.batch_size) if service.is_batched else 1
+        with self._devices.scope():
+            sizes = sorted(set(map(inference.padded_size, range(1, most + 1))))
+        for size in sizes:
             if isinstance(example := service.example, bytes):
                 job = jobs.of_files(service, [("example", example)] * size, self.folder)
             else:
                 inputs = (
                     [] if example is None else [example] * min(size, service.max_inputs or size)
                 )
-                job = jobs.of_json(service, inputs, self.folder)
+                job = jobs.of_json(service, inputs, self.folder, self.encoding)
             if error := self.submit(job).exception():
                 self.__exit__()
                 raise UserError(f"The run cannot answer a first request: {error}")
 
     def _work(self) -> None:
+        expected, deadline = 0, 0.0
         with self._devices.scope():
-            while first := self._waiting.get():
-                batch = [first]
-                while (
-                    not self._waiting.empty()
-                    and sum(len(x.inputs) for x, _ in batch) < _BATCH_INPUTS
-                ):
-                    if (item := self._waiting.get()) is None:
-                        self._waiting.put(None)
-                        break
-                    batch.append(item)
+            while batch := self._gather(expected, deadline):
+                start = time.monotonic()
                 batch = [x for x in batch if x[1].set_running_or_notify_cancel()]
                 self._answer([x for x in batch if x[0].count is not None])
                 for item in (x for x in batch if x[0].count is None):
                     self._answer([item])
+                # Busy clients come back at once. Without a short wait for them, they would fall
+                # into two batches that take turns.
+                expected, end = len(batch) + self._waiting.qsize(), time.monotonic()
+                deadline = end + min(_WAIT_SHARE * (end - start), _LONGEST_WAIT)
+
+    def _gather(self, expected: int, deadline: float) -> list[tuple[Job, Future]]:
+        """Return the waiting jobs, or none to stop. Until `deadline`, wait for `expected` jobs."""
+        batch, item = [], self._waiting.get()
+        with contextlib.suppress(queue.Empty):
+            while item:
+                batch.append(item)
+                if sum(len(job.inputs) for job, _ in batch) >= _BATCH_INPUTS:
+                    return batch
+                patience = max(deadline - time.monotonic(), 0) if len(batch) < expected else 0
+                item = self._waiting.get(timeout=patience)
+            self._waiting.put(None)
+        return batch
 
     def _answer(self, batch: Sequence[tuple[Job, Future]]) -> None:
         """Answer the jobs together. On an error, halve them until the bad one stands alone."""

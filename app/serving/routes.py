@@ -55,7 +55,9 @@ def build(predictor: Predictor, token: str) -> FastAPI:
             if guard.is_upload(request.headers):
                 job = jobs.of_files(service, await _uploads(request), predictor.folder)
             else:
-                job = jobs.of_json(service, await _inputs(request), predictor.folder)
+                job = jobs.of_json(
+                    service, await _inputs(request), predictor.folder, predictor.encoding
+                )
         except ClientDisconnect:
             raise Refusal(400, "The request ended early.") from None
         records = await asyncio.wrap_future(predictor.submit(job))

@@ -37,6 +37,15 @@ def call(layer: keras.Layer, x: Any, method: Callable | None = None) -> Any:
     return outputs
 
 
+def padded_size(count: int) -> int:
+    """Round a small batch up to one of a few sizes, since a backend keeps code for each size.
+
+    The sizes are 1, 2, 3, 4, 6, 8, 12 and so on, or only the powers of two if each is compiled.
+    """
+    power = 1 << (count - 1).bit_length()
+    return power * 3 // 4 if count <= power * 3 // 4 and not devices.current().compiles else power
+
+
 def batches(
     function: Callable[[np.ndarray], Any],
     count: int,
@@ -54,8 +63,7 @@ def batches(
     members, bar = collections.defaultdict(list), progress(phase, count)
     for row in order:
         members[None if groups is None else groups[row]].append(row)
-    # Where each shape is compiled, small counts are rounded up to a power of two, as in a server.
-    size = min(batch_size, 1 << (count - 1).bit_length() if devices.current().compiles else count)
+    size = min(batch_size, padded_size(count))
     for group in map(np.array, members.values()):
         for rows in (group[x] for x in batch_rows(len(group), batch_size)):
             # Repeat rows in the last batch to compile one shape, unless shapes vary anyway.

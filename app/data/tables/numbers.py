@@ -61,6 +61,9 @@ def _floats(texts: pa.Array, decimal: str) -> np.ndarray:
 
 def parse(cells: Sequence[str] | np.ndarray) -> Numbers:
     """Parse the distinct cells with Arrow. Only those with a unit or a word go through Python."""
+    if all(type(x) is Typed or not x for x in cells):  # Arrow takes 0.5 ms even for one cell.
+        values = np.array([float(x or "nan") for x in cells])
+        return Numbers(dict.fromkeys(MARKS, values), np.full(len(cells), "", object))
     encoded = pa.array(cells, pa.large_string()).dictionary_encode()
     texts, indices = encoded.dictionary, encoded.indices.to_numpy()
     units = np.full(len(texts), "", object)
