@@ -6,7 +6,7 @@ BACKENDS ?= jax tensorflow torch
 JOBS = $(if $(findstring -j,$(MAKEFLAGS)),,-j2)
 PACKAGES := app flags layers losses metrics models ops
 
-.PHONY: demo install test slow-test test-all docs lint wheel-test device-check h100-check
+.PHONY: demo install test slow-test test-all docs lint wheel-test lowest-test device-check h100-check
 
 demo: $(VENV)/base-installed
 	$(BIN)/hornwork train --preset=digits
@@ -47,6 +47,14 @@ lint: install
 
 wheel-test:
 	bash scripts/test_wheel.sh $(PYTHON)
+
+# The quick tests under the lowest versions that pyproject.toml allows, but for torch's.
+LOWEST := build/lowest
+lowest-test:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) scripts/lowest_versions.py nlp cv ocr audio chem onnx litert search serve jax > $(LOWEST).txt
+	$(LOWEST)/bin/pip install -r $(LOWEST).txt . httpx hypothesis ipykernel "mkdocs<2" nbclient openpyxl pytest
+	$(MAKE) -k $(JOBS) BIN=$(LOWEST)/bin MARKS="not slow" $(filter-out pytest/torch/%,$(SUITES:%=pytest/%))
 
 # It installs nothing: DEVICE_PYTHON needs only Keras, lazy-loader and the backend that KERAS_BACKEND names.
 DEVICE_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))

@@ -77,7 +77,7 @@ class Program:
                 yield from self._run(x.attribute(r"body=%([\w.-]+)"), inside)
             elif x.opcode in ("call", "async-start"):
                 yield from self._run(x.attribute(r"(?:to_apply|calls)=%([\w.-]+)"), loops)
-            elif not _NO_WORK.fullmatch(x.opcode):
+            elif not (_NO_WORK.fullmatch(x.opcode) or '"AllocateBuffer"' in x.attributes):
                 yield x, loops
 
     @functools.cached_property
@@ -129,6 +129,7 @@ class Program:
             work = sum(
                 _flops(p) * (1 + (p.operands[0].results[0].dtype == "f32")) for p in products
             )
+            work += _declared(x)[1]
             waiting = self._traffic(x) / BYTES_PER_SECOND
             return max(work / HALF_FLOPS_PER_SECOND, waiting, LAUNCH_SECONDS)
 
@@ -142,6 +143,8 @@ class Program:
         return [x for x in inner if x.opcode == "dot" or "__cublas" in x.attributes]
 
     def _traffic(self, launch: Instruction) -> float:
+        if any(declared := _declared(launch)):
+            return declared[0]
         if launch.opcode != "fusion":
             # cuBLAS has a workspace as its second result.
             written = launch.results[0].bytes if self._products(launch) else launch.bytes
@@ -162,6 +165,13 @@ def _parse(body: str) -> list[Instruction]:
             line["attributes"],
         )
     return list(by_name.values())
+
+
+def _declared(launch: Instruction) -> tuple[int, int]:
+    """The bytes and operations of a Triton kernel, which a scope around its call must state."""
+    if "triton_kernel_call" not in launch.attributes or launch.opcode != "custom-call":
+        return 0, 0
+    return int(launch.attribute(r"bytes_(\d+)")), int(launch.attribute(r"flops_(\d+)"))
 
 
 def _flops(product: Instruction) -> int:

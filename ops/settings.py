@@ -56,9 +56,10 @@ def set_tile_budget(megabytes: float | None) -> None:
 
 
 def set_fused_attention(enabled: bool) -> None:
-    """Allow or forbid fused attention kernels, such as cuDNN's. They are allowed by default.
+    """Allow or forbid fused kernels: the vendors' attention, and Hornwork's own in Triton.
 
-    A step that is already compiled keeps its kernels, so call this before `fit`.
+    They are allowed by default. A step that is already compiled keeps its kernels, so call this
+    before `fit`.
     """
     global fused_attention
     fused_attention = checks.boolean("enabled", enabled)

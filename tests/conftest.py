@@ -5,6 +5,7 @@ from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As the command does, to round as it does.
+os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this as it is imported.
 # The programs are tiny, and optimising them would take longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":

@@ -70,7 +70,10 @@ class Runtime(Flags):
         also_for=LATER,
     )
     fused_attention: bool = flag(
-        True, "Use PyTorch's and cuDNN's fused attention kernels where they apply.", also_for=LATER
+        True,
+        "Use fused kernels for attention and the softmax heads where they apply. Turn this off "
+        "for exact repeats on a GPU.",
+        also_for=LATER,
     )
     coordinator_address: str = flag(
         "",

@@ -22,10 +22,11 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 import keras
 
-from benchmarks.device_check import accuracy, speed
+from benchmarks.device_check import accuracy, on_chip, speed
 from benchmarks.measure import processor
 from hornwork.ops.backends import native
-from hornwork.ops.kernels import fused
+from hornwork.ops.kernels import fused, triton
+from hornwork.ops.kernels.triton import trial
 
 _FLAGS = flags.FLAGS
 flags.DEFINE_string("output", "build/device-check.json", "Where to write the results.")
@@ -43,6 +44,8 @@ flags.register_validator(
 
 def _measurements() -> Iterator[tuple[str, str, Callable[[], dict]]]:
     """Each one's section, name and function. What matters most comes first."""
+    for name in (x for x in _FLAGS.workloads if x in on_chip.SHAPES and triton.backend.is_ready()):
+        yield "triton", name, functools.partial(on_chip.beside_rivals, name, _FLAGS.small)
     for name in _FLAGS.workloads:
         yield "kernels", name, functools.partial(speed.in_each_precision, name, _FLAGS.small)
     for name in _FLAGS.pieces:
@@ -84,9 +87,11 @@ def main(arguments: Sequence[str]) -> None:
                 report["failed"].append(f"{section}/{name}")
             print(f"{section}/{name}: {json.dumps(result)}", flush=True)
         report["fused_trials"] = {str(x): fault or "passed" for x, fault in fused.faults.items()}
+        report["triton_trials"] = {name: x._asdict() for name, x in trial.verdicts.items()}
         report["seconds"] = round(time.monotonic() - start)
         output.write_text(json.dumps(report, indent=2) + "\n")
     failed = report["failed"] + [str(x) for x, fault in fused.faults.items() if fault]
+    failed += [name for name, verdict in trial.verdicts.items() if verdict.fault]
     counts = f"{len(failed)} failed, {len(report['left_out'])} left out for time"
     print(f"Wrote {output}: {counts}.", *failed, sep="\n")
     sys.exit(bool(failed))

@@ -6,11 +6,11 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-_BACKENDS = {"xla": "jax", "inductor": "torch"}
+_BACKENDS = {"xla": "jax", "inductor": "torch", "triton_kernels": "torch"}
 
 
 def in_new_process(module: str, function: str, *arguments: Any, **options: Any) -> Any:
-    """Return the result of a function of this package's `xla` or `inductor`."""
+    """Return the result of a function of one of this package's modules."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_call, module, function, *arguments, **options).result()
 

@@ -13,13 +13,15 @@ import keras
 from jax.experimental import topologies
 
 from benchmarks import dense, ours
-from benchmarks.h100 import card
+from benchmarks.h100 import card, triton_costs
 from benchmarks.hlo import Program
 from benchmarks.workloads import WORKLOADS, Problem
 from hornwork import layers, models, ops
 from hornwork.ops import split_variables
 from hornwork.ops.backends import native
+from hornwork.ops.kernels import triton
 from hornwork.ops.kernels.fused import trial
+from hornwork.ops.kernels.triton import trial as triton_trial
 
 _PRECISION = "mixed_bfloat16"
 _GLOBAL_BATCH = 4096
@@ -38,6 +40,26 @@ def _on_h100s(count: int) -> Iterator[jax.sharding.Mesh]:
         keras.distribution.DataParallel(mesh).scope(),
     ):
         yield mesh.backend_mesh
+
+
+@contextlib.contextmanager
+def _with_triton() -> Iterator[None]:
+    """In this, the Triton kernels win their trials, and each launch states its cost."""
+    launch = triton.backend.launch
+
+    def with_cost(
+        kernel: Any, grid: Any, inputs: Sequence, outputs: Sequence, **scalars: Any
+    ) -> Any:
+        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in outputs]
+        moved, flops = triton_costs.of_launch(kernel.__name__, inputs, shapes, scalars)
+        with jax.named_scope(f"bytes_{moved}_flops_{flops}"):
+            return launch(kernel, grid, inputs, outputs, **scalars)
+
+    with (
+        mock.patch.multiple(triton.backend, launch=with_cost, capability=lambda: 90),
+        mock.patch.object(triton_trial, "faster_of", lambda kernel, *_: kernel),
+    ):
+        yield
 
 
 def _placed(x: Any, mesh: jax.sharding.Mesh, *axes: str) -> jax.ShapeDtypeStruct:
@@ -77,14 +99,14 @@ def _problem(workload: str, shape: Sequence[int]) -> Problem:
     return Problem({"x": _floats(rows, width), **weights}, {"labels": _ids(rows)}, {}, 0)
 
 
-def piece(workload: str, shape: Sequence[int]) -> dict[str, dict[str, float]]:
-    """The costs of a loss and its gradients on one card, with no vendor's kernel, and dense."""
+def piece(workload: str, shape: Sequence[int], by_triton: bool) -> dict[str, dict[str, float]]:
+    """The costs of a loss and its gradients on one card, by Triton or the tiles, and dense."""
     problem, kind = (
         _problem(workload, shape)._replace(precision=_PRECISION),
         WORKLOADS[workload].kind,
     )
     ops.set_fused_attention(False)
-    with _on_h100s(1) as mesh:
+    with _on_h100s(1) as mesh, _with_triton() if by_triton else contextlib.nullcontext():
         arguments = jax.tree.map(lambda x: _placed(x, mesh), (problem.floats, problem.constants))
 
         def cost(solve: Callable) -> dict[str, float]:
@@ -93,13 +115,14 @@ def piece(workload: str, shape: Sequence[int]) -> dict[str, dict[str, float]]:
         return {"ours": cost(getattr(ours, kind)), "dense": cost(getattr(dense, kind))}
 
 
-def margin_step(classes: int, **options: Any) -> dict[str, float]:
+def margin_step(classes: int, by_triton: bool = False, **options: Any) -> dict[str, float]:
     """The cost on each of eight cards of `fit`'s step, at width 512 and with momentum."""
     keras.config.set_dtype_policy(_PRECISION)
     backbone = keras.Sequential([keras.layers.Dense(512), keras.layers.BatchNormalization()])
     model = models.MarginClassifier(backbone, classes, **options)
     model.compile(keras.optimizers.SGD(0.1, momentum=0.9))
-    with _on_h100s(8) as mesh:
+    ops.set_fused_attention(False)
+    with _on_h100s(8) as mesh, _with_triton() if by_triton else contextlib.nullcontext():
         model(keras.KerasTensor((_GLOBAL_BATCH, 256)))
         model.optimizer.build(model.trainable_variables)
         groups = (

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from keras import ops
 
 from hornwork.ops.backends import native
-from hornwork.ops.kernels import sizes, tiles
+from hornwork.ops.kernels import sizes, tiles, triton
 from hornwork.ops.kernels.gradients import with_backward
 from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.kernels.tiles import LOWEST, Tile, Tiling
@@ -44,6 +44,32 @@ class _Problem(NamedTuple):
 def logit_sums(x: Tensor, linear: Linear, labels: Tensor, needs_total: bool) -> LogitSums:
     """Summarize the logits of x (rows, width). Without `needs_total`, the total is left at 0."""
     return LogitSums(*with_backward(_forward, _backward, _Problem(x, linear, labels, needs_total)))
+
+
+def logit_sums_on_chip(x: Tensor, linear: Linear, labels: Tensor, needs_total: bool) -> LogitSums:
+    """Return what `logit_sums` does, by the Triton kernel."""
+    kernel = triton.kernel("cross_entropy")
+
+    def forward(problem: _Problem) -> tuple:
+        others, _ = kernel.forward(kernel.Softmax(*problem))
+        is_own = (problem.labels >= 0) & (problem.labels < problem.linear.classes)
+        log_sum_exp = ops.logaddexp(others.log_sum_exp, ops.where(is_own, others.of_label, LOWEST))
+        return log_sum_exp, others.of_label, others.total + others.of_label * problem.needs_total
+
+    def backward(problem: _Problem, outputs: Sequence, cotangents: Sequence) -> _Problem:
+        if native.is_differentiating_backward():
+            return _backward(problem, outputs, cotangents)
+        (log_sum_exp, of_label, _), (d_log_sum_exp, d_label, d_total) = outputs, cotangents
+        d_total = d_total * problem.needs_total
+        d_label = (
+            d_label + d_total + d_log_sum_exp * ops.exp(ops.minimum(of_label - log_sum_exp, 0))
+        )
+        d_x, *d_weights = kernel.backward(
+            kernel.Softmax(*problem), log_sum_exp, (d_log_sum_exp, d_total, d_label)
+        )
+        return problem._replace(x=d_x, linear=problem.linear.with_weights(*d_weights))
+
+    return LogitSums(*with_backward(forward, backward, _Problem(x, linear, labels, needs_total)))
 
 
 def _forward(problem: _Problem) -> tuple:

@@ -6,16 +6,18 @@ tile transposed. On a CPU, XLA would copy it.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras import ops
 
 from hornwork.ops import sharding
 from hornwork.ops.backends import native
-from hornwork.ops.kernels import cosines, sizes, tiles
+from hornwork.ops.kernels import cosines, sizes, tiles, triton
 from hornwork.ops.kernels.cosines import Negatives
 from hornwork.ops.kernels.gradients import with_backward
+from hornwork.ops.kernels.linear import Linear
 from hornwork.ops.kernels.tiles import LOWEST, Tile, Tiling
+from hornwork.ops.kernels.triton import trial
 from hornwork.ops.types import Index, Tensor
 
 
@@ -106,9 +108,53 @@ def _summarize(comparison: Comparison) -> tuple[Tensor, Negatives]:
     (batch, width), rows = ops.shape(comparison.embeddings), comparison.centers.shape[0]
     if sizes.few_classes(rows) or sizes.logits_fit(batch, rows, width):
         return comparison.own_centers(), _summarize_densely(comparison)
+    path = _in_tiles
+    if comparison.sub_centers == 1:
+        path = trial.faster_of(_on_chip, _in_tiles, comparison, _sample)
+    return path(comparison)
+
+
+def _in_tiles(comparison: Comparison) -> tuple[Tensor, Negatives]:
     # Taken outside the kernel, the labels' centers would bring a second gradient of all centers.
     own_centers, *negatives = with_backward(_forward, _backward, comparison)
     return own_centers, Negatives(*negatives)
+
+
+def _on_chip(comparison: Comparison) -> tuple[Tensor, Negatives]:
+    kernel, scale = triton.kernel("cross_entropy"), comparison.scale
+
+    def softmax(x: Comparison) -> Any:
+        centers = Linear(x.centers, is_embedding=True)
+        return kernel.Softmax(x.embeddings, centers, x.labels, x.needs_total, scale, x.used_classes)
+
+    def forward(x: Comparison) -> tuple:
+        sums, factors = kernel.forward(softmax(x))
+        return x.own_centers(), sums.log_sum_exp, sums.total / scale, sums.best / scale, factors
+
+    def backward(x: Comparison, outputs: Sequence, cotangents: Sequence) -> Comparison:
+        if native.is_differentiating_backward():
+            return _backward(x, outputs[:4], cotangents[:4])
+        d_own_centers, d_log_sum_exp, d_total, *_ = cotangents
+        by_row = d_log_sum_exp, d_total * (x.needs_total / scale), ops.zeros_like(d_total)
+        d_embeddings, d_centers, _ = kernel.backward(softmax(x), outputs[1], by_row, outputs[4])
+        d_centers = native.add_rows(d_centers, x.own_rows(), d_own_centers)
+        return x._replace(embeddings=d_embeddings, centers=d_centers)
+
+    own_centers, *negatives, _ = with_backward(forward, backward, comparison)
+    return own_centers, Negatives(*negatives)
+
+
+def _sample(comparison: Comparison) -> Comparison:
+    embeddings, centers, labels, *_, used = comparison
+    classes = trial.classes_to_try(*centers.shape)
+    return comparison._replace(
+        embeddings=ops.cast(
+            cosines.unit_length(trial.random_like(embeddings, 0)), embeddings.dtype
+        ),
+        centers=trial.random_like(centers, 1, (classes, centers.shape[1])),
+        labels=trial.random_like(labels, 2) % classes,
+        used_classes=None if used is None else ops.full(used.shape, classes - 1, "int32"),
+    )
 
 
 def _summarize_densely(comparison: Comparison) -> Negatives:

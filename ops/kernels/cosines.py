@@ -12,13 +12,13 @@ from hornwork.ops.backends import native
 from hornwork.ops.kernels.tiles import LOWEST
 from hornwork.ops.types import Tensor
 
-_SMALLEST_SQUARED_NORM = 1e-24
+SMALLEST_SQUARED_NORM = 1e-24
 
 
 def inverse_norm(x: Tensor) -> Tensor:
     squared = ops.sum(x * x, axis=-1, keepdims=True)
     # A zero vector has no direction. Dividing it by an epsilon would overflow its gradient.
-    return ops.rsqrt(ops.where(squared < _SMALLEST_SQUARED_NORM, math.inf, squared))
+    return ops.rsqrt(ops.where(squared < SMALLEST_SQUARED_NORM, math.inf, squared))
 
 
 def unit_length(x: Tensor) -> Tensor:

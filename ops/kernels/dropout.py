@@ -11,7 +11,7 @@ from hornwork.ops.random import own_rows
 from hornwork.ops.types import Index, Tensor
 
 # The multipliers of MurmurHash3's finalizer, as int32. Products wrap around on every backend.
-_FIRST, _SECOND = -2048144789, -1028477387
+MULTIPLIERS = _FIRST, _SECOND = -2048144789, -1028477387
 
 
 class PairDropout(NamedTuple):

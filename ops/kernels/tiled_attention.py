@@ -10,7 +10,7 @@ from typing import Any
 from keras import ops
 
 from hornwork.ops.backends import native
-from hornwork.ops.kernels import sizes, tiles
+from hornwork.ops.kernels import sizes, tiles, triton
 from hornwork.ops.kernels.gradients import with_backward
 from hornwork.ops.kernels.pairs import Block, ByDistance, ByKey
 from hornwork.ops.kernels.scores import Attention, block_scores, mix
@@ -23,6 +23,15 @@ def attend_in_tiles(attention: Attention) -> Tensor:
     if _head_tiling(attention).count == 1:
         return with_backward(_forward, _backward, attention)[0]
     return with_backward(_forward_by_heads, _backward_by_heads, attention)[0]
+
+
+def attend_on_chip(attention: Attention) -> Tensor:
+    kernel = triton.kernel("attention")
+
+    def backward(*saved: Any) -> Attention:
+        return (_backward if native.is_differentiating_backward() else kernel.backward)(*saved)
+
+    return with_backward(kernel.forward, backward, attention)[0]
 
 
 def _head_tiling(attention: Attention) -> Tiling:

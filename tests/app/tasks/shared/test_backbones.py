@@ -91,7 +91,7 @@ def test_a_vision_transformer_is_keras_nlps_at_its_own_size(family, tmp_path):
 
 @pytest.mark.parametrize("size", [(3, 11), (8, 4)])
 def test_positions_are_stretched_as_pytorch_does(size):
-    import torch
+    torch = pytest.importorskip("torch")
 
     grid = normal(1, 5, 6, 2)
     expected = torch.nn.functional.interpolate(
