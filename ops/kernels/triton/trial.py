@@ -86,7 +86,10 @@ def _describe(problem: Any) -> str:
 
     def leaf(x: Any) -> str:
         if ops.is_tensor(x):
-            return f"{keras.backend.standardize_dtype(x.dtype)}[{','.join(map(size, x.shape))}]"
+            sides = list(map(size, x.shape))
+            if sides and keras.backend.is_float_dtype(x.dtype):
+                sides[-1] = str(x.shape[-1])  # A depth is compiled into the kernel.
+            return f"{keras.backend.standardize_dtype(x.dtype)}[{','.join(sides)}]"
         return size(x) if type(x) is int else str(x)
 
     return " ".join(map(leaf, keras.tree.flatten(problem)))
