@@ -74,14 +74,30 @@ def of_json(service: Service, inputs: Any, folder: Path, encoding: str = "utf-8"
         return Job([], None)
     count = len(inputs) if service.is_batched else None
     if inputs and service.text and not any(isinstance(x, dict) for x in inputs):
-        return Job([_text(x, f"Input {n}") for n, x in enumerate(inputs, 1)], count)
+        return _of_texts([_text(x, f"Input {n}") for n, x in enumerate(inputs, 1)], count)
     if not (inputs and service.columns and all(isinstance(x, dict) for x in inputs)):
         raise Refusal(400, describe(service))
     if service.rows == "texts":
-        return Job([x for n, row in enumerate(inputs, 1) for x in _cells(service, row, n)], count)
+        rows = enumerate(inputs, 1)
+        return _of_texts([x for n, row in rows for x in _cells(service, row, n)], count)
     job = Job([], count if service.rows == "table" else None)
-    job.add_file(folder, "inputs", json.dumps(inputs).encode(encoding), ".json")
+    job.add_file(folder, "inputs", json.dumps(_used(service, inputs)).encode(encoding), ".json")
     return job
+
+
+def _used(service: Service, rows: Sequence[dict]) -> list[dict]:
+    """Return the rows without other keys, each of which would add a column to every row."""
+    keys = {name: plain(name) for name in set().union(*rows)}
+    present, needed = set(keys.values()), set(map(plain, service.columns))
+    if missing := [x for x in service.columns if plain(x) not in present]:
+        raise Refusal(400, f"The inputs have no column {missing[0]!r}. Send null if it is missing.")
+    return [{name: x for name, x in row.items() if keys[name] in needed} for row in rows]
+
+
+def _of_texts(texts: list[str], count: int | None) -> Job:
+    if (total := sum(map(len, texts))) > limits.MAX_CHARACTERS:
+        raise Refusal(413, f"{total:,} characters are over the limit of {limits.MAX_CHARACTERS:,}.")
+    return Job(texts, count)
 
 
 def _cells(service: Service, row: dict, number: int) -> list[str]:

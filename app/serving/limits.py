@@ -4,7 +4,7 @@ MAX_JSON_BYTES = 2 * 2**20
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_INPUTS = 1024
 MAX_FILES = 64
-MAX_DECODED_VALUES = 50_000_000  # Pixels or samples, over all files of a request.
+MAX_CHARACTERS = 200_000  # Over all texts of a request.
 MAX_REQUESTS = 128  # Those being received, waiting or running.
 SECONDS_TO_RECEIVE = 60
 

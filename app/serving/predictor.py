@@ -21,7 +21,7 @@ from hornwork.core import console
 from hornwork.core.errors import Unavailable, UserError
 from hornwork.core.outputs import Outputs
 from hornwork.flags.fields import paths_of
-from hornwork.serving import jobs, limits
+from hornwork.serving import jobs
 from hornwork.serving.jobs import Job
 from hornwork.serving.limits import Refusal
 from hornwork.tasks.base import Service, Task
@@ -161,13 +161,11 @@ class Predictor:
         ]
 
     def _check_size(self, job: Job) -> None:
-        uploads = self.service.files
-        sizes = (uploads.size_of(Path(x)) for x in job.names) if uploads else ()
-        if (total := sum(sizes)) > limits.MAX_DECODED_VALUES:
+        if not (uploads := self.service.files):
+            return
+        if (total := sum(uploads.size_of(Path(x)) for x in job.names)) > uploads.most:
             raise Refusal(
-                413,
-                f"The files hold {total:,} pixels or samples, over the limit of "
-                f"{limits.MAX_DECODED_VALUES:,} for one request.",
+                413, f"{total:,} pixels or samples are over the limit of {uploads.most:,}."
             )
 
     def _refusal(self, error: Exception, job: Job) -> Refusal:

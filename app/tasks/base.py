@@ -52,6 +52,7 @@ class ExportSpec(NamedTuple):
 class Uploads(NamedTuple):
     noun: str
     size_of: Callable[[Path], int]  # A file's pixels or samples, by its header.
+    most: int = 50_000_000  # Of those, over all files of a request.
 
 
 class Service(NamedTuple):

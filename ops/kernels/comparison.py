@@ -110,7 +110,11 @@ def _summarize(comparison: Comparison) -> tuple[Tensor, Negatives]:
         return comparison.own_centers(), _summarize_densely(comparison)
     path = _in_tiles
     if comparison.sub_centers == 1:
-        path = trial.faster_of(_on_chip, _in_tiles, comparison, _sample)
+        # The labels' centers, or the whole total, would hide the softmax's part of the gradient.
+        def compared(outputs: tuple[Tensor, Negatives]) -> tuple:
+            return outputs[1].log_sum_exp, outputs[1].total * (comparison.scale / rows)
+
+        path = trial.faster_of(_on_chip, _in_tiles, comparison, _sample, compared)
     return path(comparison)
 
 

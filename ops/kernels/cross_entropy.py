@@ -68,8 +68,9 @@ def _sample(head: _Head) -> _Head:
     (rows, width), linear = head.x.shape, head.linear
     classes = trial.classes_to_try(linear.classes, width)
     shape = (classes, width) if linear.is_embedding else (width, classes)
-    kernel = trial.random_like(linear.kernel, 1, shape) * (shape[1] / width) ** 0.25
-    bias = None if linear.bias is None else trial.random_like(linear.bias, 2, (classes,))
+    # Logits with a spread of 4 give the softmax as large a part of the gradient as the label has.
+    kernel = trial.random_like(linear.kernel, 1, shape) * (4 * (shape[1] / width) ** 0.25)
+    bias = None if linear.bias is None else trial.random_like(linear.bias, 2, (classes, 1))[:, 0]
     linear = Linear(kernel, bias, linear.is_embedding)
     labels = trial.random_like(head.labels, 3) % classes
     return _Head(

@@ -342,6 +342,19 @@ def test_a_kernel_that_wins_its_trial_serves_its_layer(name, on_a_card, monkeypa
     assert list(trial.verdicts.values()) == [("", 1, 2)]
 
 
+@pytest.mark.parametrize("name", ["margin", "softmax"])
+def test_a_trial_sees_a_softmax_whose_gradient_is_a_third_too_small(name, on_a_card, monkeypatch):
+    backward = cross_entropy.backward
+
+    def flawed(softmax, log_sum_exp, *others):
+        return backward(softmax, log_sum_exp + 0.4, *others)
+
+    monkeypatch.setattr(cross_entropy, "backward", flawed)
+    monkeypatch.setitem(trial.TOLERANCES, "float16", trial.TOLERANCES["bfloat16"])
+    with pytest.warns(RuntimeWarning, match="differs from the tiles"):
+        run_layer(name)
+
+
 @pytest.mark.parametrize("flaw", ["slow", "wrong", "raises"])
 def test_a_kernel_that_loses_its_trial_leaves_the_tiles(flaw, on_a_card, monkeypatch, recwarn):
     def rival(problem):

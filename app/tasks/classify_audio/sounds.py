@@ -19,6 +19,7 @@ from hornwork.core.errors import BadFile
 from hornwork.data.folders import FileType
 
 MAX_SECONDS = 600
+_RATES = range(50, 1_000_001)  # Resampling takes time and memory in proportion to the rate.
 _BLOCK_SIZE = 2**16
 _OPPOSITE_PHASE = -0.5  # Channels with a lower correlation lose most of their energy in a mix.
 _WAV_TAGS = re.compile(rb"LIST....(INFO|adtl)|(id3|ID3) ....ID3|TAG.{125}\Z", re.DOTALL)
@@ -30,6 +31,8 @@ def decode(path: Path) -> tuple[np.ndarray, int]:
     try:
         with _opened(path) as source, _as_stream(soundfile)(source, closefd=False) as file:
             rate, blocks = file.samplerate, [np.zeros((0, file.channels), np.float32)]
+            if rate not in _RATES:
+                raise BadFile(f"The sound {path} states an impossible sampling rate, {rate:,} Hz.")
             while len(block := file.read(_BLOCK_SIZE, dtype="float32", always_2d=True)):
                 blocks.append(block)
                 if (len(blocks) - 2) * _BLOCK_SIZE + len(block) > MAX_SECONDS * rate:

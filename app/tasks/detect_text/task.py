@@ -204,7 +204,7 @@ class DetectText(Encoding, InferenceOptions, Backbone, Augmentation, ImageTask, 
             }
 
     def service(self, model: keras.Model, metadata: Any) -> Service:
-        return services.of_images()
+        return services.of_whole_images()
 
     def serving(self, model: keras.Model, metadata: Any) -> dict[str, Endpoint]:
         return {

@@ -274,7 +274,7 @@ class Keypoints(Backbone, Augmentation, ImageTask, FolderTask):
         logger.info(f"Wrote COCO results to {files.save_json('results', results)}.")
 
     def service(self, model: keras.Model, metadata: Any) -> Service:
-        return services.of_images()
+        return services.of_images()._replace(is_batched=False)  # Each request counts its own ids.
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         in_boxes = functools.partial(

@@ -360,7 +360,7 @@ class Segment(InferenceOptions, Augmentation, FineTuning, ImageTask, FolderTask)
             }
 
     def service(self, model: keras.Model, metadata: Any) -> Service:
-        return services.of_images()
+        return services.of_whole_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         def ids(probabilities: Any) -> Any:

@@ -177,7 +177,7 @@ class Stylize(Backbone, Augmentation, ImageTask, FolderTask):
             yield {"input": entry.name, "image": path}
 
     def service(self, model: keras.Model, metadata: Any) -> Service:
-        return services.of_images()
+        return services.of_whole_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         paint = functools.partial(_paint, model)

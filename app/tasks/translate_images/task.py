@@ -191,7 +191,7 @@ class TranslateImages(Augmentation, ImageTask, FolderTask):
             yield {"input": entry.name, "image": files.save_image(stem, f"to_{self.to}", image)}
 
     def service(self, model: keras.Model, metadata: Any) -> Service:
-        return services.of_images()
+        return services.of_whole_images()
 
     def serving(self, model: keras.Model, metadata: Metadata) -> dict[str, Endpoint]:
         def endpoint(to: int) -> Endpoint:

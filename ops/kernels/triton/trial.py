@@ -1,9 +1,11 @@
 """A race on the card between a Triton kernel and the path that would serve without it.
 
 Both run forward and backward on random values of the shapes at hand. The kernel serves only if it
-gives the same results in less time, so one that is wrong or slow on some card costs only its trial.
+gives the same results in less time. Otherwise it has cost only its trial, unless it has read
+outside the card's memory, from which no process recovers.
 """
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -44,19 +46,27 @@ def _is_possible(x: Tensor) -> bool:
 
 
 @native.untraced
-def faster_of(kernel: Callable, rival: Callable, problem: Any, sample: Callable) -> Callable:
+def faster_of(
+    kernel: Callable,
+    rival: Callable,
+    problem: Any,
+    sample: Callable,
+    compared: Callable = lambda outputs: outputs,
+) -> Callable:
     """Return `kernel` if it wins its trial, and otherwise `rival`.
 
     Args:
         kernel: takes the problem, and gives a tensor or a nest of them, as does `rival`.
         problem: a nest whose first leaf has the precision of the products.
         sample: takes the problem, and returns one like it with concrete values.
+        compared: picks the outputs that the trial compares and differentiates.
     """
     if not _is_possible(keras.tree.flatten(problem)[0]):
         return rival
     name = type(problem).__name__
     if (setting := f"{name}: {_describe(problem)}") not in verdicts:
-        verdicts[setting] = backend.apart(lambda: _race(kernel, rival, lambda: sample(problem)))
+        paths = lambda x: compared(kernel(x)), lambda x: compared(rival(x))
+        verdicts[setting] = backend.apart(lambda: _race(*paths, lambda: sample(problem)))
         if fault := verdicts[setting].fault:
             message = f"The Triton kernel ({setting}) {fault}. Using the tiles."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -66,8 +76,9 @@ def faster_of(kernel: Callable, rival: Callable, problem: Any, sample: Callable)
 def random_like(x: Tensor, seed: int, shape: Sequence[int] | None = None) -> Tensor:
     """Return values of the type of `x`. Products of two such floats' rows have a spread of 1."""
     shape, dtype = tuple(shape or x.shape), keras.backend.standardize_dtype(x.dtype)
-    if dtype == "bool":
-        return keras.random.uniform(shape, seed=seed) < 0.9
+    if dtype == "bool":  # Some pairs are hidden, and so is the end of some rows.
+        ends = keras.random.uniform((*shape[:-1], 1), 0.75, 1.25, seed=seed + 1) * shape[-1]
+        return (keras.random.uniform(shape, seed=seed) < 0.9) & (ops.arange(shape[-1]) < ends)
     if dtype == "int32":
         return keras.random.randint(shape, 0, 2**31 - 1, seed=seed)
     return ops.cast(keras.random.normal(shape, seed=seed) / shape[-1] ** 0.25, dtype)
@@ -118,15 +129,17 @@ def _forward_and_backward(function: Callable, problem: Any) -> Callable[[float],
         sources = iter(others), iter(floats)
         outputs = keras.tree.flatten(function(slots.fill([next(sources[x]) for x in is_float])))
         # Unequal weights keep errors from canceling, and equal ones are as fast as a real loss's.
-        weights = (
-            ops.cos(ops.arange(x.shape[-1], dtype="float32")) * unevenness + 0.5 for x in outputs
-        )
+        weights = (_waves(x.shape) * unevenness + 0.5 for x in outputs)
         return sum(ops.sum(x * y) for x, y in zip(outputs, weights, strict=True)), outputs
 
     others, floats = (
         [x for x, y in zip(tensors, is_float, strict=True) if y is z] for z in (False, True)
     )
     return backend.differentiated(total, floats, others)
+
+
+def _waves(shape: Sequence[int]) -> Tensor:
+    return ops.reshape(ops.cos(ops.arange(math.prod(shape), dtype="float32")), shape)
 
 
 def _relative_error(actual: Tensor, expected: Tensor) -> float:

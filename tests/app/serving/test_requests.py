@@ -1,16 +1,21 @@
 import io
+import json
 import re
 import shutil
 import threading
+from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from PIL import Image
+from scipy.io import wavfile
 from starlette.testclient import TestClient
 
 import hornwork
 from hornwork.serving import jobs, limits, routes
 from hornwork.serving.limits import Refusal
+from hornwork.tasks import Service
 from tests.app.examples import encoded, noise
 from tests.app.serving.servers import RUNS, client_of, uploads
 from tests.support import TESTS
@@ -139,10 +144,11 @@ def test_limits(images, texts, monkeypatch):
         texts.post("/predict", json={"inputs": ["a"] * 1025}),
         texts.post("/predict", json={"inputs": ["a" * 2**21]}),
         texts.post("/predict", content=(b" " * 2**20 for _ in range(3))),
+        texts.post("/predict", json={"inputs": ["a" * 200_001]}),
         images.post("/predict", files=ONE["files"] * 65),
         images.post("/predict", files=[("files", ("a.png", huge.getvalue()))]),
     ]
-    assert [x.status_code for x in too_large] == [413] * 5
+    assert [x.status_code for x in too_large] == [413] * 6
     monkeypatch.setattr(limits, "MAX_REQUESTS", 0)
     assert images.post("/predict", **ONE).status_code == 503
     assert images.get("/health").json() == {"status": "ok"}
@@ -166,6 +172,19 @@ def test_rows_are_read_by_name_and_none_is_taken_for_totals():
         del rows[0][names[-1]]
         response = client.post("/predict", json={"inputs": rows[:1]})
     assert (response.status_code, f"no column {names[-1]!r}" in response.text) == (400, True)
+
+
+def test_keys_that_the_run_does_not_read_are_dropped(tmp_path):
+    job = jobs.of_json(Service({}, columns=["a b"]), [{"A_b": 1, "c": 2}, {"d": 3}], tmp_path)
+    assert json.loads(Path(job.inputs[0]).read_text()) == [{"A_b": 1}, {}]
+
+
+def test_an_impossible_sampling_rate_is_a_bad_input():
+    with client_of(RUNS / "classify_audio") as client:
+        for rate in (1, 2**30):
+            wavfile.write(file := io.BytesIO(), rate, np.ones(100, "int16"))
+            response = client.post("/predict", files=[("files", ("a.wav", file.getvalue()))])
+            assert (response.status_code, "sampling rate" in response.text) == (400, True)
 
 
 def test_a_changed_gallery_counts_at_once(data, tmp_path):
