@@ -82,10 +82,11 @@ class _SplitReader(abc.ABC):
         count, keyings = self._count(examples), self._keyings(examples)
         firsts = duplicates.first_copies(*keyings.values() or [range(count)])
         is_first, is_held_out = firsts == np.arange(count), np.zeros(count, bool)
-        if is_first.sum() == 1 < count and _GROUPED not in keyings:
+        # Two examples are too few both to train on and to hold out, so their copies must serve.
+        if is_first.sum() <= 2 < count and _GROUPED not in keyings:
             logger.warning(
-                f"{self.options.data} repeats one example, so the scores show only that it is "
-                "memorized. Add other examples."
+                f"{self.options.data} only repeats one or two examples, so the scores show only "
+                "that those are memorized. Add other examples."
             )
             return choose(np.ones(count, bool))
         if not is_first.all():

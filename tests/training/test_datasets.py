@@ -4,7 +4,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import torch
 
 from hornwork import UserError, training
 from hornwork.training import Recipe, Runtime
@@ -35,6 +34,7 @@ def tensors(shuffle=False):
 
 
 def loader(shuffle=False):
+    torch = pytest.importorskip("torch")
     examples = torch.utils.data.TensorDataset(torch.tensor(X).double(), torch.tensor(Y).long())
     return torch.utils.data.DataLoader(examples, 4, shuffle)
 

@@ -165,7 +165,7 @@ def softmax_sums(
         if BY_CLASS == "factors after":
             is_zero = squares < _SMALLEST_SQUARED_NORM
             values = tl.where(is_zero, 0.0, SCALE / tl.sqrt(tl.where(is_zero, 1.0, squares)))
-            tl.store(factors + c, values, (c < classes) & (tl.program_id(0) == 0))
+            tl.store(factors + c, values, c < tl.where(tl.program_id(0) == 0, classes, 0))
         logits = _to_logits(products, values, BY_CLASS)
         is_label, is_used = c[None, :] == label[:, None], (c < end)[None, :]
         of_label += tl.sum(tl.where(is_label & is_used, logits, 0.0), 1)
@@ -283,7 +283,7 @@ def weight_gradients(
         for block in range(tl.cdiv(rows, ROWS)):
             column_sum += tl.load(column_sums + block * strip + in_strip)
     if BY_CLASS == "bias":
-        tl.store(d_bias + c, column_sum, (c < classes) & (tl.program_id(0) == 0))
+        tl.store(d_bias + c, column_sum, c < tl.where(tl.program_id(0) == 0, classes, 0))
     if SCALE != 0:  # Normalizing takes away the gradient's part along the class's own weights.
         factor = tl.load(factors + c, c < classes, 0.0)[:, None]
         pointers, is_inside = _tile(w, c, d, class_stride, depth_stride, classes, width)

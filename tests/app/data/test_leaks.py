@@ -124,7 +124,7 @@ def test_a_label_tables_groups_stay_together(tmp_path):
 def test_one_repeated_example_validates_only_with_a_warning(save, capsys):
     _, validation, _ = Tag(data=save("a.conll", "to O\nRome B-x\n\n" * 10)).read_training(0)
     assert len(validation) == 1
-    assert "repeats one example" in capsys.readouterr().err
+    assert "repeats one or two examples" in capsys.readouterr().err
 
 
 def test_a_run_keeps_its_held_out_files_when_their_table_declares_splits(tmp_path):

@@ -36,8 +36,8 @@ def test_resampling_keeps_a_tone_and_drops_what_is_too_high(rate):
 def test_bad_sounds_are_named(save, tmp_path):
     with pytest.raises(UserError, match=r"Cannot read the sound .*a\.wav"):
         sounds.decode(save("a.wav", "not a sound"))
-    for length, problem in [(0, "no samples"), (6010, "over 600 seconds")]:
-        soundfile.write(tmp_path / "b.wav", np.zeros(length), 10)
+    for length, problem in [(0, "no samples"), (30050, "over 600 seconds")]:
+        soundfile.write(tmp_path / "b.wav", np.zeros(length), 50)
         with pytest.raises(UserError, match=problem):
             sounds.decode(tmp_path / "b.wav")
 
