@@ -57,7 +57,11 @@ def test_a_mistake_is_one_line_with_no_framework_noise(tmp_path):
         cwd=tmp_path,
         check=False,
     )
-    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.splitlines() == [
+        f"Reading {tmp_path} as class folders.",
+        f"hornwork: {tmp_path} has no class folders. Give each class its own subfolder.",
+    ]
 
 
 def test_help_and_tasks_import_no_framework():
