@@ -30,16 +30,14 @@ _REFUSALS = {
 
 
 def build(predictor: Predictor, token: str) -> FastAPI:
-    service = predictor.service
+    service, page_headers = predictor.service, {"Content-Security-Policy": _policy()}
     # FastAPI's own pages of documentation would load scripts from the internet.
     app = FastAPI(title="Hornwork", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(guard.Guard, token=token)
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return Response(
-            _PAGE, headers={"Content-Security-Policy": _policy()}, media_type="text/html"
-        )
+        return Response(_PAGE, headers=page_headers, media_type="text/html")
 
     @app.get("/health", description="Answers once the model is loaded and warm.")
     async def health() -> dict[str, str]:

@@ -125,6 +125,11 @@ def name_of(label: Any) -> str:
     return BACKGROUND if name.strip("_").lower() == BACKGROUND else name
 
 
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sort names alphabetically, followed by those that are numbers, with 2 before 10."""
+    return sorted(names, key=lambda x: (len(x) * x.isdecimal(), x))
+
+
 def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
     return (int(width), int(height)) if width and height else None
 

@@ -19,6 +19,7 @@ from hornwork.data.formats.record import (
     LabeledImage,
     Shape,
     corners_of,
+    in_order,
 )
 from hornwork.data.images import decoding
 from hornwork.data.tables.table_files import check_spelling
@@ -84,8 +85,7 @@ def poses(records: Sequence[LabeledImage]) -> Sequence[LabeledImage]:
 def class_names(records: Sequence[LabeledImage]) -> list[str]:
     """Return the background, the declared classes, and then any others that have an area."""
     used = {x.category.name for x in _shapes(records) if x.regions}
-    others = sorted(used, key=lambda x: (len(x) * x.isdecimal(), x))
-    names = dict.fromkeys([BACKGROUND, *(x.name for x in records[0].categories), *others])
+    names = dict.fromkeys([BACKGROUND, *(x.name for x in records[0].categories), *in_order(used)])
     return [x for x in names if x != NO_LABEL]
 
 

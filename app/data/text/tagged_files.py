@@ -170,13 +170,9 @@ def _with_names(table: Table, name: str, rows: list[list[str]]) -> list[list[str
     return [[names.get(x, x) for x in row] for row in rows] if names else rows
 
 
-def _columns_of(table: Table) -> list[str]:
-    return [x for x in table.header if list(map(plain, table.header)).count(plain(x)) == 1]
-
-
 def _by_sentence(table: Table, word: str, tag: str) -> Columns:
     """Read a sentence from each row: lists, spaced words, or a letter for each character."""
-    names = [x for x in ([tag] if tag else _columns_of(table)) if x != word]
+    names = [x for x in ([tag] if tag else filter(table.has, table.header)) if x != word]
     if not (names := [x for x in names if not any(map(_STRUCTURE.match, table.column(x)))]):
         raise Unlabeled(
             f"{table.path} has no column with a tag for each word. If it has spans of characters, "
@@ -207,7 +203,10 @@ def _has_one_per_character(texts: np.ndarray, rows: Sequence | np.ndarray) -> bo
 
 def _by_word(table: Table, word: str, tag: str) -> Columns | None:
     """Read a word from each row, or return None if the rows hold sentences."""
-    words, cells = table.column(word), {x: table.column(x).tolist() for x in _columns_of(table)}
+    words, cells = (
+        table.column(word),
+        {x: table.column(x).tolist() for x in filter(table.has, table.header)},
+    )
     if 10 * sum(" " in x for x in words) >= len(words) or _lists(table, word):
         return None
     if tag and (_lists(table, tag) or _has_one_per_character(words, table.column(tag))):

@@ -7,7 +7,7 @@ import numpy as np
 
 from hornwork.core.errors import UserError
 from hornwork.data.formats import rules
-from hornwork.data.formats.record import LabeledImage, Shape
+from hornwork.data.formats.record import LabeledImage, Shape, in_order
 from hornwork.data.images import decoding
 from hornwork.data.reading import DecodeCache
 
@@ -45,8 +45,7 @@ def pose_of(records: Sequence[LabeledImage]) -> Pose:
     used = list(dict.fromkeys(x.category for x in shapes))
     if not set(used) <= set(records[0].categories):
         names = {name for x in used for name in x.keypoint_names}
-        in_order = sorted(names, key=lambda x: (len(x) * x.isdecimal(), x))
-        return Pose(keypoint_names=in_order, skeleton=[], category_id=1)
+        return Pose(keypoint_names=in_order(names), skeleton=[], category_id=1)
     first = used[0]
     if others := [x for x in used if x.keypoint_names != first.keypoint_names]:
         raise UserError(

@@ -141,10 +141,8 @@ class Regress(TargetTask):
             + [table.column(name)[n][:60] for name in names]
             for n in np.argsort(-np.abs(y_pred - y_true))[: texts.SHOWN]
         ]
-        header, note = (
-            ["line", "true", "predicted", *names],
-            f"In {listed(sorted({x.name for x in table.paths}), 3)}.",
-        )
+        header = ["line", "true", "predicted", *names]
+        note = f"In {listed(sorted({x.name for x in table.paths}), 3)}."
         return texts.examples("Largest errors", note, header, rows)
 
     def predict(

@@ -43,7 +43,6 @@ FEWEST_ROWS_TO_STAGE = 1024
 PROGRAMS = 132  # A launch is split further until it has one for each multiprocessor of an H100.
 BLOCKS = {"ROWS": 128, "CLASSES": 128, "DEPTH": 32}
 _OPTIONS = {"num_warps": 8, "num_stages": 3}
-_LOWEST = tl.constexpr(tiles.LOWEST)
 _SMALLEST_SQUARED_NORM = tl.constexpr(cosines.SMALLEST_SQUARED_NORM)
 
 
